@@ -1,0 +1,1 @@
+//! Sexton's Kubernetes lifecycle controllers, ready to run in any process.

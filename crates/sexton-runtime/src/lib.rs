@@ -1,0 +1,1 @@
+//! Supervised tasks, a Kubernetes client, discovery and shared watches for controllers.

@@ -1,0 +1,3 @@
+//! The `sexton` command line.
+
+fn main() {}
