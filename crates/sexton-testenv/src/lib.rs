@@ -1,1 +1,30 @@
-//! A real etcd and kube-apiserver with garbage collection, for tests, that leaves nothing behind.
+//! A real etcd and kube-apiserver with garbage collection, for tests.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let cluster = sexton_testenv::Cluster::builder().crd_path("config/crd/bases").start().await?;
+//! println!("{}", cluster.client().apiserver_version().await?.git_version);
+//! cluster.stop().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The servers come from the folder that `KUBEBUILDER_ASSETS` names, else from the cache, else they are downloaded
+//! once. No process and no temporary file outlives the [`Cluster`], however the process that holds it ends.
+
+mod api;
+mod api_server;
+mod binaries;
+mod builder;
+mod cluster;
+mod controllers;
+mod crd;
+mod credentials;
+mod error;
+mod etcd;
+mod sandbox;
+mod server;
+
+pub use builder::Builder;
+pub use cluster::Cluster;
+pub use error::{Error, Result};

@@ -1,0 +1,136 @@
+//! kube-apiserver on a loopback port.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
+use std::path::Path;
+
+use crate::api::Api;
+use crate::credentials::{Authority, generate_key};
+use crate::sandbox::Sandbox;
+use crate::server::Server;
+use crate::{Error, Result, etcd};
+
+/// Below the range from which outgoing connections take their ports.
+const PORTS: Range<u16> = 10_000..32_000;
+/// A port is lost only to a bind in the moment between our probe and the server's own.
+const PORT_ATTEMPTS: usize = 5;
+/// With another value for one of these, the server would not be found.
+const RESERVED_FLAGS: [&str; 1] = ["--secure-port"];
+
+const FLAGS: &[&str] = &[
+    "--bind-address=127.0.0.1",
+    "--advertise-address=127.0.0.1",
+    "--service-cluster-ip-range=10.0.0.0/16",
+    "--endpoint-reconciler-type=none",
+    // Dial a Service's endpoints, never its cluster IP, which may be some other host's address.
+    "--enable-aggregator-routing=true",
+    "--tls-cert-file=serving.crt",
+    "--tls-private-key-file=serving.key",
+    "--client-ca-file=ca.crt",
+    "--authorization-mode=RBAC",
+    "--service-account-issuer=https://kubernetes.default.svc",
+    "--service-account-key-file=service-account.pub",
+    "--service-account-signing-key-file=service-account.key",
+    // Nothing makes the default ServiceAccount that this plugin demands of pods.
+    "--disable-admission-plugins=ServiceAccount",
+    "--allow-privileged=true",
+];
+
+#[derive(Debug)]
+pub(crate) struct ApiServer {
+    pub(crate) server: Server,
+    pub(crate) address: SocketAddr,
+}
+
+/// What the API servers of one cluster have in common.
+pub(crate) struct Launcher<'a> {
+    sandbox: &'a Sandbox,
+    authority: &'a Authority,
+    program: &'a Path,
+    extra_flags: &'a [String],
+}
+
+impl<'a> Launcher<'a> {
+    /// Writes the keys and certificates that the flags name.
+    pub(crate) fn prepare(
+        sandbox: &'a Sandbox,
+        authority: &'a Authority,
+        program: &'a Path,
+        extra_flags: &'a [String],
+    ) -> Result<Self> {
+        let (serving, token_key) = (authority.server("kube-apiserver")?, generate_key()?);
+        sandbox.write("ca.crt", &authority.certificate())?;
+        sandbox.write("serving.crt", &serving.certificate)?;
+        sandbox.write("serving.key", &serving.key)?;
+        sandbox.write("service-account.pub", &token_key.public_key_pem())?;
+        sandbox.write("service-account.key", &token_key.serialize_pem())?;
+        Ok(Self { sandbox, authority, program, extra_flags })
+    }
+
+    /// Starts a server on a port from `choose_port`, and on another if that is taken by then.
+    pub(crate) async fn start(&self, mut choose_port: impl FnMut() -> u16) -> Result<ApiServer> {
+        for _ in 1..PORT_ATTEMPTS {
+            match self.start_on(choose_port()).await {
+                Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
+                outcome => return outcome,
+            }
+        }
+        self.start_on(choose_port()).await
+    }
+
+    async fn start_on(&self, port: u16) -> Result<ApiServer> {
+        let mut command = self.sandbox.command(self.program);
+        command.args(FLAGS).arg(format!("--etcd-servers={}", etcd::CLIENT_URL)).arg(format!("--secure-port={port}"));
+        command.args(self.extra_flags);
+        if std::env::var_os("GOGC").is_none() {
+            // Starts a fifth sooner, for 85 MiB.
+            command.env("GOGC", "400");
+        }
+        let server = Server::spawn(self.sandbox, "kube-apiserver", command)?;
+
+        // The probe trusts only this cluster's authority, so it cannot take another's server for ours.
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let api = Api::new(&self.authority.superuser("sexton-probe", address)?.config().await?)?;
+        let probe = || async {
+            api.get("/readyz").await?;
+            api.get("/api/v1/namespaces/default").await.map(drop)
+        };
+        server.ready(probe).await?;
+        Ok(ApiServer { server, address })
+    }
+}
+
+pub(crate) fn check_flags(flags: &[String]) -> Result<()> {
+    let is_given = |name: &&str| flags.iter().any(|flag| flag.split('=').next() == Some(name));
+    RESERVED_FLAGS.into_iter().find(is_given).map_or(Ok(()), |flag| Err(Error::ReservedFlag { flag }))
+}
+
+/// A port that was free a moment ago. If none is, the server's own failure to bind says why.
+pub(crate) fn free_port() -> u16 {
+    // Not the thread's generator: tests that seed it would all choose the same ports.
+    let mut random = fastrand::Rng::with_seed(std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
+    let mut candidates = PORTS.map(|_| random.u16(PORTS));
+    candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).unwrap_or(PORTS.start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::binaries::Binaries;
+
+    #[tokio::test]
+    async fn a_lost_race_for_a_port_is_run_again() {
+        let binaries = Binaries::locate().await.unwrap();
+        let (sandbox, authority) = (Sandbox::create().unwrap(), Authority::generate().unwrap());
+        let _etcd = etcd::start(&sandbox, &binaries.etcd).await.unwrap();
+        let silent_rival = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let taken = silent_rival.local_addr().unwrap();
+
+        let mut first_choice = Some(taken.port());
+        let launcher = Launcher::prepare(&sandbox, &authority, &binaries.api_server, &[]).unwrap();
+        let started = launcher.start(|| first_choice.take().unwrap_or_else(free_port)).await.unwrap();
+
+        assert_eq!(first_choice, None);
+        assert_ne!(started.address, taken);
+    }
+}

@@ -1,0 +1,26 @@
+//! CustomResourceDefinitions, from files to an API server that serves them.
+
+mod documents;
+mod files;
+mod install;
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+pub(crate) use self::files::read;
+pub(crate) use self::install::install;
+use crate::Error;
+
+#[derive(Debug)]
+pub(crate) struct Crd {
+    name: String,
+    file: PathBuf,
+    object: Value,
+}
+
+impl Crd {
+    fn error(&self, reason: impl std::fmt::Display) -> Error {
+        Error::Crd { path: self.file.clone(), reason: format!("{}: {reason}", self.name) }
+    }
+}

@@ -1,0 +1,64 @@
+//! From a file's bytes to the YAML or JSON documents in it.
+
+use serde_json::Value;
+
+/// Schemas nest two levels for each of the object's. This is as deep as the JSON parser goes.
+const MAX_DEPTH: usize = 128;
+
+/// Decodes UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes.
+pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "it is not valid UTF-16".to_owned())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let valid = &bytes[..error.utf8_error().valid_up_to()];
+            format!("line {} is not UTF-8", valid.split(|&byte| byte == b'\n').count())
+        })?,
+    };
+    if text.contains('\0') {
+        return Err("it holds NUL bytes; save it as UTF-8".to_owned());
+    }
+    // Files joined with `cat` have a mark at the start of each part.
+    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
+}
+
+pub(super) fn parse(text: &str) -> Result<Vec<Value>, String> {
+    // JSON goes first, since several values in a row are not YAML.
+    let json_error = match serde_json::Deserializer::from_str(text).into_iter().collect() {
+        Ok(documents) => return Ok(documents),
+        Err(error) => error,
+    };
+    serde_saphyr::from_str_multiple_with_options(text, yaml_options()).map_err(|yaml_error| {
+        let starts_like_json =
+            text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+        if starts_like_json {
+            format!("invalid JSON: {json_error}")
+        } else if text.contains("{{") {
+            format!("invalid YAML: {yaml_error}; if it is a template, render it first, as with `helm template`")
+        } else {
+            format!("invalid YAML: {yaml_error}")
+        }
+    })
+}
+
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // The default limits on size are below that of real bundles. Those on aliases stay.
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_documents: usize::MAX,
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_total_scalar_bytes: usize::MAX,
+        },
+        // kubectl reads a file mode such as 0644 as octal.
+        legacy_octal_numbers: true,
+        // Errors give a position and quote no lines: a Secret may stand beside the CRDs.
+        with_snippet: false,
+    }
+}

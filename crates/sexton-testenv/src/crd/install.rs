@@ -1,0 +1,65 @@
+//! Creating CRDs, and waiting until clients can use them.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use super::Crd;
+use crate::Result;
+use crate::api::Api;
+use crate::error::{printable, printable_path};
+use crate::server::{PROBE_INTERVAL, START_TIMEOUT};
+
+const COLLECTION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+/// Validating a schema keeps a core busy, so more than a few at once gain nothing.
+const CONCURRENCY: usize = 8;
+
+pub(crate) async fn install(api: &Api, crds: &[Crd]) -> Result<()> {
+    let installs: Vec<_> = crds.iter().map(|crd| install_in_time(api, crd)).collect();
+    stream::iter(installs).buffered(CONCURRENCY).try_collect().await
+}
+
+async fn install_in_time(api: &Api, crd: &Crd) -> Result<()> {
+    match timeout(START_TIMEOUT, install_one(api, crd)).await {
+        Ok(outcome) => outcome.map_err(|reason| crd.error(reason)),
+        Err(_) => Err(crd.error(format!("it is not served after {START_TIMEOUT:?}"))),
+    }
+}
+
+async fn install_one(api: &Api, crd: &Crd) -> Result<(), String> {
+    // A plain create: `kubectl apply` would copy the CRD into an annotation, and those end at 256 KiB.
+    let warnings = api.create(COLLECTION, &crd.object).await?;
+    for warning in warnings.iter().filter(|warning| warning.starts_with("unknown field")) {
+        tracing::warn!("{}: {}: dropped {}", printable_path(&crd.file), crd.name, printable(warning));
+    }
+    while !is_established(&api.get(&format!("{COLLECTION}/{}", crd.name)).await?)? {
+        sleep(PROBE_INTERVAL).await;
+    }
+    // Discovery lags behind the condition, and kubectl goes by discovery.
+    while !is_discovered(&crd.object["spec"], &api.discovery().await?) {
+        sleep(PROBE_INTERVAL).await;
+    }
+    Ok(())
+}
+
+fn is_established(stored: &Value) -> Result<bool, String> {
+    let condition = |kind| find(&stored["status"]["conditions"], "/type", &Value::from(kind));
+    let names = condition("NamesAccepted");
+    if names["status"] == "False" {
+        return Err(format!("its names clash with another CRD's: {}", names["message"].as_str().unwrap_or_default()));
+    }
+    Ok(condition("Established")["status"] == "True")
+}
+
+fn is_discovered(spec: &Value, discovery: &Value) -> bool {
+    let group = find(&discovery["items"], "/metadata/name", &spec["group"]);
+    spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true).all(|served| {
+        let version = find(&group["versions"], "/version", &served["name"]);
+        !find(&version["resources"], "/resource", &spec["names"]["plural"]).is_null()
+    })
+}
+
+/// The item of `list` that has `value` at `pointer`, or null.
+fn find<'a>(list: &'a Value, pointer: &str, value: &Value) -> &'a Value {
+    list.as_array().into_iter().flatten().find(|item| item.pointer(pointer) == Some(value)).unwrap_or(&Value::Null)
+}

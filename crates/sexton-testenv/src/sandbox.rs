@@ -1,0 +1,112 @@
+//! A private folder and a process group that both end with their owner, even if it is killed.
+//!
+//! Two shells do what a dead process cannot. The guardian leads the group and waits on a pipe that only this process
+//! holds; at end of file it kills the group. The janitor waits for the guardian to go, then removes the folder.
+//! `PR_SET_PDEATHSIG` would not do: it follows the spawning thread, and test threads end.
+
+use std::fs::{self, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
+
+use crate::{Error, Result};
+
+const SHELL: &str = "/bin/sh";
+const GUARDIAN: &str = "kill -s KILL 0";
+/// A dying server may finish one more write, hence the second try.
+const JANITOR: &str = r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
+
+/// Fields drop in order, so the shells stand by until the folder is gone.
+#[derive(Debug)]
+pub(crate) struct Sandbox {
+    folder: TempDir,
+    _janitor: Group,
+    guardian: Group,
+}
+
+impl Sandbox {
+    pub(crate) fn create() -> Result<Self> {
+        let parent = Some(std::env::temp_dir()).filter(|path| path != Path::new("")).unwrap_or_else(|| "/tmp".into());
+        let folder = tempfile::Builder::new()
+            .prefix("sexton-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(&parent)
+            .map_err(Error::io("create a temporary folder in", &parent))?;
+        let mut guardian = Group::start(after_end_of_input(GUARDIAN).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let guardian_output = guardian.0.stdout.take().expect("the guardian's output is piped");
+        let janitor = Group::start(after_end_of_input(JANITOR).arg(folder.path()).stdin(guardian_output))?;
+        Ok(Self { folder, _janitor: janitor, guardian })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A command that runs in the folder and dies with the sandbox.
+    pub(crate) fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path()).process_group(self.guardian.id().as_raw_pid());
+        command
+    }
+
+    /// Writes a file that only its owner can read.
+    pub(crate) fn write(&self, name: &str, content: &str) -> Result<PathBuf> {
+        let path = self.path().join(name);
+        let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
+        file.and_then(|mut file| file.write_all(content.as_bytes())).map_err(Error::io("write", &path))?;
+        Ok(path)
+    }
+
+    /// Links a program into a folder that can go on `PATH` without bringing the program's neighbours along.
+    pub(crate) fn link_program(&self, name: &str, program: &Path) -> Result<PathBuf> {
+        let folder = self.path().join("bin");
+        let link = folder.join(name);
+        let linked = fs::create_dir_all(folder).and_then(|()| std::os::unix::fs::symlink(program, &link));
+        linked.map_err(Error::io("create", &link))?;
+        Ok(link)
+    }
+
+    /// Does what a drop does, and says if the folder stays.
+    pub(crate) fn remove(self) -> Result<()> {
+        let path = self.path().to_owned();
+        match self.folder.close() {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io("remove", path)(error)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A shell that sits out signals until its input ends. It holds none of our streams, so it delays no reader of them.
+fn after_end_of_input(script: &str) -> Command {
+    let mut command = Command::new(SHELL);
+    command.arg("-c").arg(format!("trap '' HUP INT QUIT TERM; read -r _; {script}")).arg("sandbox");
+    command.current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// A process group, by its leader. A drop kills every member.
+#[derive(Debug)]
+struct Group(Child);
+
+impl Group {
+    fn start(leader: &mut Command) -> Result<Self> {
+        leader.process_group(0).spawn().map(Self).map_err(Error::io("run", SHELL))
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_child(&self.0)
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // The leader is not reaped yet, so the id cannot have passed to another group.
+        let _ = kill_process_group(self.id(), Signal::KILL);
+        let _ = self.0.wait();
+    }
+}
