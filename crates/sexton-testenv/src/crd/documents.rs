@@ -1,9 +1,13 @@
 //! From a file's bytes to the YAML or JSON documents in it.
 
+use std::{panic, thread};
+
 use serde_json::Value;
 
 /// Schemas nest two levels for each of the object's. This is as deep as the JSON parser goes.
-const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 127;
+/// Unoptimised, the YAML parser overflows a test thread's 2 MiB well before that depth.
+const PARSER_STACK_BYTES: usize = 32 << 20;
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
@@ -27,7 +31,17 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Value>, String> {
+/// Either format is read whatever the file is called; `named_json` only chooses whose error is reported.
+pub(super) fn parse(text: &str, named_json: bool) -> Result<Vec<Value>, String> {
+    thread::scope(|scope| {
+        let parser =
+            thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, || parse_here(text, named_json));
+        let parser = parser.map_err(|error| format!("cannot start a thread to parse it: {error}"))?;
+        parser.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
+}
+
+fn parse_here(text: &str, named_json: bool) -> Result<Vec<Value>, String> {
     // JSON goes first, since several values in a row are not YAML.
     let json_error = match serde_json::Deserializer::from_str(text).into_iter().collect() {
         Ok(documents) => return Ok(documents),
@@ -36,7 +50,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Value>, String> {
     serde_saphyr::from_str_multiple_with_options(text, yaml_options()).map_err(|yaml_error| {
         let starts_like_json =
             text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
-        if starts_like_json {
+        if named_json || starts_like_json {
             format!("invalid JSON: {json_error}")
         } else if text.contains("{{") {
             format!("invalid YAML: {yaml_error}; if it is a template, render it first, as with `helm template`")
@@ -44,6 +58,20 @@ pub(super) fn parse(text: &str) -> Result<Vec<Value>, String> {
             format!("invalid YAML: {yaml_error}")
         }
     })
+}
+
+/// Turns 10.0 into 10, as kubectl does: the API server refuses the former where it expects an integer.
+pub(super) fn normalise_whole_numbers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(normalise_whole_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(normalise_whole_numbers),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < i64::MAX as f64) {
+                *value = Value::from(whole as i64);
+            }
+        }
+        _ => {}
+    }
 }
 
 fn yaml_options() -> serde_saphyr::Options {

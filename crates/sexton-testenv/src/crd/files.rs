@@ -76,8 +76,9 @@ fn text_of(file: &Path) -> Result<String> {
 }
 
 fn read_file(file: &Path) -> Result<Vec<Crd>> {
+    let named_json = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let mut objects = Vec::new();
-    for document in documents::parse(&text_of(file)?).map_err(|reason| blame(file, reason))? {
+    for document in documents::parse(&text_of(file)?, named_json).map_err(|reason| blame(file, reason))? {
         collect(document, &mut objects);
     }
     objects.into_iter().map(|object| to_crd(file, object)).collect()
@@ -112,6 +113,7 @@ fn to_crd(file: &Path, mut object: Value) -> Result<Crd> {
     let metadata = &object["metadata"];
     object["metadata"] = json!({"name": name, "labels": metadata["labels"], "annotations": metadata["annotations"]});
     object["status"] = Value::Null;
+    documents::normalise_whole_numbers(&mut object);
 
     let crd = Crd { name, file: file.to_owned(), object };
     match &crd.object["apiVersion"] {
