@@ -1,0 +1,184 @@
+//! `sexton up` as a user runs it, on the real servers.
+#![cfg(target_os = "linux")]
+
+#[path = "../../sexton-testenv/tests/support/scratch.rs"]
+mod scratch;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use self::scratch::{Scratch, wait_until};
+
+const SEXTON: &str = env!("CARGO_BIN_EXE_sexton");
+
+/// A run with a pipe for its input and files for its output. A drop kills it.
+struct Up {
+    process: Child,
+    scratch: Scratch,
+}
+
+impl Up {
+    fn start(arguments: &[&str]) -> Self {
+        let scratch = Scratch::new();
+        Self::spawn(scratch.command(SEXTON).arg("up").args(arguments), scratch)
+    }
+
+    fn with_script(script: &str) -> Self {
+        Self::start(&["--", "sh", "-c", script])
+    }
+
+    /// Its input is typed on a terminal, which util-linux's `script` provides.
+    fn on_terminal(script: &str) -> Self {
+        let scratch = Scratch::new();
+        let mut terminal = scratch.command("script");
+        terminal.args(["-qec", r#"exec "$SEXTON" up -- sh -c "$SCRIPT""#, "/dev/null"]);
+        Self::spawn(terminal.envs([("SHELL", "/bin/sh"), ("SEXTON", SEXTON), ("SCRIPT", script)]), scratch)
+    }
+
+    fn spawn(command: &mut Command, scratch: Scratch) -> Self {
+        let file = |name| File::create(scratch.folder.path().join(name)).unwrap();
+        let process = command.stdin(Stdio::piped()).stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap();
+        Self { process, scratch }
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.scratch.folder.path().join(file)).unwrap()
+    }
+
+    fn type_in(&mut self, text: &str) {
+        self.process.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    #[track_caller]
+    fn wait_for_output(&mut self, text: &str) {
+        wait_until(text, || self.read("stdout").contains(text) || self.process.try_wait().unwrap().is_some());
+        assert!(self.read("stdout").contains(text), "{}{}", self.read("stdout"), self.read("stderr"));
+    }
+
+    #[track_caller]
+    fn wait_for_process(&self, name: &str) -> Pid {
+        let find = || self.scratch.processes().into_iter().find(|process| process.1 == name);
+        wait_until(name, || find().is_some());
+        Pid::from_raw(find().unwrap().0).unwrap()
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Waits for the end, checks that nothing is left, and returns the exit code.
+    #[track_caller]
+    fn finish(&mut self) -> Option<i32> {
+        wait_until("sexton exits", || self.process.try_wait().unwrap().is_some());
+        self.scratch.assert_nothing_is_left();
+        self.process.wait().unwrap().code()
+    }
+}
+
+impl Drop for Up {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+#[test]
+fn the_command_owns_the_streams_and_the_exit_code() {
+    let mut up = Up::with_script("sleep 600 & kubectl get namespace default -o name && head -n 1 && exit 7");
+    up.type_in("typed\n");
+    assert_eq!(up.finish(), Some(7));
+    assert_eq!(up.read("stdout"), "namespace/default\ntyped\n");
+    assert_eq!(up.read("stderr"), "");
+}
+
+#[test]
+fn without_a_command_it_says_how_to_connect_and_waits_for_ctrl_c() {
+    let mut up = Up::start(&[]);
+    up.wait_for_output("Ctrl-C");
+    let exports: String = up.read("stdout").split_inclusive('\n').filter(|line| line.contains("export ")).collect();
+    let script = exports + "kubectl --cache-dir=cache get namespace default -o name";
+    let output = up.scratch.command("sh").args(["-c", &script]).output().unwrap();
+    assert_eq!(output.stdout, b"namespace/default\n", "{output:?}");
+
+    up.signal(Signal::INT);
+    assert_eq!(up.finish(), Some(0));
+}
+
+#[test]
+fn on_a_terminal_the_command_reads_it_and_decides_what_ctrl_c_means() {
+    // The pause outlasts the grace that a signal to sexton alone would give.
+    let mut up = Up::on_terminal(
+        r#"trap 'echo caught' INT; echo ready; read -r word </dev/tty; echo "got $word"
+           read -r _; sleep 2; kubectl get namespace default -o name; exit 3"#,
+    );
+    up.wait_for_output("ready");
+    up.type_in("hello\n");
+    up.wait_for_output("got hello");
+    // Some shells go back to their `read` after a trap.
+    up.type_in("\x03\n");
+    assert_eq!(up.finish(), Some(3));
+    assert_eq!(up.read("stdout").matches("caught").count(), 1);
+    assert!(up.read("stdout").contains("namespace/default"));
+}
+
+#[test]
+fn sigterm_is_passed_on_and_then_enforced() {
+    let mut up = Up::with_script("trap 'echo refused' TERM; echo ready; while :; do sleep 600 & wait; done");
+    up.wait_for_output("ready");
+    up.signal(Signal::TERM);
+    assert_eq!(up.finish(), Some(137));
+    assert_eq!(up.read("stdout"), "ready\nrefused\n");
+}
+
+#[test]
+fn sigkill_takes_along_even_descendants_that_detached() {
+    let mut up = Up::with_script("(setsid sleep 600 &); exec tail -f /dev/null");
+    up.wait_for_process("sleep");
+    up.wait_for_process("tail");
+    up.signal(Signal::KILL);
+    assert_eq!(up.finish(), None);
+}
+
+#[test]
+fn a_signal_during_the_start_leaves_nothing() {
+    for (signal, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+        let mut up = Up::start(&["--", "sleep", "600"]);
+        up.wait_for_process("kube-apiserver");
+        up.signal(signal);
+        assert_eq!(up.finish(), code);
+    }
+}
+
+#[test]
+fn a_server_that_dies_ends_the_run_with_an_error() {
+    let mut up = Up::with_script("echo ready; sleep 600");
+    up.wait_for_output("ready");
+    kill_process(up.wait_for_process("etcd"), Signal::KILL).unwrap();
+    assert_eq!(up.finish(), Some(1));
+    assert!(up.read("stderr").contains("error: etcd ended"), "{}", up.read("stderr"));
+}
+
+#[test]
+fn a_missing_command_is_named() {
+    let mut up = Up::start(&["--", "no-such-program"]);
+    assert_eq!(up.finish(), Some(127));
+    assert!(up.read("stderr").contains("no-such-program"));
+}
+
+#[test]
+fn bad_input_is_named_and_the_command_does_not_run() {
+    let cases = [("--crd=missing.yaml", "missing.yaml: No such file"), ("--crd=crd.yaml", "there is no etcd in")];
+    for (flag, complaint) in cases {
+        let scratch = Scratch::new();
+        let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a}}";
+        fs::write(scratch.folder.path().join("crd.yaml"), crd).unwrap();
+        let mut command = scratch.command(SEXTON);
+        let mut up = Up::spawn(command.args(["up", flag, "--", "echo", "ran"]).env("KUBEBUILDER_ASSETS", "."), scratch);
+        assert_eq!(up.finish(), Some(1));
+        assert_eq!(up.read("stdout"), "");
+        assert!(up.read("stderr").contains(complaint), "{}", up.read("stderr"));
+    }
+}
