@@ -1,1 +1,37 @@
-//! The decisions of Sexton's Kubernetes lifecycle controllers, free of I/O and clocks.
+//! The decisions of Sexton's Kubernetes lifecycle controllers.
+//!
+//! This crate opens no socket and reads no clock. An [`Engine`] holds one cluster's state: its `handle_*` methods
+//! take watch events, replies and the time, and its `poll_*` methods give the watches and requests that it wants.
+//! To run the controllers, use `sexton-controllers`, which does that I/O.
+
+mod barrier;
+mod catalog;
+mod collector;
+mod context;
+mod discovery;
+mod engine;
+mod index;
+mod kinds;
+mod object;
+mod outbox;
+mod pace;
+mod report;
+mod request;
+mod scheduler;
+mod settings;
+mod time;
+mod uid;
+pub mod wire;
+
+pub use catalog::{Catalog, Resource, Verbs};
+pub use engine::{Engine, RequestId};
+pub use kinds::{KindId, Shape, SyncState, WatchCommand};
+pub use object::{Detail, Object, OwnerRef};
+pub use report::{KindReport, QueueReport, Report};
+pub use request::{Edit, Failure, Propagation, Reason, Reply, Request, Warning};
+pub use settings::Settings;
+pub use time::Time;
+pub use uid::Uid;
+
+/// A short string. Namespaces, kinds and most names fit inline, so repeating one allocates nothing.
+pub type Name = smol_str::SmolStr;

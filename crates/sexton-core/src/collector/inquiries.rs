@@ -1,0 +1,241 @@
+//! What has been asked and proved about owners that the index cannot vouch for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::verdict::Standing;
+use crate::index::Key;
+use crate::object::Cascade;
+use crate::request::Presence;
+use crate::time::{Backoff, Timers};
+use crate::{KindId, Name, Object, OwnerRef, Resource, Time, Uid};
+
+/// A second DELETE can turn a foreground deletion into an orphaning one, so dependents go only on a recent GET of
+/// their owner. It is renewed well before it lapses, so that a long cascade does not stall.
+const CONFIRMATION_LAPSES: Duration = Duration::from_secs(1);
+const CONFIRMATION_RENEWAL: Duration = Duration::from_millis(250);
+
+/// An owner that no watch shows can go unnoticed, so it is polled.
+const UNWATCHED_OWNER: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
+
+/// Orders events and requests within one engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tick(u64);
+
+impl Tick {
+    pub(crate) fn advance(&mut self) -> Self {
+        self.0 += 1;
+        *self
+    }
+}
+
+/// An owner as one reference describes it. All of it is the key: one malformed reference must not condemn another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct OwnerId {
+    pub(crate) uid: Uid,
+    group: Name,
+    kind: Name,
+    /// Empty for a cluster-scoped owner.
+    pub(crate) namespace: Name,
+    pub(crate) name: Name,
+}
+
+impl OwnerId {
+    pub(crate) fn named_by(reference: &OwnerRef, namespace: Name) -> Self {
+        let (uid, name) = (reference.uid.clone(), reference.name.clone());
+        Self { uid, group: reference.group().into(), kind: reference.kind.clone(), namespace, name }
+    }
+
+    pub(crate) fn of(resource: &Resource, object: &Object) -> Self {
+        let (uid, namespace, name) = (object.uid.clone(), object.namespace.clone(), object.name.clone());
+        Self { uid, group: resource.group.clone(), kind: resource.kind.clone(), namespace, name }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Finding {
+    Nothing,
+    Absent,
+    Alive,
+    Foreground { asked: Tick, at: Time },
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Progress {
+    Idle,
+    Due(Time),
+    Queued,
+    Sent(Tick, Time),
+}
+
+struct Inquiry {
+    kind: KindId,
+    finding: Finding,
+    progress: Progress,
+    attempts: u32,
+    waiters: BTreeSet<Key>,
+}
+
+/// The dependents that must be judged again.
+pub(crate) struct Wake {
+    /// All dependents of this owner, if what is known of it has changed.
+    pub(crate) dependents_of: Option<Uid>,
+    pub(crate) waiters: BTreeSet<Key>,
+}
+
+#[derive(Default)]
+pub(crate) struct Inquiries {
+    table: BTreeMap<OwnerId, Inquiry>,
+    timers: Timers<OwnerId>,
+    /// The GETs that are to be scheduled.
+    ready: Vec<(KindId, OwnerId)>,
+}
+
+impl Inquiries {
+    pub(crate) fn is_absent(&self, id: &OwnerId) -> bool {
+        self.table.get(id).is_some_and(|inquiry| inquiry.finding == Finding::Absent)
+    }
+
+    pub(crate) fn record_deleted(&mut self, kind: KindId, id: OwnerId) {
+        let (finding, progress) = (Finding::Absent, Progress::Idle);
+        self.table.insert(id, Inquiry { kind, finding, progress, attempts: 0, waiters: BTreeSet::new() });
+    }
+
+    /// Where an owner stands by a live GET, for a dependent that has had its references since `known_since`.
+    /// If that is not known yet, the GET is asked for, to be sent from `not_before`, and `dependent` waits for it.
+    pub(crate) fn consult(
+        &mut self,
+        (now, not_before): (Time, Time),
+        kind: KindId,
+        id: OwnerId,
+        (dependent, known_since): (&Key, Tick),
+    ) -> Standing {
+        let (finding, progress) = (Finding::Nothing, Progress::Idle);
+        let fresh = || Inquiry { kind, finding, progress, attempts: 0, waiters: BTreeSet::new() };
+        let inquiry = self.table.entry(id.clone()).or_insert_with(fresh);
+        let (standing, ask) = match inquiry.finding {
+            Finding::Absent => (Standing::Absent, false),
+            Finding::Alive => (Standing::Alive, false),
+            Finding::Failed => (Standing::Unknown, false),
+            Finding::Foreground { asked, at } if known_since < asked && now < at + CONFIRMATION_LAPSES => {
+                (Standing::Foreground, now >= at + CONFIRMATION_RENEWAL)
+            }
+            Finding::Foreground { .. } | Finding::Nothing => (Standing::Pending, true),
+        };
+        if standing == Standing::Pending {
+            inquiry.waiters.insert(dependent.clone());
+        }
+        if ask && inquiry.progress == Progress::Idle {
+            if now < not_before {
+                inquiry.progress = Progress::Due(not_before);
+                self.timers.set(not_before, id);
+            } else {
+                inquiry.progress = Progress::Queued;
+                self.ready.push((kind, id));
+            }
+        }
+        standing
+    }
+
+    pub(crate) fn take_ready(&mut self, now: Time) -> Vec<(KindId, OwnerId)> {
+        while let Some(id) = self.timers.pop_due(now) {
+            if let Some(inquiry) = self.table.get_mut(&id) {
+                inquiry.progress = Progress::Queued;
+                self.ready.push((inquiry.kind, id));
+            }
+        }
+        std::mem::take(&mut self.ready)
+    }
+
+    /// Marks a GET as sent, if it is still wanted.
+    pub(crate) fn start(&mut self, now: Time, tick: Tick, kind: KindId, id: &OwnerId) -> bool {
+        let wanted =
+            self.table.get_mut(id).filter(|inquiry| inquiry.progress == Progress::Queued && inquiry.kind == kind);
+        wanted.map(|inquiry| inquiry.progress = Progress::Sent(tick, now)).is_some()
+    }
+
+    /// Takes the reply to the GET that was sent at `tick`, unless the inquiry was forgotten meanwhile.
+    pub(crate) fn finish(
+        &mut self,
+        now: Time,
+        (tick, id): (Tick, OwnerId),
+        presence: Presence,
+        random: &mut fastrand::Rng,
+    ) -> Option<Wake> {
+        let inquiry = self.table.get_mut(&id)?;
+        let at = match inquiry.progress {
+            Progress::Sent(sent, at) if sent == tick => at,
+            _ => return None,
+        };
+        let (finding, again) = match presence {
+            Presence::Absent | Presence::Replaced => (Finding::Absent, None),
+            // On a slow server a confirmation would lapse before it came, so a part of its life starts on arrival.
+            Presence::Present(owner) if owner.cascade() == Some(Cascade::Foreground) => {
+                let slow = now.since(at) > CONFIRMATION_LAPSES / 2;
+                let again_slow = slow && inquiry.attempts > 0;
+                inquiry.attempts = u32::from(slow);
+                (Finding::Foreground { asked: tick, at: if again_slow { now } else { at } }, None)
+            }
+            Presence::Present(_) => (Finding::Alive, Some(UNWATCHED_OWNER.delay(inquiry.attempts, random))),
+            Presence::Unknown(failure) => {
+                let delay = Backoff::FAILURE.delay(inquiry.attempts, random);
+                (Finding::Failed, Some(delay.max(failure.retry_after.unwrap_or_default())))
+            }
+        };
+        let changed = std::mem::discriminant(&finding) != std::mem::discriminant(&inquiry.finding);
+        let dependents_of = (changed && inquiry.finding != Finding::Nothing).then(|| id.uid.clone());
+        let wake = Wake { dependents_of, waiters: std::mem::take(&mut inquiry.waiters) };
+        (inquiry.finding, inquiry.progress) = (finding, Progress::Idle);
+        if let Some(delay) = again {
+            inquiry.attempts = inquiry.attempts.saturating_add(1);
+            inquiry.progress = Progress::Due(now + delay);
+            self.timers.set(now + delay, id);
+        }
+        Some(wake)
+    }
+
+    /// Forgets all that was learnt about one uid, and returns who was waiting for it.
+    pub(crate) fn forget_owner(&mut self, uid: &Uid) -> Vec<Key> {
+        let bound = |uid| OwnerId { uid, ..OwnerId::default() };
+        let range = bound(uid.clone())..bound(uid.successor());
+        self.forget(range, |_| true).into_iter().flat_map(|wake| wake.waiters).collect()
+    }
+
+    /// Drops what nobody needs any more, once no indexed object names this uid.
+    pub(crate) fn prune(&mut self, uid: &Uid) {
+        let bound = |uid| OwnerId { uid, ..OwnerId::default() };
+        self.forget(bound(uid.clone())..bound(uid.successor()), |inquiry| inquiry.waiters.is_empty());
+    }
+
+    /// Forgets each inquiry for which `doubted(kind, proved_absent)` holds.
+    pub(crate) fn forget_where(&mut self, doubted: impl Fn(KindId, bool) -> bool) -> Vec<Wake> {
+        self.forget(.., |inquiry| doubted(inquiry.kind, inquiry.finding == Finding::Absent))
+    }
+
+    /// Forgets every absence, and every GET that could still bring one from before now.
+    pub(crate) fn forget_absences(&mut self, of_kind: impl Fn(KindId) -> bool) -> Vec<Wake> {
+        let absence =
+            |inquiry: &Inquiry| inquiry.finding == Finding::Absent || matches!(inquiry.progress, Progress::Sent(..));
+        self.forget(.., |inquiry| of_kind(inquiry.kind) && absence(inquiry))
+    }
+
+    fn forget(&mut self, range: impl std::ops::RangeBounds<OwnerId>, chosen: impl Fn(&Inquiry) -> bool) -> Vec<Wake> {
+        let mut wakes = Vec::new();
+        for (id, inquiry) in self.table.extract_if(range, |_, inquiry| chosen(inquiry)) {
+            wakes.push(Wake { dependents_of: Some(id.uid.clone()), waiters: inquiry.waiters });
+            if let Progress::Due(at) = inquiry.progress {
+                self.timers.cancel(at, id);
+            }
+        }
+        wakes
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    pub(crate) fn entries(&self) -> usize {
+        self.table.len() + self.timers.len()
+    }
+}

@@ -1,0 +1,248 @@
+//! The kinds that are served, and the state of the watch on each.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Catalog, Detail, Name, Object, OwnerRef, Resource, Time};
+
+/// How long the watch on a removed kind stays open for its last DELETED events, which are the only proof that its
+/// objects went. The server normally closes it sooner.
+const DRAIN_TIME: Duration = Duration::from_secs(30);
+
+/// Names a kind for as long as it is served, across changes of version. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KindId(u64);
+
+impl KindId {
+    pub(crate) const FIRST: Self = Self(0);
+
+    #[cfg(test)]
+    pub(crate) const fn for_test(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+/// How much of an object is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Shape {
+    /// Its metadata.
+    Metadata,
+    /// With [`Detail::ApiService`].
+    ApiService,
+}
+
+/// How far the index can be trusted for one kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyncState {
+    /// Its first list is under way.
+    Listing,
+    /// It was listed and is being watched.
+    Synced,
+    /// Its list or watch failed, for this reason.
+    Failed(String),
+}
+
+/// A change to the set of watches.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WatchCommand {
+    /// List and watch this kind in all namespaces, in place of any earlier watch on it.
+    Start(KindId, Arc<Resource>, Shape),
+    /// Its watch is failing, and the cause may have passed: try again now.
+    Retry(KindId),
+    /// Stop watching it.
+    Stop(KindId),
+}
+
+pub(crate) struct Watch {
+    resource: Arc<Resource>,
+    pub(crate) shape: Shape,
+    pub(crate) state: SyncState,
+    pub(crate) started: Time,
+    /// Whether the index holds anything of this kind from an earlier list.
+    pub(crate) ever_listed: bool,
+}
+
+pub(crate) struct Kind {
+    pub(crate) resource: Arc<Resource>,
+    pub(crate) watch: Option<Watch>,
+    /// Set once discovery no longer lists it.
+    draining_until: Option<Time>,
+}
+
+impl Kind {
+    pub(crate) fn state(&self) -> Option<&SyncState> {
+        self.watch.as_ref().map(|watch| &watch.state)
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
+        self.state() == Some(&SyncState::Synced)
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        matches!(self.state(), Some(SyncState::Failed(_)))
+    }
+
+    pub(crate) fn is_served(&self) -> bool {
+        self.draining_until.is_none()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Kinds {
+    table: BTreeMap<KindId, Kind>,
+    /// Served kinds by group and kind, as references spell them; `None` where that is ambiguous.
+    owners: BTreeMap<(Name, Name), Option<KindId>>,
+    draining: BTreeSet<KindId>,
+    /// The names of the APIServices that kube-apiserver serves itself.
+    local_apis: BTreeSet<Name>,
+    commands: VecDeque<WatchCommand>,
+    issued: u64,
+    pub(crate) stale: Vec<Name>,
+    /// Whether discovery has been read at all.
+    pub(crate) discovered: bool,
+}
+
+impl Kinds {
+    pub(crate) fn get(&self, id: KindId) -> Option<&Kind> {
+        self.table.get(&id)
+    }
+
+    pub(crate) fn resource(&self, id: KindId) -> Option<&Arc<Resource>> {
+        self.get(id).map(|kind| &kind.resource)
+    }
+
+    pub(crate) fn served(&self) -> impl Iterator<Item = (KindId, &Kind)> {
+        self.table.iter().filter(|(_, kind)| kind.is_served()).map(|(id, kind)| (*id, kind))
+    }
+
+    /// The kind that a reference names, whatever version it gives.
+    pub(crate) fn of_owner(&self, reference: &OwnerRef) -> Option<(KindId, &Kind)> {
+        let id = (*self.owners.get(&(reference.group().into(), reference.kind.clone()))?)?;
+        Some((id, self.get(id)?))
+    }
+
+    /// Whether the server of this kind is known to check the preconditions of a write. Aggregated APIs may not.
+    pub(crate) fn honours_preconditions(&self, resource: &Resource) -> bool {
+        self.local_apis.contains(&smol_str::format_smolstr!("{}.{}", resource.version, resource.group))
+    }
+
+    pub(crate) fn note_api_service(&mut self, name: &Name, current: Option<&Object>) {
+        if matches!(current.and_then(|object| object.detail.as_deref()), Some(Detail::ApiService { local: true })) {
+            self.local_apis.insert(name.clone());
+        } else {
+            self.local_apis.remove(name);
+        }
+    }
+
+    /// Takes in a reading of discovery, and says whether it differs from the last.
+    pub(crate) fn apply(&mut self, now: Time, catalog: &Catalog) -> bool {
+        let mut changed = !self.discovered || self.stale != catalog.stale;
+        self.discovered = true;
+        self.stale.clone_from(&catalog.stale);
+
+        let mut unlisted: BTreeMap<_, _> =
+            catalog.resources.iter().map(|resource| (resource.identity(), resource)).collect();
+        for (id, kind) in &mut self.table {
+            let known = kind.resource.clone();
+            match unlisted.remove(&known.identity()) {
+                Some(resource) if *resource == *known && kind.is_served() => {}
+                Some(resource) => {
+                    (kind.resource, kind.draining_until, changed) = (Arc::new(resource.clone()), None, true);
+                    self.draining.remove(id);
+                }
+                // A stale group lists no resources, but they have not gone.
+                None if !kind.is_served() || catalog.stale.iter().any(|stale| group_of(stale) == known.group) => {}
+                None => {
+                    (kind.draining_until, changed) = (Some(now + DRAIN_TIME), true);
+                    self.draining.insert(*id);
+                }
+            }
+        }
+        for resource in unlisted.into_values() {
+            let kind = Kind { resource: Arc::new(resource.clone()), watch: None, draining_until: None };
+            self.table.insert(KindId(self.issued), kind);
+            self.issued += 1;
+            changed = true;
+        }
+        if changed {
+            self.rebuild_lookups();
+        }
+        changed
+    }
+
+    fn rebuild_lookups(&mut self) {
+        let mut owners = BTreeMap::new();
+        for (id, Kind { resource, .. }) in self.served() {
+            if resource.verbs.get {
+                // kube-controller-manager also accepts a kind in lower case.
+                for spelling in BTreeSet::from([resource.kind.clone(), resource.kind.to_lowercase().into()]) {
+                    owners
+                        .entry((resource.group.clone(), spelling))
+                        .and_modify(|seen| *seen = None)
+                        .or_insert(Some(id));
+                }
+            }
+        }
+        self.owners = owners;
+    }
+
+    /// Starts, replaces and stops watches so that they are those that `wanted` asks for. Returns the kinds that are
+    /// no longer watched.
+    pub(crate) fn choose_watches(&mut self, now: Time, wanted: impl Fn(&Resource) -> Option<Shape>) -> Vec<KindId> {
+        let mut stopped = Vec::new();
+        for (id, kind) in self.table.iter_mut().filter(|(_, kind)| kind.is_served()) {
+            let watchable = kind.resource.verbs.list && kind.resource.verbs.watch;
+            match (wanted(&kind.resource).filter(|_| watchable), &kind.watch) {
+                (Some(shape), Some(watch)) if watch.shape == shape && watch.resource == kind.resource => {}
+                (Some(shape), earlier) => {
+                    let ever_listed = earlier.as_ref().is_some_and(|watch| watch.ever_listed);
+                    let resource = kind.resource.clone();
+                    self.commands.push_back(WatchCommand::Start(*id, resource.clone(), shape));
+                    kind.watch = Some(Watch { resource, shape, state: SyncState::Listing, started: now, ever_listed });
+                }
+                (None, Some(_)) => {
+                    kind.watch = None;
+                    self.commands.push_back(WatchCommand::Stop(*id));
+                    stopped.push(*id);
+                }
+                (None, None) => {}
+            }
+        }
+        stopped
+    }
+
+    /// Removes and returns a removed kind whose watch has nothing more to tell.
+    pub(crate) fn pop_drained(&mut self, now: Time) -> Option<KindId> {
+        let drained = |kind: &Kind| !kind.is_synced() || kind.draining_until.is_some_and(|until| until <= now);
+        let id = *self.draining.iter().find(|id| self.table.get(id).is_none_or(drained))?;
+        self.draining.remove(&id);
+        if self.table.remove(&id).is_some_and(|kind| kind.watch.is_some()) {
+            self.commands.push_back(WatchCommand::Stop(id));
+        }
+        Some(id)
+    }
+
+    pub(crate) fn retry_failing(&mut self) {
+        let failing = self.table.iter().filter(|(_, kind)| kind.is_failing() && kind.is_served());
+        self.commands.extend(failing.map(|(id, _)| WatchCommand::Retry(*id)));
+    }
+
+    pub(crate) fn watch_mut(&mut self, id: KindId) -> Option<&mut Watch> {
+        self.table.get_mut(&id)?.watch.as_mut()
+    }
+
+    pub(crate) fn poll_command(&mut self) -> Option<WatchCommand> {
+        self.commands.pop_front()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.draining.iter().filter_map(|id| self.table.get(id)?.draining_until).min()
+    }
+}
+
+fn group_of(group_version: &str) -> &str {
+    group_version.split_once('/').map_or("", |(group, _)| group)
+}

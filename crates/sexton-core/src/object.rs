@@ -1,0 +1,116 @@
+//! What is kept of an object.
+
+use crate::{Name, Time, Uid};
+
+pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
+pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+
+/// The fields of an object that a decision can depend on.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Object {
+    /// `metadata.uid`.
+    pub uid: Uid,
+    /// Empty for a cluster-scoped object.
+    pub namespace: Name,
+    /// `metadata.name`.
+    pub name: Name,
+    /// Opaque: only ever compared for equality.
+    pub resource_version: Name,
+    /// `metadata.ownerReferences`.
+    pub owners: Box<[OwnerRef]>,
+    /// `metadata.finalizers`.
+    pub finalizers: Box<[Name]>,
+    /// `metadata.deletionTimestamp`.
+    pub deleted_at: Option<Time>,
+    /// Present when the object was read in a [`Shape`](crate::Shape) other than metadata.
+    pub detail: Option<Box<Detail>>,
+}
+
+/// What a few kinds contribute beyond their metadata.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// An APIService.
+    ApiService {
+        /// Whether kube-apiserver serves it itself.
+        local: bool,
+    },
+}
+
+/// One entry of `metadata.ownerReferences`, complete enough to be written back.
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct OwnerRef {
+    /// The owner's group and a version that it once had.
+    pub api_version: Name,
+    /// The owner's kind.
+    pub kind: Name,
+    /// The owner's name.
+    pub name: Name,
+    /// The owner's uid.
+    pub uid: Uid,
+    /// Whether the owner is the managing controller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<bool>,
+    /// Whether a foreground deletion of the owner waits for this dependent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_owner_deletion: Option<bool>,
+}
+
+impl OwnerRef {
+    pub(crate) fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub(crate) fn blocks(&self) -> bool {
+        self.block_owner_deletion == Some(true)
+    }
+}
+
+/// What an object that is being deleted asks the garbage collector to do first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cascade {
+    Orphan,
+    Foreground,
+}
+
+impl Cascade {
+    pub(crate) fn finalizer(self) -> &'static str {
+        match self {
+            Self::Orphan => ORPHAN_FINALIZER,
+            Self::Foreground => FOREGROUND_FINALIZER,
+        }
+    }
+}
+
+impl Object {
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.deleted_at.is_some()
+    }
+
+    pub(crate) fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|each| each == finalizer)
+    }
+
+    /// The cascade that its finalizers choose, whether or not it is being deleted yet.
+    pub(crate) fn chosen_cascade(&self) -> Option<Cascade> {
+        [Cascade::Orphan, Cascade::Foreground].into_iter().find(|cascade| self.has_finalizer(cascade.finalizer()))
+    }
+
+    /// The cascade that it is waiting for.
+    pub(crate) fn cascade(&self) -> Option<Cascade> {
+        self.deleted_at.and_then(|_| self.chosen_cascade())
+    }
+
+    /// Whether the two differ in nothing that ownership or deletion depends on.
+    pub(crate) fn same_lifecycle(&self, other: &Self) -> bool {
+        self.owners == other.owners && self.finalizers == other.finalizers && self.is_deleting() == other.is_deleting()
+    }
+
+    /// `namespace/name`, or the name alone.
+    pub fn path(&self) -> String {
+        if self.namespace.is_empty() { self.name.to_string() } else { format!("{}/{}", self.namespace, self.name) }
+    }
+}

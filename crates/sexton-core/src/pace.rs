@@ -1,0 +1,65 @@
+//! When any request at all may be sent: the rate limit, and the pause while the server is unreachable.
+
+use std::time::Duration;
+
+use crate::time::Backoff;
+use crate::{Reply, Settings, Time};
+
+/// Short at its longest, since it also delays the first work after the server is back.
+const OUTAGE: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
+
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// The time that one request uses up; zero without a rate limit.
+    interval: Duration,
+    allowance: Duration,
+    /// When the requests so far would have ended, had they been evenly spaced.
+    spent_until: Time,
+    paused_until: Time,
+    outages: u32,
+}
+
+impl Pace {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let interval = settings.qps.and_then(|qps| Duration::try_from_secs_f64(qps.recip()).ok()).unwrap_or_default();
+        Self { interval, allowance: interval.saturating_mul(settings.burst.saturating_sub(1)), ..Self::default() }
+    }
+
+    /// When the next request may go, if that is not now.
+    pub(crate) fn blocked_until(&self, now: Time) -> Option<Time> {
+        let until = self.paused_until.max(now + self.spent_until.since(now + self.allowance));
+        (until > now).then_some(until)
+    }
+
+    pub(crate) fn record_request(&mut self, now: Time) {
+        self.spent_until = self.spent_until.max(now) + self.interval;
+    }
+
+    pub(crate) fn record_reply(&mut self, now: Time, reply: &Reply, random: &mut fastrand::Rng) {
+        // A rejected credential fails every request alike, as an outage does.
+        if !reply.failure().is_some_and(|failure| matches!(failure.status, None | Some(401))) {
+            self.outages = 0;
+        } else if now >= self.paused_until {
+            self.paused_until = now + OUTAGE.delay(self.outages, random);
+            self.outages = self.outages.saturating_add(1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_followed_by_the_steady_rate() {
+        let mut pace = Pace::new(&Settings { qps: Some(10.0), burst: 3, ..Settings::default() });
+        let start = Time::from_seconds(100);
+        let mut now = start;
+        let sent = [(); 6].map(|()| {
+            now = pace.blocked_until(now).unwrap_or(now);
+            pace.record_request(now);
+            now.since(start).as_millis()
+        });
+        assert_eq!(sent, [0, 0, 0, 100, 200, 300]);
+    }
+}

@@ -1,0 +1,126 @@
+//! Reading objects. Fields that no decision needs are skipped without being stored.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::{Detail, Failure, Name, Object, OwnerRef, Reply, Request, Shape, Time, Uid};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ObjectMeta {
+    name: Name,
+    namespace: Option<Name>,
+    uid: Option<Uid>,
+    resource_version: Option<Name>,
+    owner_references: Option<Box<[OwnerRef]>>,
+    finalizers: Option<Box<[Name]>>,
+    deletion_timestamp: Option<Name>,
+}
+
+impl ObjectMeta {
+    pub(super) fn with(self, detail: Option<Detail>) -> Object {
+        // An unreadable time still says that the object is being deleted.
+        let time = |text: Name| Time::from_seconds(text.parse().map_or(0, jiff::Timestamp::as_second));
+        Object {
+            uid: self.uid.unwrap_or_default(),
+            namespace: self.namespace.unwrap_or_default(),
+            name: self.name,
+            resource_version: self.resource_version.unwrap_or_default(),
+            owners: self.owner_references.unwrap_or_default(),
+            finalizers: self.finalizers.unwrap_or_default(),
+            deleted_at: self.deletion_timestamp.map(time),
+            detail: detail.map(Box::new),
+        }
+    }
+}
+
+/// An object of any kind, for [`Shape::Metadata`].
+#[derive(Deserialize)]
+pub struct Metadata {
+    metadata: ObjectMeta,
+}
+
+impl From<Metadata> for Object {
+    fn from(wire: Metadata) -> Self {
+        wire.metadata.with(None)
+    }
+}
+
+/// An object for [`Shape::ApiService`].
+#[derive(Deserialize)]
+pub struct ApiService {
+    metadata: ObjectMeta,
+    spec: ApiServiceSpec,
+}
+
+#[derive(Deserialize)]
+struct ApiServiceSpec {
+    service: Option<IgnoredAny>,
+}
+
+impl From<ApiService> for Object {
+    fn from(wire: ApiService) -> Self {
+        wire.metadata.with(Some(Detail::ApiService { local: wire.spec.service.is_none() }))
+    }
+}
+
+/// Reads the body of a successful reply to `request`. A body that makes no sense is a failure.
+pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
+    let decoded = match request {
+        Request::Get { .. } => {
+            serde_json::from_slice::<Metadata>(body).map(|wire| Reply::Object(Arc::new(wire.into())))
+        }
+        Request::List { shape: Shape::Metadata, .. } => page::<Metadata>(body),
+        Request::List { shape: Shape::ApiService, .. } => page::<ApiService>(body),
+        Request::Discover { .. } | Request::Write { .. } | Request::Warn(_) => Ok(Reply::Done),
+    };
+    decoded.unwrap_or_else(|error| Reply::Failed(Failure::refused(502, format!("the reply is malformed: {error}"))))
+}
+
+fn page<W: DeserializeOwned + Into<Object>>(body: &[u8]) -> serde_json::Result<Reply> {
+    #[derive(Deserialize)]
+    #[serde(bound = "W: DeserializeOwned")]
+    struct List<W> {
+        metadata: Option<ListMeta>,
+        /// May be null, but must be there: any other JSON must not pass for an empty list.
+        #[serde(deserialize_with = "Option::deserialize")]
+        items: Option<Vec<W>>,
+    }
+
+    #[derive(Deserialize)]
+    struct ListMeta {
+        r#continue: Option<String>,
+    }
+
+    let list: List<W> = serde_json::from_slice(body)?;
+    Ok(Reply::Page {
+        objects: list.items.into_iter().flatten().map(|wire| Arc::new(wire.into())).collect(),
+        resume: list.metadata.and_then(|metadata| metadata.r#continue).filter(|token| !token.is_empty()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_list_passes_for_an_empty_list() {
+        let (resource, namespace) = Default::default();
+        let request = Request::List { resource, namespace, shape: Shape::Metadata, limit: 1, resume: None };
+        let table = [
+            (r#"{"metadata":{},"items":[]}"#, true),
+            (r#"{"metadata":{"continue":""},"items":null}"#, true),
+            (r#"{"kind":"Status","metadata":{},"status":"Success"}"#, false),
+            (r#"{"items":[{}]}"#, false),
+            (r#"{"items":["#, false),
+            ("", false),
+        ];
+        for (body, empty) in table {
+            let reply = decode_reply(&request, body.as_bytes());
+            assert_eq!(reply == Reply::Page { objects: Vec::new(), resume: None }, empty, "{body}");
+            assert_eq!(reply.failure().is_some(), !empty, "{body}");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Spelling requests.
+
+use std::fmt::Write;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use crate::{Edit, Object, Request, Resource, Shape, Warning};
+
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// Names of some kinds may hold almost any character.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// A request as it goes to the API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Http {
+    /// The method.
+    pub method: &'static str,
+    /// The path and query, escaped.
+    pub path: String,
+    /// The `Accept` header.
+    pub accept: &'static str,
+    /// The `Content-Type` header and the body.
+    pub body: Option<(&'static str, String)>,
+}
+
+/// `None` for [`Request::Discover`], which takes several calls.
+pub fn encode_request(request: &Request) -> Option<Http> {
+    Some(match request {
+        Request::Discover { .. } => return None,
+        Request::Get { resource, namespace, name } => {
+            Http { method: "GET", path: object_path(resource, namespace, name), accept: METADATA, body: None }
+        }
+        Request::List { resource, namespace, shape, limit, resume } => {
+            let mut path = format!("{}?limit={limit}", collection_path(resource, namespace));
+            if let Some(token) = resume {
+                _ = write!(path, "&continue={}", escape(token));
+            }
+            let accept = if *shape == Shape::Metadata { METADATA_LIST } else { JSON };
+            Http { method: "GET", path, accept, body: None }
+        }
+        Request::Write { resource, object, edit, .. } => encode_write(resource, object, edit),
+        Request::Warn(warning) => encode_warning(warning),
+    })
+}
+
+fn escape(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+fn collection_path(resource: &Resource, namespace: &str) -> String {
+    let (version, plural) = (escape(&resource.version), escape(&resource.plural));
+    let root = if resource.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&resource.group)) };
+    if resource.namespaced && !namespace.is_empty() {
+        format!("{root}/{version}/namespaces/{}/{plural}", escape(namespace))
+    } else {
+        format!("{root}/{version}/{plural}")
+    }
+}
+
+fn object_path(resource: &Resource, namespace: &str, name: &str) -> String {
+    format!("{}/{}", collection_path(resource, namespace), escape(name))
+}
+
+/// The facts that a write was decided on. Some aggregated APIs give objects neither.
+fn pin(object: &Object) -> Value {
+    let facts = [("uid", object.uid.to_string()), ("resourceVersion", object.resource_version.to_string())];
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
+    let path = object_path(resource, &object.namespace, &object.name);
+    let patch_metadata = |field: &str, list: Value| {
+        let mut metadata = pin(object);
+        metadata[field] = if list == json!([]) { Value::Null } else { list };
+        ("PATCH", path.clone(), MERGE_PATCH, json!({ "metadata": metadata }))
+    };
+    let (method, path, content_type, body) = match edit {
+        Edit::Delete(propagation) => {
+            let options = json!({
+                "apiVersion": "v1",
+                "kind": "DeleteOptions",
+                "propagationPolicy": propagation,
+                "preconditions": pin(object),
+            });
+            ("DELETE", path, JSON, options)
+        }
+        Edit::Owners(owners) => patch_metadata("ownerReferences", json!(owners)),
+        Edit::Finalizers(finalizers) => patch_metadata("finalizers", json!(finalizers)),
+    };
+    Http { method, path, accept: METADATA, body: Some((content_type, body.to_string())) }
+}
+
+fn encode_warning(Warning { resource, object, reason, message, at }: &Warning) -> Http {
+    let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
+    // The same warning gets the same name, so the server drops repeats, even across restarts.
+    let digest = format!("{}{reason}{message}", object.uid)
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let event = json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": { "name": format!("sexton.{digest:016x}"), "namespace": namespace },
+        "involvedObject": {
+            "apiVersion": resource.api_version(),
+            "kind": resource.kind,
+            "namespace": object.namespace,
+            "name": object.name,
+            "uid": object.uid,
+        },
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "source": { "component": "sexton" },
+        "count": 1,
+        "firstTimestamp": at.to_rfc3339(),
+        "lastTimestamp": at.to_rfc3339(),
+    });
+    let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
+    Http { method: "POST", path, accept: METADATA, body: Some((JSON, event.to_string())) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Propagation;
+
+    #[test]
+    fn every_write_is_pinned_and_names_stay_in_their_segment() {
+        let resource =
+            Resource { version: "v1".into(), plural: "roles".into(), namespaced: true, ..Resource::default() };
+        let (uid, resource_version) = ("u".into(), "7".into());
+        let object =
+            Object { uid, resource_version, namespace: "n".into(), name: "a b?#/é".into(), ..Object::default() };
+        let table = [
+            (Edit::Delete(Propagation::Background), "preconditions"),
+            (Edit::Owners(Vec::new()), "metadata"),
+            (Edit::Finalizers(vec!["hold".into()]), "metadata"),
+        ];
+        for (edit, field) in table {
+            let http = encode_write(&resource, &object, &edit);
+            assert_eq!(http.path, "/api/v1/namespaces/n/roles/a%20b%3F%23%2F%C3%A9");
+            let body: Value = serde_json::from_str(&http.body.unwrap().1).unwrap();
+            assert_eq!((&body[field]["uid"], &body[field]["resourceVersion"]), (&json!("u"), &json!("7")), "{edit:?}");
+        }
+    }
+}
