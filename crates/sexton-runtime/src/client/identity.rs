@@ -1,0 +1,143 @@
+//! One reading of a [`Connection`](crate::Connection), ready to dial with and to sign requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use http::{HeaderValue, Request, Response, Uri};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use kube::client::ConfigExt;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+
+use super::pool::Body;
+use crate::text::with_causes;
+use crate::{ConnectError, RequestError};
+
+/// Finds a dead peer under HTTP/1.1, which has no pings.
+const TCP_KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+pub(super) trait Stream: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin {}
+
+impl<T: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin> Stream for T {}
+
+type Dialer = BoxCloneSyncService<Uri, Box<dyn Stream>, BoxError>;
+
+pub(super) struct Identity {
+    pub(super) server: Uri,
+    pub(super) namespace: String,
+    dialer: Dialer,
+    /// kube's own layers for the base path, credentials and impersonation, around a service that returns the request.
+    signer: BoxCloneSyncService<Request<Body>, Response<Request<Body>>, BoxError>,
+}
+
+impl Identity {
+    /// May run an exec plugin, which blocks; so it runs on a thread of tokio's.
+    pub(super) async fn new(config: kube::Config) -> Result<Arc<Self>, ConnectError> {
+        let built = tokio::task::spawn_blocking(move || Self::build(&config)).await;
+        built.map_err(|error| ConnectError::new(format!("reading credentials failed: {error}")))?.map(Arc::new)
+    }
+
+    fn build(config: &kube::Config) -> Result<Self, ConnectError> {
+        // Fails only if the program has chosen a provider already, which is as good.
+        _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let server = config.cluster_url.clone();
+        if !matches!(server.scheme_str(), Some("http" | "https")) || server.host().is_none_or(str::is_empty) {
+            return Err(ConnectError::new("the cluster's server must be an http:// or https:// URL"));
+        }
+        let signer = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer().map_err(|error| unusable(&error))?)
+            .layer(config.extra_headers_layer().map_err(|error| unusable(&error))?)
+            .service_fn(|request| std::future::ready(Ok::<_, BoxError>(Response::new(request))));
+        let (dialer, signer) = (dialer(config)?, BoxCloneSyncService::new(signer));
+        Ok(Self { server, namespace: config.default_namespace.clone(), dialer, signer })
+    }
+
+    pub(super) async fn dial(&self) -> Result<Box<dyn Stream>, RequestError> {
+        self.dialer.clone().oneshot(self.server.clone()).await.map_err(|error| {
+            let address =
+                format!("{}:{}", self.server.host().unwrap_or_default(), self.server.port_u16().unwrap_or(443));
+            RequestError::Unreachable(format!("cannot connect to {address}: {}", RequestError::unreachable(&*error)))
+        })
+    }
+
+    pub(super) async fn sign(&self, request: Request<Body>) -> Result<Request<Body>, RequestError> {
+        let signed = self.signer.clone().oneshot(request).await;
+        signed.map(Response::into_body).map_err(|error| RequestError::Unreachable(unusable(&*error).to_string()))
+    }
+}
+
+/// kube's errors quote an exec plugin's environment and output, which hold credentials.
+fn unusable(error: &(dyn std::error::Error + 'static)) -> ConnectError {
+    use kube::client::AuthError;
+    let auth = match error.downcast_ref() {
+        Some(kube::Error::Auth(auth)) => Some(auth),
+        _ => error.downcast_ref(),
+    };
+    let cause = match auth {
+        Some(AuthError::AuthExecRun { out, .. }) => format!("the exec plugin failed ({})", out.status),
+        Some(AuthError::AuthExecParse(_)) => "the exec plugin did not print an ExecCredential".into(),
+        Some(AuthError::AuthExec(_)) => "the auth provider's command failed".into(),
+        _ => with_causes(error),
+    };
+    ConnectError::new(format!("cannot use the cluster's credentials: {cause}"))
+}
+
+fn dialer(config: &kube::Config) -> Result<Dialer, ConnectError> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(TCP_KEEP_ALIVE));
+    tcp.set_keepalive_interval(Some(TCP_KEEP_ALIVE / 3));
+    let Some(proxy) = config.proxy_url.clone() else { return with_tls(config, tcp) };
+
+    let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let login = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        (decode(user), decode(password))
+    });
+    match proxy.scheme_str() {
+        Some("socks5" | "socks5h") => {
+            let socks = SocksV5::new(proxy, tcp);
+            with_tls(config, login.into_iter().fold(socks, |socks, (user, password)| socks.with_auth(user, password)))
+        }
+        Some("http") => with_tls(config, tunnel(proxy, tcp, login)),
+        Some("https") => {
+            // The proxy has its own name, but kubectl trusts the same authorities for it.
+            let tls = HttpsConnectorBuilder::new().with_tls_config(tls_config(config)?).https_only().enable_http1();
+            with_tls(config, tunnel(proxy, tls.wrap_connector(tcp), login))
+        }
+        _ => Err(ConnectError::new("the proxy must be an http://, https:// or socks5:// URL")),
+    }
+}
+
+fn tunnel<C>(proxy: Uri, connector: C, login: Option<(String, String)>) -> Tunnel<C> {
+    let encode = |(user, password)| base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
+    let header = login.and_then(|login| HeaderValue::from_str(&format!("Basic {}", encode(login))).ok());
+    header.into_iter().fold(Tunnel::new(proxy, connector), Tunnel::with_auth)
+}
+
+fn tls_config(config: &kube::Config) -> Result<rustls::ClientConfig, ConnectError> {
+    config.rustls_client_config().map_err(|error| unusable(&error))
+}
+
+fn with_tls<C>(config: &kube::Config, connector: C) -> Result<Dialer, ConnectError>
+where
+    C: Service<Uri, Response: Stream + 'static, Future: Send + 'static, Error: Into<BoxError>>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+{
+    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls_config(config)?).https_or_http();
+    if let Some(name) = &config.tls_server_name {
+        let invalid = |_| ConnectError::new(format!("tls-server-name \"{name}\" is not a host name"));
+        builder =
+            builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into().map_err(invalid)?));
+    }
+    let connector = builder.enable_all_versions().wrap_connector(connector);
+    Ok(BoxCloneSyncService::new(connector.map_response(|stream| Box::new(stream) as Box<dyn Stream>)))
+}

@@ -1,0 +1,238 @@
+//! Requests to one API server.
+
+mod error;
+mod identity;
+mod pool;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderName, HeaderValue};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use tokio::time::Instant;
+
+pub use self::error::{RequestError, Status};
+use self::identity::Identity;
+use self::pool::{Link, Pool};
+use crate::tasks::Spawner;
+use crate::{ConnectError, Connection, Tasks, lock};
+
+const AGENT: &str = concat!("sexton/", env!("CARGO_PKG_VERSION"));
+
+/// A little over the API server's own limit of 60 s, so that its error comes first.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+
+/// The most that one reply or watch event may hold. etcd stores objects of up to 1.5 MiB, and a list that is too
+/// large is read in smaller pages.
+pub(crate) const LARGEST_REPLY: usize = 32 << 20;
+
+/// The least time between two readings of the credentials.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// One request.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Call {
+    method: &'static str,
+    path: String,
+    accept: &'static str,
+    header: Option<(HeaderName, HeaderValue)>,
+    body: Bytes,
+    not_after: Option<Instant>,
+}
+
+impl Call {
+    /// A request for JSON. `path` includes the query, and must be escaped already.
+    pub fn new(method: &'static str, path: impl Into<String>) -> Self {
+        Self {
+            method,
+            path: path.into(),
+            accept: "application/json",
+            header: None,
+            body: Bytes::new(),
+            not_after: None,
+        }
+    }
+
+    /// Asks for another representation.
+    pub fn accept(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
+    /// Adds a body.
+    pub fn body(self, content_type: &'static str, body: impl Into<Bytes>) -> Self {
+        Self {
+            header: HeaderValue::from_str(content_type).ok().map(|value| (CONTENT_TYPE, value)),
+            body: body.into(),
+            ..self
+        }
+    }
+
+    /// Fails rather than be sent after `deadline`, however long connecting or credentials take.
+    pub fn not_after(self, deadline: Instant) -> Self {
+        Self { not_after: Some(deadline), ..self }
+    }
+
+    pub(crate) fn if_none_match(self, etag: Option<HeaderValue>) -> Self {
+        Self { header: etag.map(|etag| (http::header::IF_NONE_MATCH, etag)), ..self }
+    }
+}
+
+/// A client for one API server. Clones share their connections.
+///
+/// It sends each request once: a hidden retry could outlive the decision or the lease that it was sent under.
+/// Watches have connections of their own, so that no number of them can hold up a request.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    spawner: Spawner,
+    identity: Mutex<Arc<Identity>>,
+    source: tokio::sync::Mutex<(Connection, Instant)>,
+    requests: Pool,
+    watches: Pool,
+    counts: Mutex<BTreeMap<(&'static str, Option<u16>), u64>>,
+}
+
+/// A successful reply whose body is still to be read.
+pub(crate) struct Response {
+    pub(crate) head: http::response::Parts,
+    body: Incoming,
+    _link: Arc<Link>,
+}
+
+impl Response {
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, RequestError> {
+        while let Some(frame) = self.body.frame().await {
+            if let Ok(data) = frame.map_err(|error| RequestError::unreachable(&error))?.into_data() {
+                return Ok(Some(data));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn bytes(mut self) -> Result<Vec<u8>, RequestError> {
+        let mut all = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if all.len() + chunk.len() > LARGEST_REPLY {
+                return Err(RequestError::TooLarge(LARGEST_REPLY));
+            }
+            all.extend_from_slice(&chunk);
+        }
+        Ok(all)
+    }
+}
+
+impl Client {
+    /// Reads the configuration and credentials; the server is not contacted yet. The connections belong to `tasks`,
+    /// and close when it stops.
+    pub async fn new(mut connection: Connection, tasks: &Tasks) -> Result<Self, ConnectError> {
+        let identity = Identity::new(connection.load().await?).await?;
+        Ok(Self(Arc::new(Inner {
+            spawner: tasks.spawner(),
+            identity: Mutex::new(identity),
+            source: tokio::sync::Mutex::new((connection, Instant::now())),
+            requests: Pool::new(tasks.spawner()),
+            watches: Pool::new(tasks.spawner()),
+            counts: Mutex::default(),
+        })))
+    }
+
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub fn default_namespace(&self) -> String {
+        lock(&self.0.identity).namespace.clone()
+    }
+
+    /// How many requests have ended, by verb and HTTP status; `None` stands for no reply.
+    pub fn request_counts(&self) -> Vec<(&'static str, Option<u16>, u64)> {
+        lock(&self.0.counts).iter().map(|((verb, code), count)| (*verb, *code, *count)).collect()
+    }
+
+    /// Sends a request and gives the body of a successful reply. Dropping the future abandons the request, which
+    /// the server may still carry out.
+    pub async fn send(&self, call: Call) -> Result<Vec<u8>, RequestError> {
+        within_timeout(async { self.request(call).await?.bytes().await }).await
+    }
+
+    /// Whether no connection is open, as when the server is down.
+    pub(crate) fn is_disconnected(&self) -> bool {
+        self.0.requests.is_empty() && self.0.watches.is_empty()
+    }
+
+    pub(crate) async fn get_json<T: serde::de::DeserializeOwned>(&self, call: Call) -> Result<T, RequestError> {
+        serde_json::from_slice(&self.send(call).await?).map_err(|error| RequestError::malformed(&error))
+    }
+
+    pub(crate) async fn request(&self, call: Call) -> Result<Response, RequestError> {
+        self.open(&self.0.requests, call.method, call).await
+    }
+
+    pub(crate) async fn watch(&self, call: Call) -> Result<Response, RequestError> {
+        within_timeout(self.open(&self.0.watches, "WATCH", call)).await
+    }
+
+    async fn open(&self, pool: &Pool, verb: &'static str, call: Call) -> Result<Response, RequestError> {
+        let identity = lock(&self.0.identity).clone();
+        // Boxed, so that a watch does not keep this state for all its life.
+        let outcome = Box::pin(exchange(pool, &identity, call)).await;
+        let code = outcome.as_ref().map_or_else(RequestError::code, |response| Some(response.head.status.as_u16()));
+        *lock(&self.0.counts).entry((verb, code)).or_default() += 1;
+        // A rotated token or client certificate shows as 401, and a rotated authority as a failed handshake.
+        let rotated =
+            |error: &RequestError| matches!(error, RequestError::Unreachable(why) if why.contains("ertificate"));
+        if code == Some(401) || outcome.as_ref().is_err_and(rotated) {
+            self.0.spawner.spawn("reload credentials", self.clone().reload(identity));
+        }
+        outcome
+    }
+
+    async fn reload(self, rejected: Arc<Identity>) {
+        let Ok(mut source) = self.0.source.try_lock() else { return };
+        let (connection, last) = &mut *source;
+        if last.elapsed() < RELOAD_INTERVAL || !Arc::ptr_eq(&rejected, &lock(&self.0.identity)) {
+            return;
+        }
+        match async { Identity::new(connection.load().await?).await }.await {
+            Ok(identity) if identity.server == rejected.server => *lock(&self.0.identity) = identity,
+            // All that is known belongs to the old server.
+            Ok(_) => tracing::warn!("the kubeconfig now names another server; restart to use it"),
+            Err(error) => tracing::warn!(%error, "cannot read the credentials again"),
+        }
+        *last = Instant::now();
+    }
+}
+
+pub(crate) async fn within_timeout<T>(
+    request: impl Future<Output = Result<T, RequestError>>,
+) -> Result<T, RequestError> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request).await.unwrap_or(Err(RequestError::TimedOut(REQUEST_TIMEOUT)))
+}
+
+async fn exchange(pool: &Pool, identity: &Arc<Identity>, call: Call) -> Result<Response, RequestError> {
+    let builder = http::Request::builder().method(call.method).uri(call.path);
+    let builder = builder.header(ACCEPT, call.accept).header(USER_AGENT, AGENT);
+    let request = call
+        .header
+        .into_iter()
+        .fold(builder, |builder, (name, value)| builder.header(name, value))
+        .body(Full::new(call.body));
+    let request = request.map_err(|error| RequestError::Malformed(format!("the request is not valid: {error}")))?;
+    let request = identity.sign(request).await?;
+    let link = pool.acquire(identity).await?;
+    if call.not_after.is_some_and(|deadline| Instant::now() >= deadline) {
+        return Err(RequestError::Unreachable("its deadline passed before it could be sent".into()));
+    }
+    let sent = link.send(request).await.inspect_err(|_| pool.discard(&link));
+    let (head, body) = sent.map_err(|error| RequestError::unreachable(&error))?.into_parts();
+    let response = Response { head, body, _link: link };
+    let status = response.head.status;
+    if status.is_success() || status == http::StatusCode::NOT_MODIFIED {
+        return Ok(response);
+    }
+    let retry_after = response.head.headers.get(RETRY_AFTER).cloned();
+    Err(Status::parse(Some(status.as_u16()), retry_after.as_ref(), &response.bytes().await.unwrap_or_default()))
+}

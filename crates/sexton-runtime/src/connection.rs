@@ -1,0 +1,121 @@
+//! Where the API server is and who we are to it, found as kubectl finds them.
+
+use std::path::{Path, PathBuf};
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use crate::text::{printable, with_causes};
+
+/// Why a [`Connection`] is unusable. It never quotes a credential.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConnectError(String);
+
+impl ConnectError {
+    pub(crate) fn new(message: impl AsRef<str>) -> Self {
+        Self(printable(message.as_ref()))
+    }
+}
+
+/// A source of addresses and credentials. Files are read again when the server stops accepting what they said.
+#[derive(Clone)]
+pub struct Connection(Source);
+
+#[derive(Clone)]
+enum Source {
+    Fixed(Box<kube::Config>),
+    Files { kubeconfig: Option<PathBuf>, context: Option<String> },
+}
+
+impl From<kube::Config> for Connection {
+    fn from(config: kube::Config) -> Self {
+        Self(Source::Fixed(Box::new(config)))
+    }
+}
+
+impl Connection {
+    /// Uses `kubeconfig`; else the files in `KUBECONFIG`; else `~/.kube/config`; else the pod's service account.
+    pub fn infer(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
+        Self(Source::Files { kubeconfig, context })
+    }
+
+    /// Reads the configuration, and fixes the context so that a later reading cannot follow `kubectl config
+    /// use-context` to another cluster.
+    pub(crate) async fn load(&mut self) -> Result<kube::Config, ConnectError> {
+        let (kubeconfig, context) = match &mut self.0 {
+            Source::Fixed(config) => return Ok((**config).clone()),
+            Source::Files { kubeconfig, context } => (kubeconfig, context),
+        };
+        let paths = match kubeconfig {
+            Some(path) => vec![path.clone()],
+            None => default_paths()?,
+        };
+        if paths.is_empty() {
+            return in_cluster(context.as_deref());
+        }
+        let files = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+        let unusable = |cause: String| ConnectError::new(format!("cannot use the kubeconfig {files}: {cause}"));
+        let mut merged = Kubeconfig::default();
+        for path in &paths {
+            merged = merged.merge(read(path)?).map_err(|error| unusable(with_causes(&error)))?;
+        }
+        let chosen = context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty());
+        let chosen = chosen.ok_or_else(|| unusable("it has no current context; name one with --context".into()))?;
+        if !merged.contexts.iter().any(|each| each.name == chosen) {
+            let known: Vec<&str> = merged.contexts.iter().map(|each| each.name.as_str()).collect();
+            return Err(unusable(format!("it has no context \"{chosen}\", only [{}]", known.join(", "))));
+        }
+        let options =
+            KubeConfigOptions { context: Some(context.insert(chosen).clone()), ..KubeConfigOptions::default() };
+        kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(with_causes(&error)))
+    }
+}
+
+fn default_paths() -> Result<Vec<PathBuf>, ConnectError> {
+    let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
+        return Ok(std::env::home_dir()
+            .map(|home| home.join(".kube/config"))
+            .filter(|path| path.exists())
+            .into_iter()
+            .collect());
+    };
+    // kubectl skips the files that are missing. If all are, another cluster must not be used in their place.
+    let paths: Vec<PathBuf> = std::env::split_paths(&list).filter(|path| path.exists()).collect();
+    if paths.is_empty() {
+        return Err(ConnectError::new(format!("KUBECONFIG names no file that exists: {}", list.display())));
+    }
+    Ok(paths)
+}
+
+fn in_cluster(context: Option<&str>) -> Result<kube::Config, ConnectError> {
+    if let Some(context) = context {
+        return Err(ConnectError::new(format!("there is no kubeconfig in which to find the context \"{context}\"")));
+    }
+    kube::Config::incluster().map_err(|error| {
+        ConnectError::new(format!(
+            "no cluster to connect to: pass --kubeconfig or set KUBECONFIG (this is not a pod either: {error})"
+        ))
+    })
+}
+
+fn read(path: &Path) -> Result<Kubeconfig, ConnectError> {
+    Kubeconfig::read_from(path).map_err(|error| {
+        let cause = match error {
+            kube::config::KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
+            other => syntax_error(&with_causes(&other)),
+        };
+        ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()))
+    })
+}
+
+/// A parser's message quotes the file, which holds credentials, so only the position is kept.
+fn syntax_error(message: &str) -> String {
+    let number_after = |word: &str| {
+        let rest = message.split_once(word)?.1;
+        rest[..rest.find(|character: char| !character.is_ascii_digit()).unwrap_or(rest.len())].parse::<u32>().ok()
+    };
+    match (number_after("line "), number_after("column ")) {
+        (Some(line), Some(column)) => format!("it is not a valid kubeconfig at line {line}, column {column}"),
+        _ => "it is not a valid kubeconfig".into(),
+    }
+}

@@ -1,0 +1,122 @@
+//! The aggregated discovery document.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use crate::{ApiResource, Collection, RequestError};
+
+#[derive(Debug, Default)]
+pub(super) struct Groups {
+    pub(super) resources: Vec<ApiResource>,
+    pub(super) stale: Vec<String>,
+    /// Each listed version, stale or not, as the name of its APIService.
+    pub(super) api_services: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+struct Document {
+    kind: String,
+    items: Option<Vec<Group>>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    metadata: Option<GroupMeta>,
+    /// The most preferred first.
+    versions: Option<Vec<Version>>,
+}
+
+#[derive(Deserialize)]
+struct GroupMeta {
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    version: String,
+    freshness: Option<String>,
+    resources: Option<Vec<Resource>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Resource {
+    resource: String,
+    response_kind: Option<ResponseKind>,
+    scope: Option<String>,
+    verbs: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct ResponseKind {
+    kind: Option<String>,
+}
+
+impl Groups {
+    pub(super) fn parse(body: &[u8]) -> Result<Self, RequestError> {
+        let document: Document = serde_json::from_slice(body).map_err(|error| RequestError::malformed(&error))?;
+        // A legacy reply has no items, and must not pass for a server without kinds.
+        if document.kind != "APIGroupDiscoveryList" {
+            return Err(RequestError::Malformed(
+                "the server lacks aggregated discovery: it needs Kubernetes 1.31 or later".into(),
+            ));
+        }
+        let mut groups = Self::default();
+        for Group { metadata, versions } in document.items.into_iter().flatten() {
+            let group = metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            let mut seen = BTreeSet::new();
+            for Version { version, freshness, resources } in versions.into_iter().flatten() {
+                groups.api_services.insert(format!("{version}.{group}"));
+                if freshness.as_deref() == Some("Stale") {
+                    groups.stale.push(if group.is_empty() { version } else { format!("{group}/{version}") });
+                    continue;
+                }
+                for Resource { resource, response_kind, scope, verbs } in resources.into_iter().flatten() {
+                    // An entry that only carries subresources has no kind.
+                    let Some(kind) = response_kind.and_then(|kind| kind.kind).filter(|kind| !kind.is_empty()) else {
+                        continue;
+                    };
+                    if seen.insert(resource.clone()) {
+                        let collection = Collection::new(&group, &version, resource);
+                        let namespaced = scope.as_deref() == Some("Namespaced");
+                        groups.resources.push(ApiResource {
+                            collection,
+                            kind,
+                            namespaced,
+                            verbs: verbs.unwrap_or_default(),
+                        });
+                    }
+                }
+            }
+        }
+        Ok(groups)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_is_taken_at_its_best_available_version() {
+        let kind = |plural: &str| json!({ "resource": plural, "responseKind": { "kind": "K" }, "scope": "Cluster" });
+        let versions = json!([
+            { "version": "v3", "freshness": "Stale" },
+            { "version": "v2", "freshness": "Current", "resources": [kind("both"), { "resource": "bare" }] },
+            { "version": "v1", "resources": [kind("both"), kind("old")] },
+        ]);
+        let document = json!({ "kind": "APIGroupDiscoveryList", "items": [{ "metadata": { "name": "g" }, "versions": versions }] });
+        let groups = Groups::parse(document.to_string().as_bytes()).unwrap();
+        let found: Vec<_> = groups.resources.into_iter().map(|resource| resource.collection).collect();
+        assert_eq!(found, [Collection::new("g", "v2", "both"), Collection::new("g", "v1", "old")]);
+        assert_eq!(groups.stale, ["g/v3"]);
+    }
+
+    #[test]
+    fn legacy_discovery_is_not_an_empty_server() {
+        assert!(Groups::parse(br#"{"kind":"APIGroupList","groups":[]}"#).is_err());
+    }
+}

@@ -1,0 +1,138 @@
+//! The events of a watch, from its bytes.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::client::LARGEST_REPLY;
+use crate::{RequestError, Status};
+
+/// Splits a stream into lines, holding on to memory only while a line is incomplete.
+#[derive(Default)]
+pub(super) struct Lines {
+    partial: Vec<u8>,
+}
+
+impl Lines {
+    /// Gives each line that `chunk` completes to `each`.
+    pub(super) fn feed(
+        &mut self,
+        mut chunk: &[u8],
+        mut each: impl FnMut(&[u8]) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
+        while let Some(end) = memchr::memchr(b'\n', chunk) {
+            let mut joined = std::mem::take(&mut self.partial);
+            let line = if joined.is_empty() {
+                &chunk[..end]
+            } else {
+                joined.extend_from_slice(&chunk[..end]);
+                &joined
+            };
+            if !line.trim_ascii().is_empty() {
+                each(line)?;
+            }
+            chunk = &chunk[end + 1..];
+        }
+        if self.partial.len() + chunk.len() > LARGEST_REPLY {
+            return Err(RequestError::TooLarge(LARGEST_REPLY));
+        }
+        self.partial.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    pub(super) fn is_between_lines(&self) -> bool {
+        self.partial.trim_ascii().is_empty()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Frame<T> {
+    Applied(T),
+    Deleted(T),
+    Bookmark { resource_version: String, ends_initial_events: bool },
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Bookmark {
+    metadata: BookmarkMeta,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BookmarkMeta {
+    resource_version: String,
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+/// Reads one line. An ERROR event is an error.
+pub(super) fn parse<T>(line: &[u8], record: fn(&[u8]) -> serde_json::Result<T>) -> Result<Frame<T>, RequestError> {
+    let malformed = |error| RequestError::malformed(&error);
+    // kube-apiserver always puts the type first, which spares the most frequent events a second pass.
+    if line.starts_with(br#"{"type":"MODIFIED","#) || line.starts_with(br#"{"type":"ADDED","#) {
+        return record(line).map(Frame::Applied).map_err(malformed);
+    }
+    let envelope: Envelope = serde_json::from_slice(line).map_err(malformed)?;
+    match envelope.r#type {
+        "ADDED" | "MODIFIED" => record(line).map(Frame::Applied).map_err(malformed),
+        "DELETED" => record(line).map(Frame::Deleted).map_err(malformed),
+        "BOOKMARK" => {
+            let Bookmark { metadata } = serde_json::from_str(envelope.object.get()).map_err(malformed)?;
+            let ends_initial_events =
+                metadata.annotations.is_some_and(|all| all.contains_key("k8s.io/initial-events-end"));
+            Ok(Frame::Bookmark { resource_version: metadata.resource_version, ends_initial_events })
+        }
+        "ERROR" => Err(Status::parse(None, None, envelope.object.get().as_bytes())),
+        _ => Err(RequestError::Malformed("the watch sent an event of an unknown type".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STREAM: &str = concat!(
+        r#"{"type":"ADDED","object":{"metadata":{"name":"a"}}}"#,
+        "\n\r\n",
+        r#"{"object": {"metadata": {"name": "é"}}, "type": "DELETED"}"#,
+        "\r\n",
+        r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"9","annotations":{"k8s.io/initial-events-end":"true"}}}}"#,
+        "\n",
+        r#"{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too old"}}"#,
+        "\n",
+    );
+
+    fn name(line: &[u8]) -> serde_json::Result<String> {
+        serde_json::from_slice(line).map(|event: serde_json::Value| event["object"]["metadata"]["name"].to_string())
+    }
+
+    fn read<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Frame<String>>, Result<(), RequestError>) {
+        let (mut lines, mut frames) = (Lines::default(), Vec::new());
+        let mut feed = |chunk| lines.feed(chunk, |line| parse(line, name).map(|frame| frames.push(frame)));
+        let outcome = chunks.into_iter().try_for_each(&mut feed);
+        (frames, outcome)
+    }
+
+    #[test]
+    fn events_are_the_same_however_the_stream_is_cut() {
+        let bookmark = Frame::Bookmark { resource_version: "9".into(), ends_initial_events: true };
+        let expected = [Frame::Applied("\"a\"".into()), Frame::Deleted("\"é\"".into()), bookmark];
+        for size in 1..STREAM.len() {
+            let (frames, outcome) = read(STREAM.as_bytes().chunks(size));
+            assert_eq!((frames.as_slice(), outcome.unwrap_err().code()), (expected.as_slice(), Some(410)));
+        }
+    }
+
+    #[test]
+    fn an_endless_line_is_refused() {
+        let chunk = vec![b'x'; 1 << 20];
+        assert_eq!(read(std::iter::repeat(chunk.as_slice())).1, Err(RequestError::TooLarge(LARGEST_REPLY)));
+    }
+}

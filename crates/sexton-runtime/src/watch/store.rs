@@ -1,0 +1,187 @@
+//! The records of one watch, and the changes that each reader has still to take.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use hashbrown::HashTable;
+
+use crate::{Identity, RequestError};
+
+/// A reader that falls this far behind loses its backlog and gets the whole collection instead. It is far more than
+/// one network read brings, so that only a reader that has stalled meets it.
+const BACKLOG: usize = 8192;
+
+/// What happened to a collection.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Change<T> {
+    /// These are all its objects now. One that is missing may have been deleted, but this does not prove it.
+    Listed(Vec<Arc<T>>),
+    /// An object was added or modified.
+    Applied(Arc<T>),
+    /// An object was deleted; this is its last state.
+    Deleted(Arc<T>),
+    /// Listing or watching failed. Changes can be missed from now until the next [`Listed`](Self::Listed).
+    Failed(RequestError),
+}
+
+struct Reader<T> {
+    /// Whether it is to get the whole collection next, which makes a backlog needless.
+    needs_list: bool,
+    backlog: VecDeque<Change<T>>,
+    waker: Option<Waker>,
+}
+
+pub(super) struct Store<T> {
+    identity: for<'a> fn(&'a T) -> Identity<'a>,
+    hasher: RandomState,
+    records: HashTable<Arc<T>>,
+    listed: bool,
+    failure: Option<RequestError>,
+    readers: BTreeMap<u64, Reader<T>>,
+    issued: u64,
+}
+
+impl<T> Store<T> {
+    pub(super) fn new(identity: for<'a> fn(&'a T) -> Identity<'a>) -> Self {
+        let (hasher, records, readers) = Default::default();
+        Self { identity, hasher, records, listed: false, failure: None, readers, issued: 0 }
+    }
+
+    fn all(&self) -> Vec<Arc<T>> {
+        self.records.iter().cloned().collect()
+    }
+
+    pub(super) fn is_failing(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    fn take(&mut self, record: &T) {
+        let wanted = key(self.identity, record);
+        if let Ok(entry) =
+            self.records.find_entry(self.hasher.hash_one(wanted), |each| key(self.identity, each) == wanted)
+        {
+            entry.remove();
+        }
+    }
+
+    fn put(&mut self, record: Arc<T>) {
+        self.take(&record);
+        let hash = |record: &Arc<T>| self.hasher.hash_one(key(self.identity, record));
+        self.records.insert_unique(hash(&record), record, hash);
+    }
+
+    pub(super) fn replace(&mut self, records: Vec<Arc<T>>) {
+        self.records = HashTable::with_capacity(records.len());
+        records.into_iter().for_each(|record| self.put(record));
+        (self.listed, self.failure) = (true, None);
+        for reader in self.readers.values_mut() {
+            reader.needs_list = true;
+            reader.waker.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub(super) fn apply(&mut self, record: Arc<T>) {
+        self.put(record.clone());
+        self.announce(|| Change::Applied(record.clone()));
+    }
+
+    pub(super) fn delete(&mut self, record: Arc<T>) {
+        self.take(&record);
+        if self.records.len() < self.records.capacity() / 8 {
+            self.records.shrink_to_fit(|record| self.hasher.hash_one(key(self.identity, record)));
+        }
+        self.announce(|| Change::Deleted(record.clone()));
+    }
+
+    pub(super) fn fail(&mut self, error: &RequestError) {
+        self.failure = Some(error.clone());
+        self.announce(|| Change::Failed(error.clone()));
+    }
+
+    fn announce(&mut self, change: impl Fn() -> Change<T>) {
+        for reader in self.readers.values_mut() {
+            if reader.backlog.len() >= BACKLOG {
+                (reader.backlog, reader.needs_list) = (VecDeque::new(), self.listed);
+            }
+            if !reader.needs_list {
+                reader.backlog.push_back(change());
+            }
+            reader.waker.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub(super) fn add_reader(&mut self) -> u64 {
+        let backlog = self.failure.clone().filter(|_| !self.listed).map(Change::Failed).into_iter().collect();
+        self.issued += 1;
+        self.readers.insert(self.issued, Reader { needs_list: self.listed, backlog, waker: None });
+        self.issued
+    }
+
+    pub(super) fn remove_reader(&mut self, id: u64) {
+        self.readers.remove(&id);
+    }
+
+    /// The backlog comes before a list, since its deletions are proofs that the list cannot give.
+    pub(super) fn poll(&mut self, id: u64, waker: &Waker) -> Poll<Change<T>> {
+        let Some(reader) = self.readers.get_mut(&id) else { return Poll::Pending };
+        if let Some(change) = reader.backlog.pop_front() {
+            return Poll::Ready(change);
+        }
+        if std::mem::take(&mut reader.needs_list) {
+            reader.backlog.extend(self.failure.clone().map(Change::Failed));
+            return Poll::Ready(Change::Listed(self.all()));
+        }
+        reader.backlog.shrink_to(4);
+        reader.waker = Some(waker.clone());
+        Poll::Pending
+    }
+}
+
+fn key<T>(identity: for<'a> fn(&'a T) -> Identity<'a>, record: &T) -> (&str, &str) {
+    let Identity { namespace, name, .. } = identity(record);
+    (namespace, name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn store() -> Store<String> {
+        Store::new(|name| Identity { namespace: "", name, resource_version: "" })
+    }
+
+    fn drain(store: &mut Store<String>, reader: u64) -> Vec<String> {
+        let next = || match store.poll(reader, Waker::noop()) {
+            Poll::Ready(Change::Listed(all)) => Some(format!("listed {}", all.len())),
+            Poll::Ready(change) => Some(format!("{change:?}")),
+            Poll::Pending => None,
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    #[test]
+    fn a_stalled_reader_gets_a_list_and_holds_up_no_other() {
+        let mut store = store();
+        let (quick, stalled) = (store.add_reader(), store.add_reader());
+        store.replace(Vec::new());
+        assert_eq!([drain(&mut store, quick), drain(&mut store, stalled)], [["listed 0"], ["listed 0"]]);
+        for number in 0..3 * BACKLOG {
+            store.apply(Arc::new((number % 5).to_string()));
+            assert_eq!(drain(&mut store, quick).len(), 1);
+            assert!(store.readers[&stalled].backlog.len() <= BACKLOG);
+        }
+        assert_eq!(drain(&mut store, stalled), ["listed 5"]);
+    }
+
+    #[test]
+    fn a_late_reader_learns_that_the_records_are_stale() {
+        let mut store = store();
+        store.replace(vec![Arc::new("a".into())]);
+        store.fail(&RequestError::Unreachable("down".into()));
+        let late = store.add_reader();
+        assert_eq!(drain(&mut store, late), ["listed 1", "Failed(Unreachable(\"down\"))"]);
+    }
+}
