@@ -1,8 +1,11 @@
 //! Sexton's controllers on a thread and a runtime of their own, so that they outlive the caller's runtime and a
 //! synchronous drop can stop them.
 
+use std::future::pending;
 use std::thread::{self, JoinHandle};
 
+use sexton_controllers::{Controllers, Options};
+use sexton_runtime::Connection;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
@@ -86,11 +89,27 @@ fn failed(reason: impl Into<String>) -> Error {
 }
 
 async fn run(
-    _config: kube::Config,
+    config: kube::Config,
     report: &watch::Sender<State>,
-    stopped: oneshot::Receiver<()>,
+    mut stopped: oneshot::Receiver<()>,
 ) -> Result<(), Box<dyn std::error::Error>> {
-    report.send_replace(State::Synced);
-    let _ = stopped.await;
-    Ok(())
+    let controllers = tokio::select! {
+        started = Controllers::start(Connection::from(config), Options::default()) => started?,
+        _ = &mut stopped => return Ok(()),
+    };
+    let report_sync = async {
+        controllers.synced().await;
+        report.send_replace(State::Synced);
+        pending().await
+    };
+    let failure = tokio::select! {
+        failure = controllers.failure() => Some(failure),
+        never = report_sync => never,
+        _ = stopped => None,
+    };
+    let stop = controllers.stop().await;
+    match failure {
+        Some(failure) => Err(failure.into()),
+        None => Ok(stop?),
+    }
 }

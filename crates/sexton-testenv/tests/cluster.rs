@@ -159,6 +159,7 @@ fn a_cluster_outlives_its_runtime_and_a_drop_leaves_nothing() {
     fs::write(cluster.folder().join("child.json"), child.to_string()).unwrap();
     kubectl(&cluster, "create -f child.json");
     kubectl(&cluster, "delete configmap owner");
+    kubectl(&cluster, "wait --for=delete secret/child --timeout=60s");
 
     let (servers, folder) = (servers(&cluster), cluster.folder().to_owned());
     assert_eq!(servers.len(), 2);

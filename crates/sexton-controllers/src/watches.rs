@@ -1,0 +1,66 @@
+//! The engine's watches, as one stream.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+
+use futures::StreamExt;
+use futures::stream::{AbortHandle, BoxStream, SelectAll};
+use serde::de::DeserializeOwned;
+use sexton_core::{KindId, Object, Shape, WatchCommand, wire};
+use sexton_runtime::{Cache, Caches, Change, Collection, Identity, View};
+
+/// Reads objects as `W`. The cache and the engine's index then share each record.
+struct Slim<W, const METADATA_ONLY: bool>(PhantomData<W>);
+
+impl<W: DeserializeOwned + Into<Object> + 'static, const METADATA_ONLY: bool> View for Slim<W, METADATA_ONLY> {
+    type Wire = W;
+    type Record = Object;
+
+    const METADATA_ONLY: bool = METADATA_ONLY;
+
+    fn reduce(wire: W) -> Object {
+        wire.into()
+    }
+
+    fn identity(object: &Object) -> Identity<'_> {
+        Identity { namespace: &object.namespace, name: &object.name, resource_version: &object.resource_version }
+    }
+}
+
+pub(crate) struct Watches {
+    caches: Caches,
+    open: BTreeMap<KindId, (Cache<Object>, AbortHandle)>,
+    changes: SelectAll<BoxStream<'static, (KindId, Change<Object>)>>,
+}
+
+impl Watches {
+    pub(crate) fn new(caches: Caches) -> Self {
+        Self { caches, open: BTreeMap::new(), changes: SelectAll::new() }
+    }
+
+    pub(crate) fn obey(&mut self, command: WatchCommand) {
+        let replaced = match command {
+            WatchCommand::Start(kind, resource, shape) => {
+                let collection = Collection::new(&*resource.group, &*resource.version, &*resource.plural);
+                let cache = match shape {
+                    Shape::ApiService => self.caches.watch::<Slim<wire::ApiService, false>>(collection),
+                    _ => self.caches.watch::<Slim<wire::Metadata, true>>(collection),
+                };
+                let (changes, abort) = futures::stream::abortable(cache.changes());
+                self.changes.push(changes.map(move |change| (kind, change)).boxed());
+                self.open.insert(kind, (cache, abort))
+            }
+            WatchCommand::Retry(kind) => return self.open.get(&kind).into_iter().for_each(|(cache, _)| cache.retry()),
+            WatchCommand::Stop(kind) => self.open.remove(&kind),
+        };
+        replaced.into_iter().for_each(|(_, abort)| abort.abort());
+    }
+
+    /// Kinds take turns. Cancel safe.
+    pub(crate) async fn next(&mut self) -> (KindId, Change<Object>) {
+        match self.changes.next().await {
+            Some(change) => change,
+            None => std::future::pending().await,
+        }
+    }
+}
