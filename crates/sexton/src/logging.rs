@@ -12,6 +12,7 @@ pub(crate) enum Format {
 }
 
 #[derive(Debug, clap::Args)]
+#[group(skip)]
 #[command(next_help_heading = "Logging")]
 pub(crate) struct Args {
     /// How much to log: each deletion from 0, each other write and failed read from 3
