@@ -1,5 +1,7 @@
 //! Where the API server is and who we are to it, found as kubectl finds them.
 
+mod kubectl;
+
 use std::path::{Path, PathBuf};
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -36,7 +38,7 @@ impl From<kube::Config> for Connection {
 impl Connection {
     /// Uses `kubeconfig`; else the files in `KUBECONFIG`; else `~/.kube/config`; else the pod's service account.
     pub fn infer(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
-        Self(Source::Files { kubeconfig, context })
+        Self(Source::Files { kubeconfig, context: context.filter(|name| !name.is_empty()) })
     }
 
     /// Reads the configuration, and fixes the context so that a later reading cannot follow `kubectl config
@@ -59,15 +61,20 @@ impl Connection {
         for path in &paths {
             merged = merged.merge(read(path)?).map_err(|error| unusable(with_causes(&error)))?;
         }
-        let chosen = context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty());
+        let chosen = context.clone().or(merged.current_context.clone());
         let chosen = chosen.ok_or_else(|| unusable("it has no current context; name one with --context".into()))?;
         if !merged.contexts.iter().any(|each| each.name == chosen) {
             let known: Vec<&str> = merged.contexts.iter().map(|each| each.name.as_str()).collect();
             return Err(unusable(format!("it has no context \"{chosen}\", only [{}]", known.join(", "))));
         }
+        let proxy = kubectl::own_proxy(&merged, &chosen);
         let options =
             KubeConfigOptions { context: Some(context.insert(chosen).clone()), ..KubeConfigOptions::default() };
-        kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(with_causes(&error)))
+        let config = kube::Config::from_custom_kubeconfig(merged, &options).await;
+        let mut config = config.map_err(|error| unusable(with_causes(&error)))?;
+        kubectl::choose_proxy(&mut config, proxy).map_err(|error| unusable(format!("the proxy is no URL: {error}")))?;
+        kubectl::withhold_credentials_if_plain(&mut config);
+        Ok(config)
     }
 }
 
@@ -99,13 +106,14 @@ fn in_cluster(context: Option<&str>) -> Result<kube::Config, ConnectError> {
 }
 
 fn read(path: &Path) -> Result<Kubeconfig, ConnectError> {
-    Kubeconfig::read_from(path).map_err(|error| {
-        let cause = match error {
-            kube::config::KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
-            other => syntax_error(&with_causes(&other)),
-        };
-        ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()))
-    })
+    let unreadable =
+        |cause: String| ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()));
+    let mut file = Kubeconfig::read_from(path).map_err(|error| match error {
+        kube::config::KubeconfigError::ReadConfig(cause, _) => unreadable(cause.to_string()),
+        other => unreadable(syntax_error(&with_causes(&other))),
+    })?;
+    kubectl::normalise(&mut file).map_err(|error| unreadable(syntax_error(&error.to_string())))?;
+    Ok(file)
 }
 
 /// A parser's message quotes the file, which holds credentials, so only the position is kept.

@@ -1,18 +1,20 @@
 //! One reading of a [`Connection`](crate::Connection), ready to dial with and to sign requests.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use http::{HeaderValue, Request, Response, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
-use kube::client::ConfigExt;
+use kube::client::{AuthError, ConfigExt};
+use kube::config::AuthInfo;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::pool::Body;
+use super::token_file::TokenFile;
 use crate::text::with_causes;
 use crate::{ConnectError, RequestError};
 
@@ -29,6 +31,7 @@ pub(super) struct Identity {
     pub(super) server: Uri,
     pub(super) namespace: String,
     dialer: Dialer,
+    token_file: Option<TokenFile>,
     /// kube's own layers for the base path, credentials and impersonation, around a service that returns the request.
     signer: BoxCloneSyncService<Request<Body>, Response<Request<Body>>, BoxError>,
 }
@@ -36,24 +39,31 @@ pub(super) struct Identity {
 impl Identity {
     /// May run an exec plugin, which blocks; so it runs on a thread of tokio's.
     pub(super) async fn new(config: kube::Config) -> Result<Arc<Self>, ConnectError> {
-        let built = tokio::task::spawn_blocking(move || Self::build(&config)).await;
+        let built = tokio::task::spawn_blocking(move || Self::build(config)).await;
         built.map_err(|error| ConnectError::new(format!("reading credentials failed: {error}")))?.map(Arc::new)
     }
 
-    fn build(config: &kube::Config) -> Result<Self, ConnectError> {
+    fn build(mut config: kube::Config) -> Result<Self, ConnectError> {
         // Fails only if the program has chosen a provider already, which is as good.
         _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let server = config.cluster_url.clone();
         if !matches!(server.scheme_str(), Some("http" | "https")) || server.host().is_none_or(str::is_empty) {
             return Err(ConnectError::new("the cluster's server must be an http:// or https:// URL"));
         }
+        let token_file = take_token_file(&mut config.auth_info)?;
+        check_token(&config.auth_info)?;
+        let auth = config.auth_layer().map_err(|error| unusable_user(&error, &config.auth_info))?;
+        if auth.is_some() {
+            // The plugin gave a token. kube would run it again to look for a certificate.
+            config.auth_info.exec = None;
+        }
         let signer = ServiceBuilder::new()
             .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer().map_err(|error| unusable(&error))?)
+            .option_layer(auth)
             .layer(config.extra_headers_layer().map_err(|error| unusable(&error))?)
             .service_fn(|request| std::future::ready(Ok::<_, BoxError>(Response::new(request))));
-        let (dialer, signer) = (dialer(config)?, BoxCloneSyncService::new(signer));
-        Ok(Self { server, namespace: config.default_namespace.clone(), dialer, signer })
+        let (dialer, signer) = (dialer(&config)?, BoxCloneSyncService::new(signer));
+        Ok(Self { server, namespace: config.default_namespace, dialer, token_file, signer })
     }
 
     pub(super) async fn dial(&self) -> Result<Box<dyn Stream>, RequestError> {
@@ -64,15 +74,48 @@ impl Identity {
         })
     }
 
-    pub(super) async fn sign(&self, request: Request<Body>) -> Result<Request<Body>, RequestError> {
+    pub(super) async fn sign(&self, mut request: Request<Body>) -> Result<Request<Body>, RequestError> {
+        if let Some(file) = &self.token_file {
+            request.headers_mut().insert(http::header::AUTHORIZATION, file.header(Instant::now()));
+        }
         let signed = self.signer.clone().oneshot(request).await;
         signed.map(Response::into_body).map_err(|error| RequestError::Unreachable(unusable(&*error).to_string()))
     }
 }
 
+/// As in kubectl, a token file that can be read comes before the token and the exec plugin.
+fn take_token_file(user: &mut AuthInfo) -> Result<Option<TokenFile>, ConnectError> {
+    match user.token_file.take().map(|path| TokenFile::open(path.into())) {
+        Some(Ok(file)) => {
+            (user.token, user.exec) = (None, None);
+            Ok(Some(file))
+        }
+        Some(Err(cause)) if user.token.is_none() => Err(ConnectError::new(cause)),
+        _ => Ok(None),
+    }
+}
+
+/// kube panics on a token that cannot be a header. Only serialising shows the secret.
+fn check_token(user: &AuthInfo) -> Result<(), ConnectError> {
+    let fields = serde_json::to_value(user).unwrap_or_default();
+    match fields["token"].as_str().map(HeaderValue::from_str) {
+        Some(Err(_)) => Err(ConnectError::new("the kubeconfig's token holds a line break or control character")),
+        _ => Ok(()),
+    }
+}
+
+/// Names the exec plugin that could not start, which kube does not.
+fn unusable_user(error: &kube::Error, user: &AuthInfo) -> ConnectError {
+    let (kube::Error::Auth(AuthError::AuthExecStart(cause)), Some(exec)) = (error, &user.exec) else {
+        return unusable(error);
+    };
+    let hint = exec.install_hint.as_ref().map(|hint| format!("; {}", hint.trim())).unwrap_or_default();
+    let command = exec.command.as_deref().unwrap_or_default();
+    ConnectError::new(format!("cannot run the exec plugin {command}: {cause}{hint}"))
+}
+
 /// kube's errors quote an exec plugin's environment and output, which hold credentials.
 fn unusable(error: &(dyn std::error::Error + 'static)) -> ConnectError {
-    use kube::client::AuthError;
     let auth = match error.downcast_ref() {
         Some(kube::Error::Auth(auth)) => Some(auth),
         _ => error.downcast_ref(),

@@ -3,6 +3,7 @@
 mod error;
 mod identity;
 mod pool;
+mod token_file;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
