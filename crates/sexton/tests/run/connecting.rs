@@ -1,0 +1,82 @@
+//! The ways to the server.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use crate::support::{Home, Process, Proxy, Shared, closed_port, wait_until, with_user};
+
+#[tokio::test]
+async fn proxy_url_is_used_with_its_login_whatever_no_proxy_says() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let server = shared.cluster.config().cluster_url;
+    let proxy = Proxy::to(&server).await;
+    let mut config = shared.kubeconfig();
+    config["clusters"][0]["cluster"]["proxy-url"] = json!(format!("http://me:hunter%402@{}", proxy.address));
+    home.write(".kube/config", config.to_string());
+    let sexton = Process::spawn(home.sexton(&["-v=9"]).env("NO_PROXY", "127.0.0.1")).watching().await;
+    shared.cascade().await;
+    let (heads, login) = (proxy.heads(), BASE64_STANDARD.encode("me:hunter@2"));
+    assert!(heads.starts_with(&format!("CONNECT {} ", server.authority().unwrap())), "{heads}");
+    assert!(heads.contains(&login), "{heads}");
+    assert!(!sexton.log().contains("hunter") && !sexton.log().contains(&login));
+}
+
+#[tokio::test]
+async fn https_proxy_is_used_but_not_for_loopback() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let proxy = Proxy::to(&shared.cluster.config().cluster_url).await;
+    let mut config = shared.kubeconfig();
+    home.write(".kube/config", config.to_string());
+    let direct = Process::spawn(home.sexton(&[]).env("HTTPS_PROXY", format!("http://{}", proxy.address)));
+    drop(direct.watching().await);
+    assert_eq!(proxy.heads(), "");
+
+    // Not exempt from the proxy, yet it could only resolve to this machine.
+    config["clusters"][0]["cluster"]["server"] = json!(format!("https://api.localhost:{}", proxy.address.port()));
+    config["clusters"][0]["cluster"]["tls-server-name"] = json!("localhost");
+    home.write(".kube/config", config.to_string());
+    for value in [format!("http://{}", proxy.address), proxy.address.to_string()] {
+        let _sexton = Process::spawn(home.sexton(&[]).env("HTTPS_PROXY", value)).watching().await;
+        shared.cascade().await;
+    }
+    assert!(proxy.heads().starts_with("CONNECT api.localhost:"));
+}
+
+#[tokio::test]
+async fn the_certificate_is_checked_against_tls_server_name() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut config = shared.kubeconfig();
+    config["clusters"][0]["cluster"]["tls-server-name"] = json!("other.invalid");
+    let line = home.run(&config, &[]).logged("other.invalid").await;
+    assert!(line.contains("certificate"), "{line}");
+
+    config["clusters"][0]["cluster"]["tls-server-name"] = json!("localhost");
+    let _sexton = home.run(&config, &[]).watching().await;
+    shared.cascade().await;
+}
+
+#[tokio::test]
+async fn a_server_may_speak_only_http_1() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut kubectl = home.command(shared.cluster.kubectl());
+    kubectl.arg("--kubeconfig").arg(shared.cluster.kubeconfig()).args(["proxy", "--address=127.0.0.1", "--port=0"]);
+    let mut kubectl = Process::spawn(&mut kubectl);
+    let line = kubectl.logged("Starting to serve on").await;
+    let mut config = with_user(shared.kubeconfig(), json!({}));
+    config["clusters"][0]["cluster"] = json!({"server": format!("http://{}", line.split_whitespace().last().unwrap())});
+    let mut sexton = home.run(&config, &[]).watching().await;
+    shared.cascade().await;
+    sexton.stop().await;
+}
+
+#[tokio::test]
+async fn a_token_is_not_sent_in_the_clear() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let (nowhere, _held) = closed_port();
+    let listener = Proxy::to(&format!("http://{nowhere}").parse().unwrap()).await;
+    let mut config = with_user(shared.kubeconfig(), json!({"token": "hunter2"}));
+    config["clusters"][0]["cluster"] = json!({"server": format!("http://{}", listener.address)});
+    let _sexton = home.run(&config, &[]);
+    wait_until("a request arrives", async || listener.heads().contains("GET /api")).await;
+    assert!(!listener.heads().contains("hunter2"));
+}

@@ -1,0 +1,76 @@
+//! Tokens and exec plugins.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{Home, Shared, credential, exec_user, wait_until, with_user};
+
+/// One test for every source, because the server remembers a revoked token for ten seconds.
+#[tokio::test]
+async fn rotated_tokens_are_taken_up_and_never_logged() {
+    let shared = Shared::turn().await;
+    let save = |home: &Home, source: usize, token: &str| {
+        home.write("token", format!("{token}\n"));
+        home.write("credential", credential(json!({"token": token})));
+        let users = [json!({"token": token}), json!({"tokenFile": "token"}), exec_user("cat credential")];
+        let config = with_user(shared.kubeconfig(), users[source].clone());
+        home.write("config", config.to_string());
+        config
+    };
+    let homes = [Home::new(), Home::new(), Home::new()];
+    let old = shared.token("rotated").await;
+    let mut paused = Vec::new();
+    for (source, home) in homes.iter().enumerate() {
+        let sexton = home.run(&save(home, source, &old), &["-v=9"]).watching().await;
+        shared.cascade().await;
+        // So that each canary has one collector.
+        sexton.signal(Signal::STOP);
+        paused.push(sexton);
+    }
+    let new = shared.token("rotated").await;
+    wait_until("the old token is refused", async || !shared.accepts(&old).await).await;
+    for (source, mut sexton) in paused.into_iter().enumerate() {
+        save(&homes[source], source, &new);
+        sexton.signal(Signal::CONT);
+        shared.cascade().await;
+        sexton.stop().await;
+        let log = sexton.log();
+        assert!(old.split('.').chain(new.split('.')).all(|part| !log.contains(part)));
+    }
+}
+
+#[tokio::test]
+async fn a_token_file_that_can_be_read_comes_before_the_token() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let token = shared.token("both").await;
+    home.write("token", &token);
+    for user in [json!({"token": "stale", "tokenFile": "token"}), json!({"token": token, "tokenFile": "missing"})] {
+        let _sexton = home.run(&with_user(shared.kubeconfig(), user), &[]).watching().await;
+        shared.cascade().await;
+    }
+}
+
+/// Each run may ask the user to log in.
+#[tokio::test]
+async fn an_exec_plugin_runs_once_for_a_token() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    home.write("credential", credential(json!({"token": shared.token("once").await})));
+    let config = with_user(shared.kubeconfig(), exec_user("echo ran >> runs; cat credential"));
+    let _sexton = home.run(&config, &[]).watching().await;
+    shared.cascade().await;
+    assert_eq!(std::fs::read_to_string(home.path("runs")).unwrap(), "ran\n");
+}
+
+#[tokio::test]
+async fn an_exec_plugin_may_give_a_client_certificate() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let admin = shared.kubeconfig()["users"][0]["user"].take();
+    let pem = |field: &str| String::from_utf8(BASE64_STANDARD.decode(admin[field].as_str().unwrap()).unwrap()).unwrap();
+    let key = pem("client-key-data");
+    let status = json!({"clientCertificateData": pem("client-certificate-data"), "clientKeyData": key});
+    home.write("credential", credential(status));
+    let sexton = home.run(&with_user(shared.kubeconfig(), exec_user("cat credential")), &["-v=9"]).watching().await;
+    shared.cascade().await;
+    assert!(!sexton.log().contains(key.lines().nth(1).unwrap()));
+}

@@ -1,0 +1,107 @@
+//! Which kubeconfig is read, and the forms that it may take.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::support::{Home, Process, Shared, closed_port, with_user};
+
+#[tokio::test]
+async fn the_flag_comes_before_the_variable_and_that_before_the_home_folder() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    home.write("good", shared.kubeconfig().to_string());
+    home.write(".kube/config", "[");
+    for (flags, variable) in [(&["--kubeconfig", "good"][..], ".kube/config"), (&[], "good")] {
+        let _sexton = Process::spawn(home.sexton(flags).env("KUBECONFIG", variable)).watching().await;
+        shared.cascade().await;
+    }
+}
+
+#[tokio::test]
+async fn a_list_is_merged_and_the_first_value_wins() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut config = shared.kubeconfig();
+    // As `kubectl config set-credentials` leaves a new file.
+    let users = json!({"current-context": "", "clusters": null, "contexts": null, "users": config["users"].take()});
+    home.write("users", users.to_string());
+    home.write("empty", "");
+    home.write("rest", config.to_string());
+    home.write("late", json!({"current-context": "other"}).to_string());
+    let _sexton = Process::spawn(home.sexton(&[]).env("KUBECONFIG", "missing:users::empty:rest:late")).watching().await;
+    shared.cascade().await;
+}
+
+#[tokio::test]
+async fn context_chooses_the_cluster_unless_it_is_empty() {
+    let (shared, home, (nowhere, _held)) = (Shared::turn().await, Home::new(), closed_port());
+    let mut config = shared.kubeconfig();
+    let good = format!("--context={}", config["current-context"].as_str().unwrap());
+    let cluster = json!({"name": "down", "cluster": {"server": format!("http://{nowhere}")}});
+    config["clusters"].as_array_mut().unwrap().push(cluster);
+    config["contexts"].as_array_mut().unwrap().push(json!({"name": "down", "context": {"cluster": "down"}}));
+    config["current-context"] = json!("down");
+    home.run(&config, &["--context="]).logged(&format!("cannot connect to {nowhere}")).await;
+    let _sexton = home.run(&config, &[&good]).watching().await;
+    shared.cascade().await;
+}
+
+#[tokio::test]
+async fn paths_are_relative_to_the_kubeconfig() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut config = shared.kubeconfig();
+    for (section, field) in
+        [("cluster", "certificate-authority"), ("user", "client-certificate"), ("user", "client-key")]
+    {
+        let fields = &mut config[format!("{section}s")][0][section];
+        let data = fields[format!("{field}-data")].take();
+        home.write(&format!("deep/pki/{field}"), BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap());
+        fields[field] = json!(format!("pki/{field}"));
+    }
+    home.write("deep/config", config.to_string());
+    let _sexton = Process::spawn(&mut home.sexton(&["--kubeconfig=deep/config"])).watching().await;
+    shared.cascade().await;
+}
+
+#[tokio::test]
+async fn empty_and_null_fields_count_as_absent() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    home.write("token", shared.token("blanks").await);
+    for blank in [json!(""), Value::Null] {
+        let mut config = with_user(shared.kubeconfig(), json!({"tokenFile": "token"}));
+        for field in ["token", "username", "password", "as", "as-uid", "client-certificate", "client-key-data"] {
+            config["users"][0]["user"][field] = blank.clone();
+        }
+        for field in ["tls-server-name", "proxy-url", "certificate-authority"] {
+            config["clusters"][0]["cluster"][field] = blank.clone();
+        }
+        let _sexton = home.run(&config, &[]).watching().await;
+        shared.cascade().await;
+    }
+}
+
+#[tokio::test]
+async fn base64_may_be_wrapped() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut config = shared.kubeconfig();
+    for field in
+        ["/clusters/0/cluster/certificate-authority", "/users/0/user/client-certificate", "/users/0/user/client-key"]
+    {
+        let data = config.pointer_mut(&format!("{field}-data")).unwrap();
+        let (head, tail) = data.as_str().unwrap().split_at(76);
+        *data = json!(format!("{head}\r\n{tail}\n"));
+    }
+    let _sexton = home.run(&config, &[]).watching().await;
+    shared.cascade().await;
+}
+
+#[tokio::test]
+async fn a_file_may_be_saved_by_windows() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut kubectl = home.command(shared.cluster.kubectl());
+    let yaml = kubectl.arg("--kubeconfig").arg(shared.cluster.kubeconfig()).args(["config", "view", "--raw"]).output();
+    let text = format!("\u{feff}{}", String::from_utf8(yaml.unwrap().stdout).unwrap().replace('\n', "\r\n"));
+    for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
+        home.write(".kube/config", bytes);
+        let _sexton = Process::spawn(&mut home.sexton(&[])).watching().await;
+        shared.cascade().await;
+    }
+}

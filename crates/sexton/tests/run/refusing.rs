@@ -1,0 +1,77 @@
+//! Mistakes that end the process at once, with their cause.
+
+use serde_json::{Value, json};
+
+use crate::support::{Home, Process, closed_port, exec_user};
+
+const SECRET: &str = "hunter2";
+
+async fn assert_refused(mut sexton: Process, causes: &[&str]) {
+    assert!(matches!(sexton.exit_code().await, Some(1 | 2)));
+    let error = sexton.logged("error: ").await;
+    assert!(causes.iter().all(|cause| error.contains(cause)), "expected {causes:?}");
+    assert!(!sexton.log().contains(SECRET));
+}
+
+#[tokio::test]
+async fn bad_flags() {
+    let cases = [
+        ("--no-such-flag", "--no-such-flag"),
+        ("--controllers=nonsense", "nonsense"),
+        ("--concurrent-gc-syncs=0", "above zero"),
+        ("--orphan-wait=5", "a duration such as"),
+        ("--dry-run=maybe", "true or false"),
+        ("--logging-format=xml", "--logging-format"),
+        ("-v=loud", "loud"),
+        ("--kube-api-qps=fast", "--kube-api-qps"),
+        ("--kubeconfig=missing", "missing: No such file"),
+        ("--context=prod", "\"prod\""),
+        ("-v=9", "no cluster to connect to"),
+    ];
+    let home = Home::new();
+    for (flag, cause) in cases {
+        assert_refused(Process::spawn(&mut home.sexton(&[flag])), &[cause]).await;
+    }
+    assert_refused(Process::spawn(home.sexton(&[]).env("KUBECONFIG", "a:b")), &["KUBECONFIG", "a:b"]).await;
+}
+
+#[tokio::test]
+async fn malformed_kubeconfigs() {
+    let cases = [
+        ("users:\n- name: a\n  user:\n    token: \"hunter2\n", "at line"),
+        ("users:\n- name: a\n  user: hunter2\n", "at line 3"),
+        ("hunter2", "not a valid kubeconfig"),
+        ("", "no current context"),
+        ("current-context: gone", "no context \"gone\""),
+    ];
+    let home = Home::new();
+    for (text, cause) in cases {
+        home.write("broken", text);
+        assert_refused(Process::spawn(&mut home.sexton(&["--kubeconfig=broken", "-v=9"])), &["broken", cause]).await;
+    }
+}
+
+#[tokio::test]
+async fn unusable_credentials() {
+    let mut missing = exec_user(SECRET);
+    missing["exec"]["command"] = json!("no-such-plugin");
+    missing["exec"]["installHint"] = json!("ask the platform team");
+    let cases: [(Value, &[&str]); 6] = [
+        (exec_user("echo hunter2; exit 3"), &["exec plugin", "exit status: 3"]),
+        (exec_user("echo hunter2"), &["exec plugin", "ExecCredential"]),
+        (missing, &["no-such-plugin", "No such file", "ask the platform team"]),
+        (json!({"tokenFile": "missing"}), &["missing", "No such file"]),
+        (json!({"token": "hunter2\nhunter2"}), &["token holds a line break"]),
+        (json!({"client-certificate-data": "hunter2!", "client-key-data": "hunter2!"}), &["client", "base64"]),
+    ];
+    let (home, (nowhere, _held)) = (Home::new(), closed_port());
+    for (user, causes) in cases {
+        let config = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": format!("https://{nowhere}"), "insecure-skip-tls-verify": true}}],
+            "users": [{"name": "a", "user": user}],
+        });
+        assert_refused(home.run(&config, &["-v=9"]), causes).await;
+    }
+}
