@@ -1,0 +1,115 @@
+//! A kind that cannot be read holds up no other, and causes no deletion.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::net::TcpSocket;
+
+use crate::support::{Kind, OwnCluster, Scene};
+
+enum Fault {
+    UnavailableApi,
+    /// The socket is bound and does not listen, so the port refuses connections and nobody else can take it.
+    DeadWebhook(TcpSocket),
+    Forbidden,
+}
+
+impl Fault {
+    async fn cause(&self, cluster: &OwnCluster, scene: &mut Scene, kind: &Kind) {
+        let (api, objects) = (&cluster.api, kind.collection(&scene.namespace));
+        match self {
+            Self::UnavailableApi => {
+                // Without the label the server leaves it as it is. There is no such Service, so nothing is dialled.
+                let patch = json!({
+                    "metadata": {"labels": null},
+                    "spec": {"service": {"namespace": "default", "name": "missing", "port": 443}},
+                });
+                api.patch(&api_service(kind), patch).await;
+                api.wait_for_status(&objects, 503).await;
+            }
+            Self::DeadWebhook(socket) => {
+                let url = format!("https://{}/", socket.local_addr().unwrap());
+                let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": url}});
+                let conversion = json!({"strategy": "Webhook", "webhook": webhook});
+                api.patch(&kind.crd_path(), json!({"spec": {"conversion": conversion}})).await;
+                api.wait_for_status(&kind.path(&scene.namespace, "owner"), 500).await;
+            }
+            Self::Forbidden => cluster.forbid(kind).await,
+        }
+        scene.unreadable = Some(kind.clone());
+    }
+
+    async fn mend(&self, cluster: &OwnCluster, scene: &mut Scene, kind: &Kind) {
+        let api = &cluster.api;
+        match self {
+            // The server then registers its own again. After a patch its discovery would stay stale.
+            Self::UnavailableApi => api.delete(&api_service(kind), "Background").await,
+            Self::DeadWebhook(_) => {
+                let conversion = json!({"strategy": "None", "webhook": null});
+                api.patch(&kind.crd_path(), json!({"spec": {"conversion": conversion}})).await;
+            }
+            Self::Forbidden => cluster.allow_all().await,
+        }
+        api.wait_for_status(&kind.path(&scene.namespace, "owner"), 200).await;
+        scene.unreadable = None;
+    }
+}
+
+fn api_service(kind: &Kind) -> String {
+    Kind::named("APIService").path("", &format!("v1.{}", kind.group))
+}
+
+/// One cluster serves all the acts, since starting it is most of the cost.
+async fn live_through(fault: Fault) {
+    let (cluster, vault) = (OwnCluster::start().await, Kind::named("Vault"));
+    let api = &cluster.api;
+    api.define(&vault).await;
+    api.patch(&vault.crd_path(), json!({"spec": {"versions": Kind::versions(&["v1"])}})).await;
+    // What has an owner of the broken kind, what is one of its objects, and what has nothing to do with it.
+    let (kept, hidden) = ("kept -> Vault:owner", "Vault:owner");
+    let graph = format!("{hidden}; {kept}; a; b -> a; Vault:c -> a; f; g -> f!; o; p -> o; Vault:q -> o");
+    let mut scene = Scene::unattended(api, &graph).await;
+
+    println!("broken at start-up");
+    fault.cause(&cluster, &mut scene, &vault).await;
+    let controllers = cluster.run(|_| {}).await;
+    scene.step("delete a; foreground f", &format!("{kept}; o; p -> o")).await;
+    scene.act("orphan o").await;
+    let message = scene.warning("o", "OrphanWaiting").await;
+    assert!(message.contains(&vault.group), "{message}");
+    scene.expect(&format!("{kept}; o+deleting; p")).await;
+    fault.mend(&cluster, &mut scene, &vault).await;
+    scene.expect(&format!("{hidden}; {kept}; p; Vault:q")).await;
+
+    println!("broken later");
+    scene.act("delete p; delete Vault:q; create h; create i -> h; create w; create Vault:x -> w").await;
+    fault.cause(&cluster, &mut scene, &vault).await;
+    scene.step("delete h", &format!("{kept}; w")).await;
+    controllers.stop().await.unwrap();
+
+    println!("broken for longer than the orphan wait");
+    let controllers = cluster.run(|options| options.settings.orphan_wait = Duration::from_millis(500)).await;
+    scene.step("orphan w", kept).await;
+    fault.mend(&cluster, &mut scene, &vault).await;
+    scene.expect(&format!("{hidden}; {kept}; Vault:x")).await;
+    scene.step("delete Vault:owner", "Vault:x").await;
+    controllers.stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_unavailable_api() {
+    live_through(Fault::UnavailableApi).await;
+}
+
+#[tokio::test]
+async fn a_dead_conversion_webhook() {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    live_through(Fault::DeadWebhook(socket)).await;
+}
+
+#[tokio::test]
+async fn a_forbidden_kind() {
+    live_through(Fault::Forbidden).await;
+}

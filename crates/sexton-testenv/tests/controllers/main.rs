@@ -1,0 +1,8 @@
+//! The controllers against a real etcd and kube-apiserver. [`support::notation`] explains how cases are written.
+
+mod broken_kinds;
+mod collector;
+mod discovery;
+mod requests;
+mod start_up;
+mod support;

@@ -1,0 +1,44 @@
+//! What the tests of all controllers share.
+
+mod api;
+mod clusters;
+mod kinds;
+pub(crate) mod notation;
+mod scene;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+pub(crate) use self::api::Api;
+pub(crate) use self::clusters::{OwnCluster, shared};
+pub(crate) use self::kinds::Kind;
+pub(crate) use self::scene::Scene;
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` succeeds. Its error says what it saw instead, and the last one is shown on giving up.
+pub(crate) async fn wait_until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(5));
+    loop {
+        match probe().await {
+            Ok(value) => return value,
+            Err(seen) => assert!(Instant::now() < deadline, "gave up waiting for: {what}\nlast seen: {seen}"),
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(200));
+    }
+}
+
+/// Makes a test on the shared cluster of each row: `name: "graph before", "actions" => "graph after", ...;`
+macro_rules! cases {
+    ($($name:ident: $before:literal $(, $actions:literal => $after:literal)+;)+) => {$(
+        #[tokio::test]
+        async fn $name() {
+            let mut scene = $crate::support::Scene::new(&$crate::support::shared().await, $before).await;
+            $(scene.step($actions, $after).await;)+
+        }
+    )+};
+}
+pub(crate) use cases;
