@@ -44,6 +44,12 @@ impl Watches {
                 let collection = Collection::new(&*resource.group, &*resource.version, &*resource.plural);
                 let cache = match shape {
                     Shape::ApiService => self.caches.watch::<Slim<wire::ApiService, false>>(collection),
+                    Shape::Namespace => self.caches.watch::<Slim<wire::Namespace, false>>(collection),
+                    Shape::Quota => self.caches.watch::<Slim<wire::Quota, false>>(collection),
+                    Shape::Pod => self.caches.watch::<Slim<wire::Pod, false>>(collection),
+                    Shape::Service => self.caches.watch::<Slim<wire::Service, false>>(collection),
+                    Shape::VolumeClaim => self.caches.watch::<Slim<wire::VolumeClaim, false>>(collection),
+                    Shape::DeviceClaim => self.caches.watch::<Slim<wire::DeviceClaim, false>>(collection),
                     _ => self.caches.watch::<Slim<wire::Metadata, true>>(collection),
                 };
                 let (changes, abort) = futures::stream::abortable(cache.changes());

@@ -20,6 +20,9 @@ const CONCURRENT_LISTS: usize = 32;
 /// The page size that client-go uses.
 pub(crate) const PAGE_SIZE: usize = 500;
 
+/// One object shows that a namespace is not empty. More are read only to be deleted, and the rest wait for the next round.
+const MOST_CONTENT: usize = 10 * PAGE_SIZE;
+
 /// A request costs the server about as much as this many objects in a list. Where a kind has fewer for each
 /// namespace asked about, one list of the whole cluster is cheaper than a list of each.
 const OBJECTS_PER_REQUEST: usize = 25;
@@ -38,11 +41,24 @@ pub(crate) enum Depth {
     Dependents,
     /// An owner's dependents, of the kinds that are not synced.
     UnsyncedDependents,
+    /// A namespace's pods.
+    Pods,
+    /// All that a namespace holds.
+    Content,
 }
 
 impl Depth {
-    fn covers(self, kind: &Kind) -> bool {
+    fn is_about_namespaces(self) -> bool {
+        matches!(self, Self::Pods | Self::Content)
+    }
+
+    fn covers(self, kind: &Kind, kinds: &Kinds) -> bool {
+        let resource = &kind.resource;
         match self {
+            Self::Pods => resource.is_pod(),
+            // A stale group is a gap of its own, and the two groups of Events hold the same objects.
+            Self::Content if resource.is_among(&kinds.stale) || resource.is("events.k8s.io", "events") => false,
+            Self::Content => resource.namespaced && resource.verbs.list && resource.verbs.delete,
             Self::Dependents => kind.resource.is_collectable(),
             Self::UnsyncedDependents => kind.resource.is_collectable() && !kind.is_synced(),
         }
@@ -80,7 +96,7 @@ pub(crate) struct Answer {
     pub(crate) ticket: Ticket,
     pub(crate) about: Key,
     /// Where to look; empty for everywhere.
-    namespace: Name,
+    pub(crate) namespace: Name,
     pub(crate) found: Vec<(KindId, Arc<Object>)>,
     pub(crate) gaps: Vec<Gap>,
 }
@@ -92,6 +108,8 @@ pub(crate) struct Probe {
     kind: KindId,
     namespace: Name,
     resume: Option<String>,
+    /// How many objects its earlier pages had.
+    seen: usize,
     /// A list of the whole cluster that stands in for one of each namespace, if it fits this many objects.
     shortcut: Option<usize>,
     /// Whether the round may end without it.
@@ -107,6 +125,7 @@ struct Round {
     id: Ticket,
     phase_began: Time,
     phase: Phase,
+    /// Sorted by what they are about: a namespace's name, or an owner's uid.
     answers: Vec<Answer>,
 }
 
@@ -121,9 +140,15 @@ impl Round {
         concerned.for_each(|answer| answer.gaps.push(gap.clone()));
     }
 
-    fn record(&mut self, kind: KindId, objects: &[Arc<Object>]) {
-        // The answers are sorted by uid.
+    fn record(&mut self, &Probe { depth, kind, .. }: &Probe, objects: &[Arc<Object>]) {
         for object in objects {
+            if depth.is_about_namespaces() {
+                let first = self.answers.partition_point(|answer| answer.namespace < object.namespace);
+                let answers =
+                    self.answers[first..].iter_mut().take_while(|answer| answer.namespace == object.namespace);
+                answers.for_each(|answer| answer.found.push((kind, object.clone())));
+                continue;
+            }
             for owner in &object.owners {
                 let first = self.answers.partition_point(|answer| answer.about.uid < owner.uid);
                 for answer in self.answers[first..].iter_mut().take_while(|answer| answer.about.uid == owner.uid) {
@@ -168,14 +193,20 @@ impl Barrier {
     }
 
     /// Starts a round for each depth that has questions and no round.
-    pub(crate) fn start_rounds(&mut self, now: Time, discovery: &mut Discovery) {
+    pub(crate) fn start_rounds(&mut self, now: Time, discovery: &mut Discovery, (kinds, index): (&Kinds, &Index)) {
         let idle: Vec<Depth> = self.waiting.keys().filter(|depth| !self.rounds.contains_key(depth)).copied().collect();
         for depth in idle {
             let mut answers = self.waiting.remove(&depth).unwrap_or_default();
             let Some(id) = answers.first().map(|answer| answer.ticket) else { continue };
-            answers.sort_by(|a, b| a.about.cmp(&b.about));
-            let phase = Phase::Discovering(discovery.demand(now, must_confirm(depth, discovery)));
-            self.rounds.insert(depth, Round { id, phase_began: now, phase, answers });
+            answers.sort_by(|a, b| {
+                if depth.is_about_namespaces() { a.namespace.cmp(&b.namespace) } else { a.about.cmp(&b.about) }
+            });
+            let mut round = Round { id, phase_began: now, phase: Phase::Discovering(Reading::default()), answers };
+            match depth {
+                Depth::Pods => start_listing(&mut self.probes, now, depth, &mut round, (kinds, index)),
+                _ => round.phase = Phase::Discovering(discovery.demand(now, must_confirm(depth, discovery))),
+            }
+            self.rounds.insert(depth, round);
         }
     }
 
@@ -207,10 +238,7 @@ impl Barrier {
                     stale.chain(undiscovered).chain(unserved).for_each(|gap| round.miss("", &gap));
                 }
             }
-            (round.phase, round.phase_began) = (Phase::Listing { required: 0, optional: 0 }, now);
-            for probe in plan_probes(*depth, round, kinds, index) {
-                enqueue(&mut self.probes, now, round, probe);
-            }
+            start_listing(&mut self.probes, now, *depth, round, (kinds, index));
         }
     }
 
@@ -237,7 +265,7 @@ impl Barrier {
         let Some(round) = self.rounds.get_mut(&probe.depth).filter(|round| round.id == probe.round) else { return };
         count(round, &probe, -1);
         match reply {
-            Reply::Page { objects, resume: None } => round.record(probe.kind, &objects),
+            Reply::Page { objects, resume: None } => round.record(&probe, &objects),
             // Too many objects, or an unreadable one that may lie in a namespace nobody asked about.
             _ if probe.shortcut.is_some() => {
                 for namespace in round.namespaces() {
@@ -245,8 +273,11 @@ impl Barrier {
                 }
             }
             Reply::Page { objects, resume } => {
-                round.record(probe.kind, &objects);
-                enqueue(&mut self.probes, now, round, Probe { resume, ..probe });
+                round.record(&probe, &objects);
+                let seen = probe.seen + objects.len();
+                if !(probe.depth.is_about_namespaces() && seen >= MOST_CONTENT) {
+                    enqueue(&mut self.probes, now, round, Probe { resume, seen, ..probe });
+                }
             }
             other => {
                 let resource = kinds.resource(probe.kind).map_or_else(|| "a removed kind".into(), ToString::to_string);
@@ -276,12 +307,25 @@ fn must_confirm(depth: Depth, discovery: &Discovery) -> bool {
     depth != Depth::UnsyncedDependents || discovery.is_unsettled()
 }
 
+fn start_listing(
+    probes: &mut Scheduler<Probe>,
+    now: Time,
+    depth: Depth,
+    round: &mut Round,
+    (kinds, index): (&Kinds, &Index),
+) {
+    (round.phase, round.phase_began) = (Phase::Listing { required: 0, optional: 0 }, now);
+    for probe in plan_probes(depth, round, kinds, index) {
+        enqueue(probes, now, round, probe);
+    }
+}
+
 fn plan_probes(depth: Depth, round: &Round, kinds: &Kinds, index: &Index) -> Vec<Probe> {
     let namespaces = round.namespaces();
     let everywhere = namespaces.contains("");
     let budget = (namespaces.len() - 1) * OBJECTS_PER_REQUEST;
     let mut probes = Vec::new();
-    for (id, kind) in kinds.served().filter(|(_, kind)| depth.covers(kind)) {
+    for (id, kind) in kinds.served().filter(|(_, kind)| depth.covers(kind, kinds)) {
         let optional = depth == Depth::UnsyncedDependents && kind.is_failing();
         let probe = |namespace, shortcut| Probe {
             depth,
@@ -289,6 +333,7 @@ fn plan_probes(depth: Depth, round: &Round, kinds: &Kinds, index: &Index) -> Vec
             kind: id,
             namespace,
             resume: None,
+            seen: 0,
             shortcut,
             optional,
         };

@@ -64,6 +64,15 @@ impl Resource {
         (self.group.clone(), self.plural.clone(), self.kind.clone(), self.namespaced)
     }
 
+    pub(crate) fn is_pod(&self) -> bool {
+        self.is("", "pods")
+    }
+
+    /// Whether its group is that of one of these `group/version`s.
+    pub(crate) fn is_among(&self, group_versions: &[Name]) -> bool {
+        group_versions.iter().any(|each| each.split_once('/').map_or("", |(group, _)| group) == self.group)
+    }
+
     pub(crate) fn is_event(&self) -> bool {
         self.is("", "events") || self.is("events.k8s.io", "events")
     }

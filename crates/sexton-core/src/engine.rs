@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::barrier::{Barrier, Probe};
-use crate::collector::{self, Collector};
-use crate::context::Shared;
+use crate::context::{Context, Shared};
+use crate::controller::{self, Controller};
 use crate::discovery::{Discovery, Reading};
 use crate::index::{Delta, Key};
 use crate::outbox::Outbox;
 use crate::pace::Pace;
 use crate::scheduler::Slot;
 use crate::time::earliest;
-use crate::{Failure, KindId, KindReport, Object, Reply, Report, Request, Resource, Settings, Shape, SyncState};
+use crate::{
+    Edit, Failure, KindId, KindReport, Object, Reason, Reply, Report, Request, Resource, Settings, Shape, SyncState,
+};
 use crate::{Time, WatchCommand};
 
 /// Pairs a [`Reply`] with its [`Request`].
@@ -24,7 +26,8 @@ enum Errand {
     Discovery(Reading, bool),
     Barrier((Probe, Slot)),
     Outbox,
-    Collector(collector::Errand),
+    /// With the controller's position, and what to count if the request is a deletion.
+    Controller(usize, controller::Errand, Option<(KindId, Reason)>),
 }
 
 /// The controllers of one cluster.
@@ -38,7 +41,7 @@ pub struct Engine {
     discovery: Discovery,
     /// Whether a CRD or an APIService has changed since discovery was last read.
     definitions_changed: bool,
-    collector: Collector,
+    controllers: Vec<Box<dyn Controller>>,
     leading: bool,
     pace: Pace,
     in_flight: BTreeMap<RequestId, Errand>,
@@ -52,7 +55,7 @@ impl Engine {
             shared: Shared::new(seed),
             discovery: Discovery::default(),
             definitions_changed: false,
-            collector: Collector::new(&settings),
+            controllers: controller::chosen(&settings),
             leading: false,
             pace: Pace::new(&settings),
             in_flight: BTreeMap::new(),
@@ -71,16 +74,22 @@ impl Engine {
             let all = self.shared.index.all();
             let additions =
                 all.map(|(kind, object)| Delta { key: Key::of(kind, object), old: None, new: Some(object.clone()) });
-            self.dispatch(now, &additions.collect::<Vec<_>>(), false);
+            let additions: Vec<Delta> = additions.collect();
+            self.each(now, |controller, cx| {
+                additions.iter().for_each(|delta| controller.handle_delta(cx, delta, false))
+            });
         } else {
-            self.collector.stand_down(now, &self.settings);
+            self.controllers.iter_mut().for_each(|controller| controller.stand_down(now, &self.settings));
             (self.shared.barrier, self.shared.outbox) = (Barrier::default(), Outbox::default());
             self.in_flight.retain(|_, errand| matches!(errand, Errand::Discovery(..)));
         }
     }
 
-    fn collects(&self) -> bool {
-        self.leading && self.settings.collect_garbage
+    /// Calls each controller, if this is the leader.
+    fn each(&mut self, now: Time, mut call: impl FnMut(&mut dyn Controller, &mut Context)) {
+        if self.leading {
+            self.controllers.iter_mut().for_each(|controller| call(controller.as_mut(), &mut self.shared.at(now)));
+        }
     }
 
     /// A watch listed its kind: these are all of its objects.
@@ -90,16 +99,14 @@ impl Engine {
         watch.state = SyncState::Synced;
         let deltas = self.shared.index.replace(kind, objects);
         self.dispatch(now, &deltas, false);
-        if self.collects() {
-            let cx = &mut self.shared.at(now);
+        self.each(now, |controller, cx| {
             if relisted {
                 // What was proved of a kind that can no longer be read could never be proved again.
                 let kinds = cx.kinds;
-                self.collector
-                    .doubt(cx, |each| kinds.get(each).is_some_and(|kind| kind.is_served() && kind.is_synced()));
+                controller.doubt(cx, &|each| kinds.get(each).is_some_and(|kind| kind.is_served() && kind.is_synced()));
             }
-            self.collector.handle_sync(cx, kind, true);
-        }
+            controller.handle_sync(cx, kind, true);
+        });
     }
 
     /// A watch showed an object as added or modified.
@@ -119,7 +126,7 @@ impl Engine {
     /// A kind's list or watch failed. It is not synced until it is listed again.
     pub fn handle_watch_failure(&mut self, now: Time, kind: KindId, failure: &Failure) {
         let Some(watch) = self.shared.kinds.watch_mut(kind) else { return };
-        let before = std::mem::replace(&mut watch.state, SyncState::Failed(failure.to_string()));
+        let before = std::mem::replace(&mut watch.state, SyncState::Failed(failure.clone()));
         if matches!(before, SyncState::Failed(_)) {
             return;
         }
@@ -127,15 +134,13 @@ impl Engine {
             self.discovery.suspect(now);
         }
         self.doubt_after(now, failure);
-        if self.collects() {
-            self.collector.handle_sync(&mut self.shared.at(now), kind, false);
-        }
+        self.each(now, |controller, cx| controller.handle_sync(cx, kind, false));
     }
 
     /// A server that went away may come back with an earlier state.
     fn doubt_after(&mut self, now: Time, failure: &Failure) {
-        if failure.status.is_none() && self.collects() {
-            self.collector.doubt(&mut self.shared.at(now), |_| true);
+        if failure.status.is_none() {
+            self.each(now, |controller, cx| controller.doubt(cx, &|_| true));
         }
     }
 
@@ -149,9 +154,10 @@ impl Engine {
                 self.discovery.suspect(now);
                 self.definitions_changed = true;
             }
-            if self.collects() {
-                self.collector.handle_delta(&mut self.shared.at(now), delta, deleted);
-            }
+            self.each(now, |controller, cx| controller.handle_delta(cx, delta, deleted));
+        }
+        if self.controllers.iter_mut().fold(false, |changed, controller| controller.follow(now, deltas) | changed) {
+            self.choose_watches(now);
         }
     }
 
@@ -166,7 +172,12 @@ impl Engine {
             Errand::Discovery(reading, confirmed) => self.handle_discovery(now, (reading, confirmed), reply),
             Errand::Barrier(probe) => self.shared.barrier.handle_reply(now, probe, reply, &self.shared.kinds),
             Errand::Outbox => self.shared.outbox.handle_reply(),
-            Errand::Collector(errand) => self.collector.handle_reply(&mut self.shared.at(now), errand, reply),
+            Errand::Controller(position, errand, deletion) => {
+                if let Some((kind, reason)) = deletion.filter(|_| reply == Reply::Done) {
+                    self.shared.kinds.count_deletion(kind, reason);
+                }
+                self.controllers[position].handle_reply(&mut self.shared.at(now), errand, reply);
+            }
         }
     }
 
@@ -183,9 +194,7 @@ impl Engine {
             }
             if changed {
                 self.choose_watches(now);
-                if self.collects() {
-                    self.collector.handle_catalog(&mut self.shared.at(now));
-                }
+                self.each(now, |controller, cx| controller.handle_catalog(cx));
             }
         }
         let Shared { barrier, kinds, index, .. } = &mut self.shared;
@@ -193,12 +202,10 @@ impl Engine {
     }
 
     fn choose_watches(&mut self, now: Time) {
-        let settings = &self.settings;
         let wanted = |resource: &Resource| match resource {
             _ if resource.is_api_service() => Some(Shape::ApiService),
             _ if resource.defines_kinds() => Some(Shape::Metadata),
-            _ if settings.collect_garbage && resource.is_collectable() => Some(Shape::Metadata),
-            _ => None,
+            _ => self.controllers.iter().filter_map(|controller| controller.wants(resource)).max(),
         };
         for kind in self.shared.kinds.choose_watches(now, wanted) {
             self.forget_kind(now, kind);
@@ -233,18 +240,17 @@ impl Engine {
         while let Some(kind) = self.shared.kinds.pop_drained(now) {
             self.forget_kind(now, kind);
         }
+        self.dispatch(now, &[], false);
         self.shared.outbox.handle_time(now);
         while let Some(answer) = self.shared.barrier.pop_answer(now) {
-            self.collector.handle_answer(&mut self.shared.at(now), answer);
+            self.each(now, |controller, cx| controller.handle_answer(cx, &answer));
         }
-        if self.collects() {
-            self.collector.handle_time(&mut self.shared.at(now));
-        }
+        self.each(now, |controller, cx| controller.handle_time(cx));
     }
 
     fn poll_shared(&mut self, now: Time) -> Option<(Errand, Request)> {
-        let Shared { barrier, kinds, outbox, .. } = &mut self.shared;
-        barrier.start_rounds(now, &mut self.discovery);
+        let Shared { barrier, kinds, index, outbox, .. } = &mut self.shared;
+        barrier.start_rounds(now, &mut self.discovery, (kinds, index));
         let reading =
             self.discovery.poll(now).map(|(reading, confirm, request)| (Errand::Discovery(reading, confirm), request));
         reading
@@ -252,11 +258,19 @@ impl Engine {
             .or_else(|| outbox.poll().map(|request| (Errand::Outbox, request)))
     }
 
+    /// They take turns at going first, which matters under a rate limit.
     fn poll_controllers(&mut self, now: Time) -> Option<(Errand, Request)> {
-        if !self.collects() {
-            return None;
-        }
-        self.collector.poll(&mut self.shared.at(now)).map(|(errand, request)| (Errand::Collector(errand), request))
+        let count = if self.leading { self.controllers.len() } else { 0 };
+        (0..count).map(|offset| (self.issued as usize).wrapping_add(offset) % count).find_map(|position| {
+            let (errand, request) = self.controllers[position].poll(&mut self.shared.at(now))?;
+            let deletion = match &request {
+                Request::Write { resource, edit: Edit::Delete(_), reason, .. } => {
+                    self.shared.kinds.find(&resource.group, &resource.plural).map(|(kind, _)| (kind, *reason))
+                }
+                _ => None,
+            };
+            Some((Errand::Controller(position, errand, deletion), request))
+        })
     }
 
     /// When to poll again if nothing happens before.
@@ -268,7 +282,9 @@ impl Engine {
                 kinds.next_deadline(),
                 barrier.next_deadline(now),
                 outbox.next_deadline(),
-                self.collector.next_deadline(now).filter(|_| self.collects()),
+                earliest(
+                    self.controllers.iter().filter(|_| self.leading).map(|controller| controller.next_deadline(now)),
+                ),
             ])
         })
     }
@@ -289,9 +305,18 @@ impl Engine {
             discovered: kinds.discovered,
             stale_apis: kinds.stale.clone(),
             kinds: watched.collect(),
-            queues: self.settings.collect_garbage.then(|| self.collector.queue(now)).into_iter().collect(),
+            queues: self.controllers.iter().map(|controller| controller.queue(now)).collect(),
+            deletions: kinds
+                .served()
+                .flat_map(|(_, kind)| {
+                    kind.deletions.iter().map(|(reason, count)| (kind.resource.clone(), *reason, *count))
+                })
+                .collect(),
             oldest_deletion: index.oldest_deletion().map(|at| now.since(at)),
-            entries: index.entries() + barrier.entries() + outbox.entries() + self.collector.entries(),
+            entries: index.entries()
+                + barrier.entries()
+                + outbox.entries()
+                + self.controllers.iter().map(|controller| controller.entries()).sum::<usize>(),
         }
     }
 }

@@ -13,6 +13,8 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    pub(crate) const FIRST: Self = Self { uid: Uid::MISSING, kind: KindId::FIRST };
+
     pub(crate) fn of(kind: KindId, object: &Object) -> Self {
         Self { uid: object.uid.clone(), kind }
     }
@@ -67,9 +69,20 @@ impl Index {
         self.kinds.iter().flat_map(|(kind, objects)| objects.values().map(|object| (*kind, object)))
     }
 
+    pub(crate) fn of_kind_in(&self, namespace: &str, kind: KindId) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
+        let (uids, objects) =
+            (self.namespaces.get(namespace).and_then(|kinds| kinds.get(&kind)), self.kinds.get(&kind));
+        uids.into_iter().flatten().filter_map(move |uid| objects?.get(uid))
+    }
+
+    pub(crate) fn all_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (KindId, &'a Arc<Object>)> {
+        let kinds = self.namespaces.get(namespace).into_iter().flat_map(BTreeMap::keys);
+        kinds.flat_map(|kind| self.of_kind_in(namespace, *kind).map(|object| (*kind, object)))
+    }
+
     /// The objects that name this uid as an owner, rightly or not.
     pub(crate) fn dependents(&self, owner: &Uid) -> impl DoubleEndedIterator<Item = &Key> + use<'_> {
-        let bound = |uid: Uid| (uid, Key { uid: Uid::MISSING, kind: KindId::FIRST });
+        let bound = |uid: Uid| (uid, Key::FIRST);
         self.references.range(bound(owner.clone())..bound(owner.successor())).map(|(_, dependent)| dependent)
     }
 

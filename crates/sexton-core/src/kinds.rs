@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Catalog, Detail, Name, Object, OwnerRef, Resource, Time};
+use crate::{Catalog, Detail, Failure, Name, Object, OwnerRef, Reason, Resource, Time};
 
 /// How long the watch on a removed kind stays open for its last DELETED events, which are the only proof that its
 /// objects went. The server normally closes it sooner.
@@ -23,14 +23,26 @@ impl KindId {
     }
 }
 
-/// How much of an object is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How much of an object is read. Each shape includes the metadata, which sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Shape {
     /// Its metadata.
     Metadata,
     /// With [`Detail::ApiService`].
     ApiService,
+    /// With [`Detail::Namespace`].
+    Namespace,
+    /// With [`Detail::Quota`].
+    Quota,
+    /// A pod, with [`Detail::Usage`].
+    Pod,
+    /// A service, with [`Detail::Usage`].
+    Service,
+    /// A PersistentVolumeClaim, with [`Detail::Usage`].
+    VolumeClaim,
+    /// A ResourceClaim, with [`Detail::Usage`].
+    DeviceClaim,
 }
 
 /// How far the index can be trusted for one kind.
@@ -42,7 +54,7 @@ pub enum SyncState {
     /// It was listed and is being watched.
     Synced,
     /// Its list or watch failed, for this reason.
-    Failed(String),
+    Failed(Failure),
 }
 
 /// A change to the set of watches.
@@ -68,6 +80,8 @@ pub(crate) struct Watch {
 pub(crate) struct Kind {
     pub(crate) resource: Arc<Resource>,
     pub(crate) watch: Option<Watch>,
+    /// Counted here, so that the counts go with the kind.
+    pub(crate) deletions: BTreeMap<Reason, u64>,
     /// Set once discovery no longer lists it.
     draining_until: Option<Time>,
 }
@@ -95,6 +109,8 @@ pub(crate) struct Kinds {
     table: BTreeMap<KindId, Kind>,
     /// Served kinds by group and kind, as references spell them; `None` where that is ambiguous.
     owners: BTreeMap<(Name, Name), Option<KindId>>,
+    /// Served kinds by group and plural.
+    plurals: BTreeMap<(Name, Name), KindId>,
     draining: BTreeSet<KindId>,
     /// The names of the APIServices that kube-apiserver serves itself.
     local_apis: BTreeSet<Name>,
@@ -116,6 +132,11 @@ impl Kinds {
 
     pub(crate) fn served(&self) -> impl Iterator<Item = (KindId, &Kind)> {
         self.table.iter().filter(|(_, kind)| kind.is_served()).map(|(id, kind)| (*id, kind))
+    }
+
+    pub(crate) fn find(&self, group: &Name, plural: &Name) -> Option<(KindId, &Kind)> {
+        let id = *self.plurals.get(&(group.clone(), plural.clone()))?;
+        Some((id, self.get(id)?))
     }
 
     /// The kind that a reference names, whatever version it gives.
@@ -154,7 +175,7 @@ impl Kinds {
                     self.draining.remove(id);
                 }
                 // A stale group lists no resources, but they have not gone.
-                None if !kind.is_served() || catalog.stale.iter().any(|stale| group_of(stale) == known.group) => {}
+                None if !kind.is_served() || known.is_among(&catalog.stale) => {}
                 None => {
                     (kind.draining_until, changed) = (Some(now + DRAIN_TIME), true);
                     self.draining.insert(*id);
@@ -162,7 +183,12 @@ impl Kinds {
             }
         }
         for resource in unlisted.into_values() {
-            let kind = Kind { resource: Arc::new(resource.clone()), watch: None, draining_until: None };
+            let kind = Kind {
+                resource: Arc::new(resource.clone()),
+                watch: None,
+                deletions: BTreeMap::new(),
+                draining_until: None,
+            };
             self.table.insert(KindId(self.issued), kind);
             self.issued += 1;
             changed = true;
@@ -187,6 +213,8 @@ impl Kinds {
             }
         }
         self.owners = owners;
+        self.plurals =
+            self.served().map(|(id, kind)| ((kind.resource.group.clone(), kind.resource.plural.clone()), id)).collect();
     }
 
     /// Starts, replaces and stops watches so that they are those that `wanted` asks for. Returns the kinds that are
@@ -230,6 +258,12 @@ impl Kinds {
         self.commands.extend(failing.map(|(id, _)| WatchCommand::Retry(*id)));
     }
 
+    pub(crate) fn count_deletion(&mut self, id: KindId, reason: Reason) {
+        if let Some(kind) = self.table.get_mut(&id) {
+            *kind.deletions.entry(reason).or_default() += 1;
+        }
+    }
+
     pub(crate) fn watch_mut(&mut self, id: KindId) -> Option<&mut Watch> {
         self.table.get_mut(&id)?.watch.as_mut()
     }
@@ -241,8 +275,4 @@ impl Kinds {
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         self.draining.iter().filter_map(|id| self.table.get(id)?.draining_until).min()
     }
-}
-
-fn group_of(group_version: &str) -> &str {
-    group_version.split_once('/').map_or("", |(group, _)| group)
 }

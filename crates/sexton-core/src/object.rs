@@ -1,6 +1,6 @@
 //! What is kept of an object.
 
-use crate::{Name, Time, Uid};
+use crate::{Name, NamespaceState, Quota, Time, Uid, Usage};
 
 pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
 pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
@@ -36,6 +36,12 @@ pub enum Detail {
         /// Whether kube-apiserver serves it itself.
         local: bool,
     },
+    /// A namespace that is being deleted.
+    Namespace(NamespaceState),
+    /// A ResourceQuota.
+    Quota(Quota),
+    /// A pod, a service or a claim.
+    Usage(Usage),
 }
 
 /// One entry of `metadata.ownerReferences`, complete enough to be written back.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::scheduler::Scheduler;
-use crate::{Name, Resource, SyncState, Time};
+use crate::{Name, Reason, Resource, SyncState, Time};
 
 /// The state of one cluster's controllers. It names kinds, but no object.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Report {
     pub kinds: Vec<KindReport>,
     /// Each controller that runs.
     pub queues: Vec<QueueReport>,
+    /// How many deletions were accepted, for each kind that is still served.
+    pub deletions: Vec<(Arc<Resource>, Reason, u64)>,
     /// How long the object that is most overdue has been past its deletionTimestamp.
     pub oldest_deletion: Option<Duration>,
     /// How many entries all tables hold together. At rest it depends only on what is in the cluster.

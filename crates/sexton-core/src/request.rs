@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Catalog, Name, Object, OwnerRef, Resource, Shape, Time};
+use crate::{Amounts, Catalog, Condition, Name, Object, OwnerRef, Resource, Shape, Time};
 
 /// One thing to ask of the API server. Reads carry no resourceVersion, so their replies are current.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +70,12 @@ pub enum Edit {
     Owners(Vec<OwnerRef>),
     /// Replace its finalizers.
     Finalizers(Vec<Name>),
+    /// Replace a namespace's `status.conditions`.
+    Conditions(Vec<Condition>),
+    /// Replace a namespace's `spec.finalizers`.
+    Finalize(Vec<Name>),
+    /// Replace a quota's `status.used`, and copy its `spec.hard` to `status.hard`.
+    QuotaUsage(Amounts),
 }
 
 /// What a deletion does with the object's dependents.
@@ -84,7 +90,7 @@ pub enum Propagation {
 }
 
 /// Why an object is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Reason {
     /// Every owner is proved absent.
@@ -101,6 +107,14 @@ pub enum Reason {
     DependentsDone,
     /// A kind stayed unreadable for the whole of the orphan wait.
     OrphanWaitOver,
+    /// The namespace is being deleted.
+    NamespaceDeleting,
+    /// It was stored after its namespace had been finalized.
+    NamespaceGone,
+    /// The namespace is proved empty.
+    NamespaceEmpty,
+    /// The quota was counted.
+    Counted,
 }
 
 impl Reason {
@@ -118,6 +132,10 @@ impl Reason {
             Self::Cycle => ("cycle", "foreground deletions were waiting for each other"),
             Self::DependentsDone => ("dependents_done", "no dependent is left to wait for"),
             Self::OrphanWaitOver => ("orphan_wait_over", "a kind stayed unreadable for the whole orphan wait"),
+            Self::NamespaceDeleting => ("namespace_deleting", "the namespace is being deleted"),
+            Self::NamespaceGone => ("namespace_gone", "it was stored after its namespace had gone"),
+            Self::NamespaceEmpty => ("namespace_empty", "the namespace is empty"),
+            Self::Counted => ("counted", "its limits or its usage changed"),
         }
     }
 }

@@ -12,6 +12,20 @@ pub struct Settings {
     pub concurrent_gc_syncs: usize,
     /// How long an orphaning deletion waits while a kind that could hold dependents is unreadable.
     pub orphan_wait: Duration,
+    /// Whether the namespace controller runs.
+    pub delete_namespaces: bool,
+    /// The most requests that the namespace controller has in flight.
+    pub concurrent_namespace_syncs: usize,
+    /// How often a namespace that is waiting is listed anew, whatever the watches show. Zero stands for never.
+    pub namespace_sync_period: Duration,
+    /// How long after its deletion a namespace stays at least, for creates that are still in admission.
+    pub namespace_settle_time: Duration,
+    /// Whether the quota controller runs.
+    pub count_quotas: bool,
+    /// The most requests that the quota controller has in flight.
+    pub concurrent_resource_quota_syncs: usize,
+    /// How often each quota is counted anew, which takes back charges for creates that failed. Zero stands for never.
+    pub resource_quota_sync_period: Duration,
     /// The most requests a second, apart from watches, their lists and the Lease. `None` sets no limit.
     pub qps: Option<f64>,
     /// How many requests may exceed `qps` at once.
@@ -24,6 +38,13 @@ impl Default for Settings {
             collect_garbage: true,
             concurrent_gc_syncs: 20,
             orphan_wait: Duration::from_secs(300),
+            delete_namespaces: true,
+            concurrent_namespace_syncs: 10,
+            namespace_sync_period: Duration::from_secs(300),
+            namespace_settle_time: Duration::from_secs(1),
+            count_quotas: true,
+            concurrent_resource_quota_syncs: 5,
+            resource_quota_sync_period: Duration::from_secs(300),
             qps: None,
             burst: 30,
         }

@@ -43,6 +43,12 @@ pub(crate) fn earliest(deadlines: impl IntoIterator<Item = Option<Time>>) -> Opt
     deadlines.into_iter().flatten().min()
 }
 
+/// A period of resync, where zero stands for never.
+pub(crate) fn period(setting: Duration) -> Duration {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    if setting.is_zero() { CENTURY } else { setting.min(CENTURY) }
+}
+
 /// Items that fall due at given times.
 pub(crate) struct Timers<T>(BTreeSet<(Time, T)>);
 
@@ -59,6 +65,18 @@ impl<T: Ord> Timers<T> {
 
     pub(crate) fn cancel(&mut self, at: Time, item: T) {
         self.0.remove(&(at, item));
+    }
+
+    /// Moves or cancels the one timer of `item`, whose time `alarm` records.
+    pub(crate) fn move_to(&mut self, alarm: &mut Option<Time>, at: Option<Time>, item: &T)
+    where
+        T: Clone,
+    {
+        if *alarm != at {
+            alarm.iter().for_each(|earlier| self.cancel(*earlier, item.clone()));
+            at.iter().for_each(|at| self.set(*at, item.clone()));
+            *alarm = at;
+        }
     }
 
     pub(crate) fn pop_due(&mut self, now: Time) -> Option<T> {
@@ -84,6 +102,9 @@ pub(crate) struct Backoff {
 impl Backoff {
     /// After a failed request. Most failures pass quickly; the cap is how long a repair can go unnoticed.
     pub(crate) const FAILURE: Self = Self { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
+
+    /// How long a watch may take to show a write before the object is looked at again.
+    pub(crate) const ECHO: Self = Self { first: Duration::from_secs(15), longest: Duration::from_secs(600) };
 
     /// The delay after `attempts` earlier ones, less up to a quarter so that retries do not march in step.
     pub(crate) fn delay(self, attempts: u32, random: &mut fastrand::Rng) -> Duration {

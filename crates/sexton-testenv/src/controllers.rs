@@ -3,6 +3,7 @@
 
 use std::future::pending;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use sexton_controllers::{Controllers, Options};
 use sexton_runtime::Connection;
@@ -93,8 +94,11 @@ async fn run(
     report: &watch::Sender<State>,
     mut stopped: oneshot::Receiver<()>,
 ) -> Result<(), Box<dyn std::error::Error>> {
+    let mut options = Options::default();
+    // Tests delete many namespaces, and a create that lands late is swept anyway.
+    options.settings.namespace_settle_time = Duration::ZERO;
     let controllers = tokio::select! {
-        started = Controllers::start(Connection::from(config), Options::default()) => started?,
+        started = Controllers::start(Connection::from(config), options) => started?,
         _ = &mut stopped => return Ok(()),
     };
     let report_sync = async {

@@ -1,7 +1,7 @@
 //! Owners that wait for the collector: when `orphan` and `foregroundDeletion` may be taken off.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use super::agenda::{Agenda, Stage};
@@ -141,7 +141,7 @@ impl Finalizing {
 
     /// The owners that were waiting for this dependent.
     pub(super) fn take_waiting_for(&mut self, dependent: &Key) -> Vec<Key> {
-        let first = (dependent.clone(), Key { uid: Uid::MISSING, kind: crate::KindId::FIRST });
+        let first = (dependent.clone(), Key::FIRST);
         let pairs = self.witnesses.range(first..).take_while(|(witness, _)| witness == dependent);
         let owners: Vec<Key> = pairs.map(|(_, owner)| owner.clone()).collect();
         owners.iter().for_each(|owner| self.set_witness(owner, None));
@@ -189,11 +189,11 @@ impl Finalizing {
         Some((Edit::Finalizers(others.cloned().collect()), reason))
     }
 
-    /// Takes a barrier's answer, and returns the dependents that it found if it is still of use.
-    pub(super) fn handle_answer(&mut self, cx: &mut Context, answer: Answer) -> Vec<(crate::KindId, Arc<Object>)> {
+    /// Takes a barrier's answer, and says whether it was awaited.
+    pub(super) fn handle_answer(&mut self, cx: &mut Context, answer: &Answer) -> bool {
         let key = &answer.about;
         let Some(job) = self.jobs.get_mut(key).filter(|job| job.proof == Proof::Asked(answer.ticket)) else {
-            return Vec::new();
+            return false;
         };
         let owner = cx.index.get(key).filter(|owner| owner.cascade() == Some(job.cascade));
         let give_up_at = job.began + self.orphan_wait;
@@ -216,7 +216,7 @@ impl Finalizing {
                 self.rest(cx, key, Some(give_up_at));
             }
         }
-        answer.found
+        true
     }
 
     /// Has the barrier asked again for each owner whose proof `doubted` picks, and returns those owners.

@@ -1,15 +1,17 @@
 //! Reading objects. Fields that no decision needs are skipped without being stored.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::{Detail, Failure, Name, Object, OwnerRef, Reply, Request, Shape, Time, Uid};
 
+/// `A` is what is read of the annotations.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ObjectMeta {
+pub(super) struct ObjectMeta<A = IgnoredAny> {
     name: Name,
     namespace: Option<Name>,
     uid: Option<Uid>,
@@ -17,12 +19,25 @@ pub(super) struct ObjectMeta {
     owner_references: Option<Box<[OwnerRef]>>,
     finalizers: Option<Box<[Name]>>,
     deletion_timestamp: Option<Name>,
+    deletion_grace_period_seconds: Option<i64>,
+    pub(super) annotations: Option<A>,
 }
 
-impl ObjectMeta {
+impl<A> ObjectMeta<A> {
+    /// An unreadable time still says that the object is being deleted.
+    fn deleted_at(&self) -> Option<Time> {
+        self.deletion_timestamp
+            .as_ref()
+            .map(|text| Time::from_seconds(text.parse().map_or(0, jiff::Timestamp::as_second)))
+    }
+
+    /// The deletionTimestamp includes the grace period already, but quota admission allows for it once more.
+    pub(super) fn outlives_grace_at(&self) -> Option<Time> {
+        Some(self.deleted_at()? + Duration::from_secs(self.deletion_grace_period_seconds?.try_into().unwrap_or(0)))
+    }
+
     pub(super) fn with(self, detail: Option<Detail>) -> Object {
-        // An unreadable time still says that the object is being deleted.
-        let time = |text: Name| Time::from_seconds(text.parse().map_or(0, jiff::Timestamp::as_second));
+        let deleted_at = self.deleted_at();
         Object {
             uid: self.uid.unwrap_or_default(),
             namespace: self.namespace.unwrap_or_default(),
@@ -30,7 +45,7 @@ impl ObjectMeta {
             resource_version: self.resource_version.unwrap_or_default(),
             owners: self.owner_references.unwrap_or_default(),
             finalizers: self.finalizers.unwrap_or_default(),
-            deleted_at: self.deletion_timestamp.map(time),
+            deleted_at,
             detail: detail.map(Box::new),
         }
     }
@@ -72,8 +87,16 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
         Request::Get { .. } => {
             serde_json::from_slice::<Metadata>(body).map(|wire| Reply::Object(Arc::new(wire.into())))
         }
-        Request::List { shape: Shape::Metadata, .. } => page::<Metadata>(body),
-        Request::List { shape: Shape::ApiService, .. } => page::<ApiService>(body),
+        Request::List { shape, .. } => match shape {
+            Shape::Metadata => page::<Metadata>(body),
+            Shape::ApiService => page::<ApiService>(body),
+            Shape::Namespace => page::<super::Namespace>(body),
+            Shape::Quota => page::<super::Quota>(body),
+            Shape::Pod => page::<super::Pod>(body),
+            Shape::Service => page::<super::Service>(body),
+            Shape::VolumeClaim => page::<super::VolumeClaim>(body),
+            Shape::DeviceClaim => page::<super::DeviceClaim>(body),
+        },
         Request::Discover { .. } | Request::Write { .. } | Request::Warn(_) => Ok(Reply::Done),
     };
     decoded.unwrap_or_else(|error| Reply::Failed(Failure::refused(502, format!("the reply is malformed: {error}"))))

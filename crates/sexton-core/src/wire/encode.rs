@@ -1,11 +1,12 @@
 //! Spelling requests.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::{Edit, Object, Request, Resource, Shape, Warning};
+use crate::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Warning};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -80,6 +81,8 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
         metadata[field] = if list == json!([]) { Value::Null } else { list };
         ("PATCH", path.clone(), MERGE_PATCH, json!({ "metadata": metadata }))
     };
+    let patch_status =
+        |status| ("PATCH", format!("{path}/status"), MERGE_PATCH, json!({ "metadata": pin(object), "status": status }));
     let (method, path, content_type, body) = match edit {
         Edit::Delete(propagation) => {
             let options = json!({
@@ -92,8 +95,26 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
         }
         Edit::Owners(owners) => patch_metadata("ownerReferences", json!(owners)),
         Edit::Finalizers(finalizers) => patch_metadata("finalizers", json!(finalizers)),
+        Edit::Conditions(conditions) => patch_status(json!({ "conditions": conditions })),
+        Edit::Finalize(finalizers) => {
+            let document = NamespaceState::of(object).and_then(|state| serde_json::from_str(&state.document).ok());
+            let mut document: Map<String, Value> = document.unwrap_or_default();
+            document.insert("spec".into(), json!({ "finalizers": finalizers }));
+            ("PUT", format!("{path}/finalize"), JSON, document.into())
+        }
+        Edit::QuotaUsage(used) => {
+            let quota = Quota::of(object).cloned().unwrap_or_default();
+            patch_status(
+                json!({ "hard": replacing(&quota.enforced, &quota.hard), "used": replacing(&quota.used, used) }),
+            )
+        }
     };
     Http { method, path, accept: METADATA, body: Some((content_type, body.to_string())) }
+}
+
+/// The merge patch that turns one map into another.
+fn replacing<V: serde::Serialize>(old: &BTreeMap<Name, V>, new: &BTreeMap<Name, V>) -> Value {
+    old.keys().chain(new.keys()).map(|name| (name.as_str(), json!(new.get(name)))).collect()
 }
 
 fn encode_warning(Warning { resource, object, reason, message, at }: &Warning) -> Http {

@@ -1,10 +1,16 @@
 //! Requests as HTTP, and JSON as [`Object`](crate::Object)s.
 
+mod claims;
 mod decode;
 mod encode;
+mod pod;
+mod status;
 
+pub use claims::{DeviceClaim, Service, VolumeClaim};
 pub use decode::{ApiService, Metadata, decode_reply};
 pub use encode::{Http, encode_request};
+pub use pod::Pod;
+pub use status::{Namespace, Quota};
 
 /// Reads a string through `parse` without keeping it.
 pub(crate) fn parse_str<'de, D: serde::Deserializer<'de>, T>(

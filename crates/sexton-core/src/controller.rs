@@ -1,0 +1,63 @@
+//! What the engine asks of each controller. Apart from `wants` and `follow`, it asks only while it leads.
+
+use crate::barrier::Answer;
+use crate::context::Context;
+use crate::index::Delta;
+use crate::{KindId, QueueReport, Reply, Request, Resource, Settings, Shape, Time, collector, namespace, quota};
+
+/// What a controller needs back with the reply to its request.
+pub(crate) enum Errand {
+    Collector(collector::Errand),
+    Namespace(namespace::Errand),
+    Quota(quota::Errand),
+}
+
+pub(crate) trait Controller: Send {
+    /// How it needs this kind to be watched, if at all.
+    fn wants(&self, resource: &Resource) -> Option<Shape>;
+
+    /// Follows the index and the time even on a standby, and says whether what it wants has changed.
+    fn follow(&mut self, _now: Time, _deltas: &[Delta]) -> bool {
+        false
+    }
+
+    /// Drops all work, which the next leader will find for itself.
+    fn stand_down(&mut self, now: Time, settings: &Settings);
+
+    /// `deleted` says that a removal came from a DELETED event, which proves it, and not from a relist.
+    fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, deleted: bool);
+
+    /// Discovery changed.
+    fn handle_catalog(&mut self, cx: &mut Context);
+
+    /// A kind was listed, or its watch began to fail.
+    fn handle_sync(&mut self, cx: &mut Context, kind: KindId, listed: bool);
+
+    /// The store may have been restored, so nothing that was proved of the kinds that `doubted` picks still holds.
+    fn doubt(&mut self, cx: &mut Context, doubted: &dyn Fn(KindId) -> bool);
+
+    /// Takes the answer to a question that this controller put to the barrier, and ignores any other.
+    fn handle_answer(&mut self, _cx: &mut Context, _answer: &Answer) {}
+
+    fn handle_time(&mut self, cx: &mut Context);
+
+    fn poll(&mut self, cx: &mut Context) -> Option<(Errand, Request)>;
+
+    fn handle_reply(&mut self, cx: &mut Context, errand: Errand, reply: Reply);
+
+    fn next_deadline(&self, now: Time) -> Option<Time>;
+
+    fn queue(&self, now: Time) -> QueueReport;
+
+    /// How many entries its tables hold.
+    fn entries(&self) -> usize;
+}
+
+pub(crate) fn chosen(settings: &Settings) -> Vec<Box<dyn Controller>> {
+    let all: [(bool, Box<dyn Controller>); 3] = [
+        (settings.collect_garbage, Box::new(collector::Collector::new(settings))),
+        (settings.delete_namespaces, Box::new(namespace::Namespaces::new(settings))),
+        (settings.count_quotas, Box::new(quota::Quotas::new(settings))),
+    ];
+    all.into_iter().filter(|(runs, _)| *runs).map(|(_, controller)| controller).collect()
+}

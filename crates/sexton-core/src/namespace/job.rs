@@ -1,0 +1,343 @@
+//! The next step for one terminating namespace.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::NamespaceState;
+use super::conditions::Obstacles;
+use crate::barrier::{Answer, Depth, Gap, Ticket};
+use crate::context::Context;
+use crate::index::Key;
+use crate::time::{Backoff, earliest};
+use crate::{Edit, Failure, KindId, Name, Object, Time};
+
+/// The entry of `spec.finalizers` that is ours to take off.
+const FINALIZER: &str = "kubernetes";
+
+/// How long after finalizing a create can still land: twice the API server's limit for a request.
+pub(super) const LATE_SWEEP: Duration = Duration::from_secs(120);
+
+/// Conditions are written at most this often, and not at all for a namespace that empties sooner.
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A namespace that has waited this long gets an Event.
+const EVENT_DELAY: Duration = Duration::from_secs(2);
+
+/// A step reads all that the namespace holds, so a large one rests in proportion before the next.
+const REST_PER_OBJECT: Duration = Duration::from_micros(20);
+
+/// The least time between a barrier that found something and the next.
+const RESURVEY_DELAY: Duration = Duration::from_millis(100);
+
+pub(super) type Content = (KindId, Arc<Object>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    Idle,
+    Queued,
+    Confirming,
+    /// With this many objects to go.
+    Removing(usize),
+    Asking(Ticket, Depth),
+    Writing,
+}
+
+pub(super) enum Step {
+    /// Delete these, once a GET has shown that the namespace has no successor.
+    Remove(Vec<Content>),
+    Ask(Depth),
+    Write(Edit),
+    Wait,
+}
+
+pub(super) struct Job {
+    pub(super) namespace: Arc<Object>,
+    pub(super) kind: KindId,
+    pub(super) stage: Stage,
+    /// Tells the requests of this batch from those of one that was given up.
+    pub(super) serial: u64,
+    pub(super) wake_at: Option<Time>,
+    pub(super) not_before: Time,
+    /// Its entry in the timers.
+    pub(super) alarm: Option<Time>,
+    /// Set when we finalize it.
+    pub(super) sweep_until: Option<Time>,
+    /// Whether it has left the index, or has no `spec.finalizers` any more.
+    pub(super) finalized: bool,
+    /// The namespace is not written before this: the index is behind on it, or the last write failed.
+    pub(super) write_at: Time,
+    began: Time,
+    /// When the barrier runs whatever the index shows, and the earliest that it runs because the index shows nothing.
+    survey_at: Time,
+    resurvey_at: Time,
+    retry_at: Time,
+    report_at: Time,
+    attempts: u32,
+    pods_gone: bool,
+    /// Whether a barrier found it empty, and nothing has turned up since.
+    proved_empty: bool,
+    /// What the last barrier found that the index lacks.
+    found: BTreeMap<(KindId, Name), Arc<Object>>,
+    gaps: Vec<Gap>,
+    /// What has been deleted but is still in the index, by its resourceVersion there.
+    removed: BTreeMap<(KindId, Name), Name>,
+    errors: BTreeMap<KindId, String>,
+}
+
+/// A cascade's finalizer would only keep the object waiting for dependents that go anyway.
+pub(super) fn needs_deleting(object: &Object) -> bool {
+    !object.is_deleting() || object.cascade().is_some()
+}
+
+impl Job {
+    pub(super) fn new(now: Time, kind: KindId, namespace: Arc<Object>, settle_time: Duration) -> Self {
+        Self {
+            namespace,
+            kind,
+            stage: Stage::Idle,
+            serial: 0,
+            wake_at: Some(now),
+            not_before: now,
+            alarm: None,
+            sweep_until: None,
+            finalized: false,
+            write_at: now,
+            began: now,
+            survey_at: now + settle_time,
+            resurvey_at: now,
+            retry_at: now,
+            report_at: now + REPORT_INTERVAL,
+            attempts: 0,
+            pods_gone: false,
+            proved_empty: false,
+            found: BTreeMap::new(),
+            gaps: Vec::new(),
+            removed: BTreeMap::new(),
+            errors: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn wake_by(&mut self, at: Time) {
+        self.wake_at = earliest([self.wake_at, Some(at)]);
+    }
+
+    pub(super) fn back_off(&mut self, cx: &mut Context) -> Time {
+        self.attempts = self.attempts.saturating_add(1);
+        cx.now + Backoff::FAILURE.delay(self.attempts - 1, cx.random)
+    }
+
+    pub(super) fn notice(&mut self, now: Time, kind: KindId, object: &Object, exists: bool) {
+        let key = (kind, object.name.clone());
+        self.found.remove(&key);
+        if exists {
+            self.proved_empty = false;
+        } else {
+            self.removed.remove(&key);
+        }
+        self.wake_by(now);
+    }
+
+    /// What could not be read or deleted may be possible now.
+    pub(super) fn retry(&mut self, now: Time, settle_time: Duration) {
+        if !self.gaps.is_empty() || !self.found.is_empty() {
+            self.survey_at = now.max(self.began + settle_time);
+        }
+        self.wake_by(now);
+    }
+
+    /// Gives up whatever was under way or proved.
+    pub(super) fn start_over(&mut self, now: Time, settle_time: Duration) {
+        (self.pods_gone, self.proved_empty, self.survey_at) = (false, false, now.max(self.began + settle_time));
+        self.removed.clear();
+        if !matches!(self.stage, Stage::Queued | Stage::Writing) {
+            self.stage = Stage::Idle;
+        }
+        self.wake_by(now);
+    }
+
+    pub(super) fn record_removal(&mut self, cx: &Context, (kind, object): &Content, failure: Option<&Failure>) {
+        let key = (*kind, object.name.clone());
+        if let Some(failure) = failure {
+            self.errors.entry(*kind).or_insert_with(|| failure.message.clone());
+            return;
+        }
+        self.found.remove(&key);
+        if let Some(indexed) = cx.index.get(&Key::of(*kind, object)) {
+            self.removed.insert(key, indexed.resource_version.clone());
+        }
+    }
+
+    pub(super) fn end_batch(&mut self, cx: &mut Context) {
+        if !self.errors.is_empty() {
+            self.retry_at = self.back_off(cx);
+        }
+        self.stage = Stage::Idle;
+        self.wake_by(cx.now);
+    }
+
+    pub(super) fn handle_answer(
+        &mut self,
+        cx: &mut Context,
+        depth: Depth,
+        answer: &Answer,
+        (settle_time, period): (Duration, Duration),
+    ) {
+        // kube-controller-manager does not wait for a CRD that serves no version either: nobody could empty it.
+        self.gaps = answer.gaps.iter().filter(|gap| !matches!(gap, Gap::Unserved(_))).cloned().collect();
+        let is_pod = |kind: &KindId| cx.kinds.resource(*kind).is_some_and(|resource| resource.is_pod());
+        let pods_unread = self.gaps.iter().any(|gap| matches!(gap, Gap::List(resource, _) if resource == "pods"));
+        self.pods_gone = !pods_unread
+            && !answer.found.iter().any(|(kind, _)| is_pod(kind))
+            && (self.pods_gone || depth == Depth::Pods);
+        let indexed = |(kind, object): &&Content| {
+            cx.kinds.get(*kind).is_some_and(|each| each.is_synced())
+                && cx
+                    .index
+                    .get(&Key::of(*kind, object))
+                    .is_some_and(|indexed| indexed.resource_version == object.resource_version)
+        };
+        let unindexed = answer.found.iter().filter(|content| !indexed(content));
+        self.found = unindexed.map(|(kind, object)| ((*kind, object.name.clone()), object.clone())).collect();
+        answer.found.iter().for_each(|(kind, object)| _ = self.removed.remove(&(*kind, object.name.clone())));
+
+        let clean = answer.found.is_empty() && self.gaps.is_empty();
+        if depth == Depth::Content {
+            self.proved_empty = clean;
+            // What it found may go without a trace in the index, and must not be looked for again in a tight loop.
+            self.resurvey_at = if answer.found.is_empty() { cx.now } else { cx.now + RESURVEY_DELAY };
+            // The index says when to look again, unless it cannot see what is in the way.
+            let blind = !self.gaps.is_empty() || !self.found.is_empty();
+            self.survey_at = if blind { self.back_off(cx) } else { cx.now + period };
+        } else if !self.gaps.is_empty() || (!clean && !answer.found.iter().any(|(_, pod)| needs_deleting(pod))) {
+            self.retry_at = self.back_off(cx);
+            self.survey_at = self.survey_at.min(self.retry_at.max(self.began + settle_time));
+        }
+        self.stage = Stage::Idle;
+        self.wake_by(cx.now);
+    }
+
+    fn contents(&self, cx: &Context) -> Vec<Content> {
+        let trusted =
+            |kind: KindId| cx.kinds.get(kind).is_some_and(|kind| kind.is_synced() && kind.resource.is_collectable());
+        let indexed = cx.index.all_in(&self.namespace.name).filter(|(kind, _)| trusted(*kind));
+        let indexed = indexed.filter(|(kind, object)| !self.found.contains_key(&(*kind, object.name.clone())));
+        let found = self.found.iter().map(|((kind, _), object)| (*kind, object));
+        indexed.chain(found).map(|(kind, object)| (kind, object.clone())).collect()
+    }
+
+    pub(super) fn step(&mut self, cx: &mut Context, settle_time: Duration) -> Step {
+        self.wake_at = self.sweep_until.filter(|_| self.finalized);
+        let mut contents = self.contents(cx);
+        self.not_before =
+            cx.now + REST_PER_OBJECT.saturating_mul(u32::try_from(contents.len() / 100 * 100).unwrap_or(u32::MAX));
+        let is_pod = |(kind, _): &Content| cx.kinds.resource(*kind).is_some_and(|resource| resource.is_pod());
+        let pods_remain = contents.iter().any(is_pod) && !self.finalized;
+        if pods_remain {
+            contents.retain(is_pod);
+            self.pods_gone = false;
+        }
+        let removed = |(kind, object): &Content| {
+            self.removed.get(&(*kind, object.name.clone())) == Some(&object.resource_version)
+        };
+        let batch: Vec<Content> =
+            contents.iter().filter(|each| needs_deleting(&each.1) && !removed(each)).cloned().collect();
+
+        if batch.is_empty() {
+            self.errors.clear();
+        } else if cx.now < self.retry_at {
+            self.wake_by(self.retry_at);
+        } else if pods_remain || self.pods_gone || self.finalized {
+            self.errors.clear();
+            return Step::Remove(batch);
+        } else {
+            // The index cannot prove that no pod is left, and a pod must not outlive its policies and secrets.
+            return Step::Ask(Depth::Pods);
+        }
+        if self.finalized {
+            return Step::Wait;
+        }
+
+        let done = self.proved_empty && batch.is_empty();
+        let looks_empty = contents.is_empty() && self.gaps.is_empty() && self.found.is_empty();
+        let survey_at = if looks_empty && !done {
+            self.survey_at.min(self.began + settle_time).max(self.resurvey_at)
+        } else {
+            self.survey_at
+        };
+        if cx.now >= survey_at {
+            return Step::Ask(Depth::Content);
+        }
+        self.wake_by(survey_at);
+        if done { self.finish(cx) } else { self.report(cx, &contents) }
+    }
+
+    fn finish(&mut self, cx: &Context) -> Step {
+        let namespace = self.namespace.clone();
+        let Some(state) = NamespaceState::of(&namespace) else { return Step::Wait };
+        let others: Vec<Name> = state.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect();
+        let conditions = Obstacles::default().apply_to(cx.now, &state.conditions);
+        // Nobody will read the conditions of a namespace that goes with this write.
+        let stays = !others.is_empty() || !namespace.finalizers.is_empty();
+        if stays && conditions != state.conditions {
+            self.write(cx.now, Edit::Conditions(conditions))
+        } else if others.len() < state.finalizers.len() {
+            self.write(cx.now, Edit::Finalize(others))
+        } else {
+            Step::Wait
+        }
+    }
+
+    fn write(&mut self, now: Time, edit: Edit) -> Step {
+        if now < self.write_at {
+            self.wake_by(self.write_at);
+            return Step::Wait;
+        }
+        Step::Write(edit)
+    }
+
+    fn report(&mut self, cx: &mut Context, contents: &[Content]) -> Step {
+        let mut obstacles = Obstacles::default();
+        obstacles.stale_groups.extend(cx.kinds.stale.iter().cloned());
+        obstacles.content_errors.extend(self.errors.values().cloned());
+        for gap in &self.gaps {
+            match gap {
+                Gap::StaleGroup(group) => _ = obstacles.stale_groups.insert(group.clone()),
+                Gap::List(_, failure) => obstacles.content_errors.push(failure.message.clone()),
+                other => obstacles.discovery_error = Some(other.to_string()),
+            }
+        }
+        let with_kinds = || contents.iter().filter_map(|(kind, object)| Some((cx.kinds.resource(*kind)?, object)));
+        with_kinds().for_each(|(resource, object)| obstacles.count(resource, object));
+
+        let holder = with_kinds().min_by_key(|(_, object)| (object.finalizers.is_empty(), &object.name));
+        let message = match (holder, self.gaps.first()) {
+            (Some((resource, object)), _) if object.finalizers.is_empty() => {
+                format!("waiting for {resource}/{} to go", object.name)
+            }
+            (Some((resource, object)), _) => {
+                format!("waiting for {resource}/{}, which is held by {}", object.name, object.finalizers.join(", "))
+            }
+            (None, Some(gap)) => format!("waiting to prove that the namespace is empty: {gap}"),
+            // Only the settle time is left.
+            (None, None) => return Step::Wait,
+        };
+        if cx.now >= self.began + EVENT_DELAY {
+            cx.warn(self.kind, &self.namespace, "NamespaceDeletionWaiting", message);
+        } else {
+            self.wake_by(self.began + EVENT_DELAY);
+        }
+
+        let existing = NamespaceState::of(&self.namespace).map(|state| state.conditions.as_slice()).unwrap_or_default();
+        let conditions = obstacles.apply_to(cx.now, existing);
+        if conditions == existing {
+            return Step::Wait;
+        }
+        if cx.now < self.report_at {
+            self.wake_by(self.report_at);
+            return Step::Wait;
+        }
+        self.report_at = cx.now + REPORT_INTERVAL;
+        self.write(cx.now, Edit::Conditions(conditions))
+    }
+}

@@ -1,0 +1,65 @@
+//! Which kinds the quotas need watched, and in how much detail.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::usage::Quota;
+use crate::index::Delta;
+use crate::time::Timers;
+use crate::{Name, Resource, Shape, Time};
+
+/// A change of watch lists the whole kind again, so one that no quota needs is kept in case another soon does.
+const LINGER: Duration = Duration::from_secs(60);
+
+/// A group, a plural and a shape.
+type Need = (Name, Name, Shape);
+
+#[derive(Default)]
+pub(super) struct Demand {
+    counts: BTreeMap<Need, usize>,
+    /// Each count that is still to be taken off.
+    lapses: Timers<(Need, u64)>,
+    issued: u64,
+}
+
+impl Demand {
+    /// Says whether the set of needs has changed.
+    pub(super) fn follow(&mut self, now: Time, deltas: &[Delta]) -> bool {
+        let mut changed = false;
+        for delta in deltas {
+            let [old, new] = [&delta.old, &delta.new].map(|object| object.as_deref().and_then(Quota::of));
+            if old.map(|quota| (&quota.hard, &quota.scopes)) == new.map(|quota| (&quota.hard, &quota.scopes)) {
+                continue;
+            }
+            for need in needs(new) {
+                changed |= !self.counts.contains_key(&need);
+                *self.counts.entry(need).or_default() += 1;
+            }
+            for need in needs(old) {
+                self.issued += 1;
+                self.lapses.set(now + LINGER, (need, self.issued));
+            }
+        }
+        while let Some((need, _)) = self.lapses.pop_due(now) {
+            match self.counts.get_mut(&need) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => changed |= self.counts.remove(&need).is_some(),
+            }
+        }
+        changed
+    }
+
+    pub(super) fn shape_for(&self, resource: &Resource) -> Option<Shape> {
+        let first = (resource.group.clone(), resource.plural.clone(), Shape::Metadata);
+        let needs = self.counts.range(first..).take_while(|((group, plural, _), _)| resource.is(group, plural));
+        needs.map(|((.., shape), _)| *shape).max().filter(|_| resource.namespaced && resource.is_collectable())
+    }
+
+    pub(super) fn entries(&self) -> usize {
+        self.counts.len() + self.lapses.len()
+    }
+}
+
+fn needs(quota: Option<&Quota>) -> impl Iterator<Item = Need> {
+    quota.into_iter().flat_map(Quota::meters).map(|(_, meter)| (meter.group, meter.plural, meter.shape))
+}

@@ -1,0 +1,218 @@
+//! What a quota limits, what an object uses, and which names of a quota measure what.
+
+use std::collections::BTreeMap;
+
+use crate::{Detail, Name, Object, Quantity, Resource, Shape, Time};
+
+/// Amounts by the names that a quota gives them.
+pub type Amounts = BTreeMap<Name, Quantity>;
+
+pub(crate) const STORAGE_CLASS_INFIX: &str = ".storageclass.storage.k8s.io/";
+pub(crate) const DEVICE_CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
+
+/// The spec and status of a ResourceQuota.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Quota {
+    /// `spec.hard`, as the server spells it, since it is only ever copied.
+    pub hard: BTreeMap<Name, Name>,
+    /// `status.hard`.
+    pub enforced: BTreeMap<Name, Name>,
+    /// `status.used`.
+    pub used: Amounts,
+    /// `spec.scopes` and `spec.scopeSelector` together. An object counts only if it meets all.
+    pub(crate) scopes: Vec<Scope>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Scope {
+    pub(crate) scope_name: Name,
+    pub(crate) operator: Name,
+    pub(crate) values: Vec<Name>,
+}
+
+/// What a pod, a service or a claim uses.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub(crate) amounts: Box<[(Name, Quantity)]>,
+    pub(crate) traits: Traits,
+    /// When a pod that is being deleted has outlived its grace, and stops counting.
+    pub(crate) lapses_at: Option<Time>,
+}
+
+/// What scopes select by.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Traits {
+    #[default]
+    None,
+    Pod {
+        terminating: bool,
+        best_effort: bool,
+        cross_namespace_affinity: bool,
+        priority_class: Option<Name>,
+    },
+    VolumeClaim {
+        attributes_classes: Box<[Name]>,
+    },
+}
+
+impl Scope {
+    fn admits(&self, traits: &Traits) -> bool {
+        match (self.scope_name.as_str(), traits) {
+            ("Terminating", Traits::Pod { terminating, .. }) => *terminating,
+            ("NotTerminating", Traits::Pod { terminating, .. }) => !terminating,
+            ("BestEffort", Traits::Pod { best_effort, .. }) => *best_effort,
+            ("NotBestEffort", Traits::Pod { best_effort, .. }) => !best_effort,
+            ("CrossNamespacePodAffinity", Traits::Pod { cross_namespace_affinity, .. }) => *cross_namespace_affinity,
+            ("PriorityClass", Traits::Pod { priority_class, .. }) => self.selects(priority_class.as_slice()),
+            ("VolumeAttributesClass", Traits::VolumeClaim { attributes_classes }) => self.selects(attributes_classes),
+            _ => false,
+        }
+    }
+
+    fn selects(&self, classes: &[Name]) -> bool {
+        match self.operator.as_str() {
+            "Exists" => !classes.is_empty(),
+            "DoesNotExist" => classes.is_empty(),
+            "In" => classes.iter().any(|class| self.values.contains(class)),
+            "NotIn" => classes.is_empty() || classes.iter().any(|class| !self.values.contains(class)),
+            _ => false,
+        }
+    }
+}
+
+/// How one name of a quota is measured.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Meter {
+    pub(crate) group: Name,
+    pub(crate) plural: Name,
+    /// The least that must be read of each object.
+    pub(crate) shape: Shape,
+    /// The entry of [`Usage::amounts`] that is added up; without one, objects are counted.
+    amount: Option<Name>,
+}
+
+impl Meter {
+    /// `None` for a name that nothing measures.
+    fn for_name(name: &str, scoped: bool) -> Option<Self> {
+        let meter = |resource: &str, amount: Option<Name>| {
+            let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+            let shape = match resource {
+                _ if amount.is_none() && !scoped => Shape::Metadata,
+                "pods" => Shape::Pod,
+                "services" => Shape::Service,
+                "persistentvolumeclaims" => Shape::VolumeClaim,
+                "resourceclaims.resource.k8s.io" => Shape::DeviceClaim,
+                _ => Shape::Metadata,
+            };
+            Some(Self { group: group.into(), plural: plural.into(), shape, amount })
+        };
+        let sum = |resource| meter(resource, Some(name.into()));
+        let by_class = name.rsplit_once(STORAGE_CLASS_INFIX).map(|(_, measured)| measured);
+        match (name.split_once('.').unwrap_or(("", name)), name.strip_prefix("count/")) {
+            (_, Some(resource)) => meter(resource, None).filter(|_| !resource.ends_with('.')),
+            (("", "configmaps" | "secrets" | "replicationcontrollers" | "resourcequotas"), _) => meter(name, None),
+            (("", "services" | "persistentvolumeclaims"), _) => meter(name, None),
+            (("services", "nodeports" | "loadbalancers"), _) => sum("services"),
+            (("requests", "storage"), _) => sum("persistentvolumeclaims"),
+            _ if matches!(by_class, Some("persistentvolumeclaims" | "requests.storage")) => {
+                sum("persistentvolumeclaims")
+            }
+            _ if name.ends_with(DEVICE_CLASS_SUFFIX) => sum("resourceclaims.resource.k8s.io"),
+            (("", "pods") | ("limits", "cpu" | "memory" | "ephemeral-storage"), _) => sum("pods"),
+            (("requests", resource), _) if is_compute(resource) || is_extended(resource) => sum("pods"),
+            _ if is_compute(name) => meter("pods", Some(smol_str::format_smolstr!("requests.{name}"))),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn measures(&self, resource: &Resource) -> bool {
+        let verbs = resource.verbs;
+        resource.is(&self.group, &self.plural) && resource.namespaced && resource.is_collectable() && verbs.create
+    }
+}
+
+pub(crate) fn is_compute(resource: &str) -> bool {
+    matches!(resource, "cpu" | "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
+}
+
+pub(crate) fn is_extended(resource: &str) -> bool {
+    resource.contains('/') && !resource.contains("kubernetes.io/")
+}
+
+impl Quota {
+    pub(crate) fn of(object: &Object) -> Option<&Self> {
+        if let Some(Detail::Quota(quota)) = object.detail.as_deref() { Some(quota) } else { None }
+    }
+
+    pub(crate) fn meters(&self) -> Vec<(Name, Meter)> {
+        self.hard
+            .keys()
+            .filter_map(|name| Some((name.clone(), Meter::for_name(name, !self.scopes.is_empty())?)))
+            .collect()
+    }
+
+    /// What `object`, of the meter's kind, adds to it.
+    pub(crate) fn charge(&self, now: Time, meter: &Meter, object: &Object) -> Quantity {
+        let usage = Usage::of(object);
+        if !self.scopes.iter().all(|scope| usage.is_some_and(|usage| scope.admits(&usage.traits))) {
+            return Quantity::default();
+        }
+        let Some(name) = &meter.amount else { return 1.into() };
+        let amounts = usage.filter(|usage| usage.lapses_at.is_none_or(|at| now < at)).map(|usage| &*usage.amounts);
+        amounts.into_iter().flatten().find(|(each, _)| each == name).map(|(_, amount)| *amount).unwrap_or_default()
+    }
+}
+
+impl Usage {
+    pub(crate) fn of(object: &Object) -> Option<&Self> {
+        if let Some(Detail::Usage(usage)) = object.detail.as_deref() { Some(usage) } else { None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_name_has_its_meter() {
+        let table = [
+            ("secrets", "secrets. Metadata"),
+            ("count/pods", "pods. Metadata"),
+            ("count/widgets.example.com", "widgets.example.com Metadata"),
+            ("pods", "pods. Pod pods"),
+            ("cpu", "pods. Pod requests.cpu"),
+            ("hugepages-1.5Gi", "pods. Pod requests.hugepages-1.5Gi"),
+            ("limits.memory", "pods. Pod limits.memory"),
+            ("requests.example.com/gpu", "pods. Pod requests.example.com/gpu"),
+            ("services.nodeports", "services. Service services.nodeports"),
+            ("requests.storage", "persistentvolumeclaims. VolumeClaim requests.storage"),
+            ("limits.example.com/gpu", ""),
+            ("limits.hugepages-2Mi", ""),
+            ("requests.kubernetes.io/native", ""),
+            ("count/pods.", ""),
+            ("example.com/gpu", ""),
+        ];
+        for (name, expected) in table {
+            let describe =
+                |m: Meter| format!("{}.{} {:?} {}", m.plural, m.group, m.shape, m.amount.unwrap_or_default());
+            assert_eq!(Meter::for_name(name, false).map(describe).unwrap_or_default().trim(), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn selectors_treat_a_missing_class_as_labels_do() {
+        let table = [
+            ("Exists", [false, true, true]),
+            ("DoesNotExist", [true, false, false]),
+            ("In", [false, true, false]),
+            ("NotIn", [true, false, true]),
+        ];
+        for (operator, expected) in table {
+            let scope = Scope { operator: operator.into(), values: vec!["high".into()], ..Scope::default() };
+            let classes: [&[Name]; 3] = [&[], &["high".into()], &["low".into()]];
+            assert_eq!(classes.map(|classes| scope.selects(classes)), expected, "{operator}");
+        }
+    }
+}
