@@ -4,9 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use sexton_core::{Engine, KindId, Object};
-use sexton_runtime::{Caches, Change, Client};
-use tokio::sync::watch;
+use sexton_core::{Engine, KindId, Object, Report};
+use sexton_runtime::{Caches, Change, Client, Leadership};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Options;
 use crate::clock::Clock;
@@ -16,39 +16,60 @@ use crate::watches::Watches;
 /// Changes that have already arrived are taken before anything is decided, up to this many at a time.
 const CHANGES_PER_TURN: usize = 1024;
 
+/// Asks the driver how things stand.
+#[derive(Clone)]
+pub(crate) struct Reporter {
+    queries: mpsc::Sender<oneshot::Sender<Report>>,
+    started: watch::Receiver<bool>,
+}
+
+impl Reporter {
+    /// `None` once the driver has ended.
+    pub(crate) async fn report(&self) -> Option<Report> {
+        let (reply, report) = oneshot::channel();
+        self.queries.send(reply).await.ok()?;
+        report.await.ok()
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        *self.started.borrow()
+    }
+
+    pub(crate) async fn started(&self) {
+        _ = self.started.clone().wait_for(|started| *started).await;
+    }
+}
+
 pub(crate) struct Driver {
     engine: Engine,
-    clock: Clock,
     watches: Watches,
     executor: Executor,
+    leadership: Leadership,
+    queries: mpsc::Receiver<oneshot::Sender<Report>>,
     started: watch::Sender<bool>,
 }
 
 impl Driver {
-    pub(crate) fn new(client: Client, caches: Caches, options: Options) -> Self {
-        Self {
-            engine: Engine::new(options.settings, RandomState::new().hash_one(())),
-            clock: Clock::start(),
-            watches: Watches::new(caches),
-            executor: Executor::new(client, options.dry_run),
-            started: watch::Sender::new(false),
-        }
-    }
-
-    pub(crate) fn started(&self) -> watch::Receiver<bool> {
-        self.started.subscribe()
+    pub(crate) fn new(client: Client, caches: Caches, leadership: Leadership, options: &Options) -> (Self, Reporter) {
+        let ((ask, queries), (started, has_started)) = (mpsc::channel(1), watch::channel(false));
+        let engine = Engine::new(options.settings.clone(), RandomState::new().hash_one(()));
+        let (watches, executor) = (Watches::new(caches), Executor::new(client, options.dry_run));
+        (
+            Self { engine, watches, executor, leadership, queries, started },
+            Reporter { queries: ask, started: has_started },
+        )
     }
 
     pub(crate) async fn run(self) {
-        let Self { mut engine, clock, mut watches, executor, started } = self;
-        let executor = &executor;
+        let Self { mut engine, mut watches, executor, mut leadership, mut queries, started } = self;
+        let (clock, executor) = (Clock::start(), &executor);
         let mut in_flight = FuturesUnordered::new();
         let mut alarm = std::pin::pin!(tokio::time::sleep_until(clock.instant(clock.now())));
-        engine.set_leading(clock.now(), true);
         loop {
-            let now = clock.now();
+            let (now, held_until) = (clock.now(), leadership.held_until());
+            engine.set_leading(now, held_until.is_some());
             while let Some((id, request)) = engine.poll_request(now) {
-                in_flight.push(async move { (id, executor.execute(&request).await) });
+                in_flight.push(async move { (id, executor.execute(&request, held_until).await) });
             }
             while let Some(command) = engine.poll_watch() {
                 watches.obey(command);
@@ -67,6 +88,8 @@ impl Driver {
                     std::iter::once(change).chain(arrived).for_each(|change| feed(&mut engine, &clock, change));
                 }
                 Some((id, reply)) = in_flight.next() => engine.handle_reply(clock.now(), id, reply),
+                Some(reply) = queries.recv() => drop(reply.send(engine.report(clock.now()))),
+                () = leadership.changed() => {}
                 () = &mut alarm, if deadline.is_some() => {}
             }
             // Nothing above yields while there is more to do, and the connections must get their turn.

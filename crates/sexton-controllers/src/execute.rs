@@ -2,6 +2,7 @@
 
 use sexton_core::{Catalog, Edit, Failure, Reply, Request, Resource, wire};
 use sexton_runtime::{Call, Client, Discovery, RequestError, Served, printable};
+use tokio::time::Instant;
 
 pub(crate) struct Executor {
     client: Client,
@@ -14,11 +15,14 @@ impl Executor {
         Self { discovery: Discovery::new(client.clone()), client, dry_run }
     }
 
-    pub(crate) async fn execute(&self, request: &Request) -> Reply {
+    /// A write is not sent after `held_until`, nor at all without it.
+    pub(crate) async fn execute(&self, request: &Request, held_until: Option<Instant>) -> Reply {
         let outcome = match wire::encode_request(request) {
             Some(_) if self.dry_run && request.is_write() => Ok(Reply::Done),
             Some(http) => {
                 let call = Call::new(http.method, http.path).accept(http.accept);
+                let call =
+                    if request.is_write() { call.not_after(held_until.unwrap_or_else(Instant::now)) } else { call };
                 let call = http.body.into_iter().fold(call, |call, (content_type, body)| call.body(content_type, body));
                 self.client.send(call).await.map(|body| wire::decode_reply(request, &body))
             }
@@ -38,7 +42,9 @@ impl Executor {
                 let (object, (done, to_do)) = (printable(&object.path()), verbs(edit));
                 match failure {
                     None if self.dry_run => tracing::info!(%kind, %object, %uid, "would {to_do}: {reason}"),
-                    None if matches!(edit, Edit::Delete(_)) => tracing::info!(%kind, %object, %uid, "{done}: {reason}"),
+                    None if matches!(edit, Edit::Delete(_) | Edit::Finalize(_)) => {
+                        tracing::info!(%kind, %object, %uid, "{done}: {reason}")
+                    }
                     None => tracing::debug!(%kind, %object, %uid, "{done}: {reason}"),
                     // The object changed or went, which the engine deals with as a matter of course.
                     Some(error) if matches!(error.status, Some(404 | 409)) => {
@@ -66,7 +72,8 @@ fn verbs(edit: &Edit) -> (&'static str, &'static str) {
         Edit::Delete(_) => ("deleted", "delete"),
         Edit::Owners(_) => ("changed owner references", "change owner references"),
         Edit::Finalizers(_) => ("removed a finalizer", "remove a finalizer"),
-        _ => ("updated", "update"),
+        Edit::Finalize(_) => ("finalized", "finalize"),
+        _ => ("updated the status", "update the status"),
     }
 }
 

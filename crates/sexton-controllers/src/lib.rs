@@ -13,19 +13,27 @@
 mod clock;
 mod driver;
 mod execute;
+mod status;
 mod watches;
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-pub use sexton_core::Settings;
-use sexton_runtime::{Caches, Client, ConnectError, Connection, TaskError, Tasks};
-use tokio::sync::watch;
+pub use sexton_core::{Report, Settings};
+use sexton_runtime::{
+    Caches, Client, ConnectError, Connection, Election, Elector, InvalidElection, StatusServer, TaskError, Tasks,
+};
+
 use tokio::time::Instant;
 
-use crate::driver::Driver;
+use crate::driver::{Driver, Reporter};
+use crate::status::StatusPages;
 
 /// All of shutdown fits in this, which leaves a margin within the 2 s that SIGTERM is promised.
 const STOP_DEADLINE: Duration = Duration::from_millis(1500);
+
+/// The part of it that a server which does not answer the Lease's release cannot take.
+const CLOSING_TIME: Duration = Duration::from_millis(250);
 
 /// How to run the controllers.
 #[derive(Clone, Debug, Default)]
@@ -33,8 +41,14 @@ const STOP_DEADLINE: Duration = Duration::from_millis(1500);
 pub struct Options {
     /// Which controllers run, and their limits.
     pub settings: Settings,
-    /// Log each write instead of sending it.
+    /// Log each write instead of sending it. A dry run takes no Lease.
     pub dry_run: bool,
+    /// The election to win before working; without one, the controllers work at once.
+    pub election: Option<Election>,
+    /// Where to serve `/healthz`, `/readyz` and `/metrics`.
+    pub http_address: Option<SocketAddr>,
+    /// Whether `/readyz?verbose` quotes the server's errors, which can name objects and users.
+    pub http_show_names: bool,
 }
 
 /// Why the controllers could not start, or did not stop cleanly.
@@ -44,6 +58,17 @@ pub enum Error {
     /// The kubeconfig or its credentials are unusable.
     #[error(transparent)]
     Connect(#[from] ConnectError),
+    /// The election's settings are unsafe.
+    #[error(transparent)]
+    Election(#[from] InvalidElection),
+    /// The address for health and metrics is not available.
+    #[error("cannot serve health and metrics on {address}")]
+    Listen {
+        /// The address.
+        address: SocketAddr,
+        /// Why not.
+        source: std::io::Error,
+    },
     /// A task panicked or would not stop.
     #[error(transparent)]
     Task(#[from] TaskError),
@@ -55,42 +80,71 @@ pub struct Controllers {
     // In the order of shutdown.
     workers: Tasks,
     watches: Tasks,
+    server: Tasks,
+    elector: Elector,
     connections: Tasks,
-    started: watch::Receiver<bool>,
+    reporter: Reporter,
+    http_address: Option<SocketAddr>,
 }
 
 impl Controllers {
     /// Starts on the current tokio runtime. The API server need not be up yet.
     pub async fn start(connection: Connection, options: Options) -> Result<Self, Error> {
-        let (workers, watches, connections) = (Tasks::new(), Tasks::new(), Tasks::new());
+        let [workers, watches, server, connections] = std::array::from_fn(|_| Tasks::new());
         let client = Client::new(connection, &connections).await?;
-        let driver = Driver::new(client.clone(), Caches::new(client, &watches), options);
-        let started = driver.started();
+        // Bound first, so that a process which cannot start never holds the Lease.
+        let listen = |address| StatusServer::bind(address).map_err(|source| Error::Listen { address, source });
+        let status_server = options.http_address.map(listen).transpose()?;
+        let elector = Elector::start(&client, options.election.clone().filter(|_| !options.dry_run))?;
+        let (driver, reporter) =
+            Driver::new(client.clone(), Caches::new(client.clone(), &watches), elector.leadership(), &options);
         workers.spawn("controllers", driver.run());
-        Ok(Self { workers, watches, connections, started })
+
+        let http_address = status_server.as_ref().map(StatusServer::address);
+        if let Some(status_server) = status_server {
+            tracing::info!(address = %status_server.address(), "serving health and metrics");
+            let (leadership, show_names, dry_run) = (elector.leadership(), options.http_show_names, options.dry_run);
+            let pages = StatusPages { reporter: reporter.clone(), client, leadership, show_names, dry_run };
+            status_server.serve(&server, move |page| pages.clone().render(page));
+        }
+        Ok(Self { workers, watches, server, elector, connections, reporter, http_address })
     }
 
     /// Resolves once each kind has been listed or has failed, or a task has died. Cancel safe.
     pub async fn synced(&self) {
-        _ = self.started.clone().wait_for(|started| *started).await;
+        self.reporter.started().await;
+    }
+
+    /// The state of each kind and queue; `None` if the controllers have died.
+    pub async fn report(&self) -> Option<Report> {
+        self.reporter.report().await
+    }
+
+    /// Where health and metrics are served, with the port that was chosen if the options named port 0.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
     }
 
     /// Resolves only if a task dies. The controllers are then of no more use, and should be stopped. Cancel safe.
     pub async fn failure(&self) -> Error {
-        futures::future::select_all(self.groups().map(|group| Box::pin(group.failure()))).await.0.into()
+        let groups = [&self.workers, &self.watches, &self.server, &self.connections];
+        tokio::select! {
+            (error, ..) = futures::future::select_all(groups.map(|group| Box::pin(group.failure()))) => error.into(),
+            error = self.elector.failure() => error.into(),
+        }
     }
 
-    /// Stops the work, then the watches, then the connections, and returns when every task has ended.
+    /// Stops the work, the watches and the status server, then releases the Lease and closes the connections.
+    /// It returns when every task has ended, or names those that have not after 1.5 s.
     pub async fn stop(self) -> Result<(), Error> {
         let deadline = Instant::now() + STOP_DEADLINE;
-        let mut outcome = Ok(());
-        for group in self.groups() {
-            outcome = outcome.and(group.stop(deadline).await);
-        }
-        Ok(outcome?)
-    }
-
-    fn groups(&self) -> [&Tasks; 3] {
-        [&self.workers, &self.watches, &self.connections]
+        let workers = self.workers.stop(deadline).await;
+        let others = self.watches.stop(deadline).await.and(self.server.stop(deadline).await);
+        // While a worker may still write, the Lease is left to expire.
+        let lease = match workers {
+            Err(TaskError::Overran(_)) => Ok(()),
+            _ => self.elector.resign(deadline - CLOSING_TIME).await,
+        };
+        Ok(workers.and(others).and(lease).and(self.connections.stop(deadline).await)?)
     }
 }

@@ -4,12 +4,17 @@
 //! - [`Client`] talks HTTP/2 to one API server, as a [`Connection`] says, and never retries behind your back.
 //! - [`Discovery`] tells what is served, and keeps "unavailable" apart from "absent".
 //! - [`Caches`] shares one list-and-watch between all who ask for the same kind, for as long as one of them cares.
+//! - [`Elector`] holds a Lease, and its [`Leadership`] says until when writes may be sent.
+//! - [`StatusServer`] and [`Metrics`] answer probes and scrapes.
 
 mod backoff;
 mod client;
 mod connection;
 mod discovery;
+mod election;
+mod metrics;
 mod signals;
+mod status;
 mod tasks;
 mod text;
 mod watch;
@@ -17,7 +22,10 @@ mod watch;
 pub use client::{Call, Client, RequestError, Status};
 pub use connection::{ConnectError, Connection};
 pub use discovery::{ApiResource, Discovery, Served};
+pub use election::{Election, Elector, InvalidElection, Leadership};
+pub use metrics::Metrics;
 pub use signals::Signals;
+pub use status::{Page, StatusServer};
 pub use tasks::{TaskError, Tasks};
 pub use text::printable;
 pub use watch::{Cache, Caches, Change, Changes, Collection, Identity, View};

@@ -1,5 +1,6 @@
 //! Flag values spelt as Go programs spell them, so that kube-controller-manager's flags carry over.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 const UNITS: [(&str, u128); 8] = [
@@ -59,6 +60,22 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
 /// Reads a count of workers.
 pub(crate) fn positive(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "expected a whole number above zero".into())
+}
+
+/// Reads a rate, of which zero or less stands for no limit.
+pub(crate) fn rate(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|rate: &f64| rate.is_finite()).ok_or_else(|| "expected a number".into())
+}
+
+/// Reads `HOST:PORT`, or `:PORT` for every interface. Empty text stands for no address.
+pub(crate) fn listen_address(text: &str) -> anyhow::Result<Option<SocketAddr>> {
+    let full = match text.rsplit_once(':') {
+        None if text.is_empty() => return Ok(None),
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    full.parse().map(Some).map_err(|_| anyhow::anyhow!("--http-address: expected IP:PORT or :PORT, not {text:?}"))
 }
 
 #[cfg(test)]

@@ -25,6 +25,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    pub(crate) fn is_json(&self) -> bool {
+        self.logging_format == Format::Json
+    }
+
     pub(crate) fn install(&self) {
         install(if self.verbosity >= 3 { LevelFilter::DEBUG } else { LevelFilter::INFO }, self.logging_format);
     }

@@ -1,5 +1,6 @@
 //! The `sexton` command line.
 
+mod election;
 mod flags;
 mod logging;
 mod run;

@@ -8,7 +8,7 @@ use clap::ArgAction;
 use sexton_controllers::{Controllers, Options};
 use sexton_runtime::{Connection, Signals};
 
-use crate::{flags, logging, selection};
+use crate::{election, flags, logging, selection};
 
 /// Run the controllers on a cluster, in place of kube-controller-manager's
 #[derive(Debug, clap::Args)]
@@ -31,17 +31,17 @@ pub(crate) struct Args {
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     dry_run: bool,
 
-    /// Not there yet
-    #[arg(long, value_name = "BOOL", value_parser = flags::boolean, action = ArgAction::Set)]
-    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
-    leader_elect: bool,
+    /// Where to serve /healthz, /readyz and /metrics: IP:PORT, :PORT for every interface, or empty for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10270")]
+    http_address: String,
 
-    /// Not there yet
-    #[arg(long, value_name = "ADDRESS")]
-    http_address: Option<String>,
+    /// Quote the server's errors in /readyz?verbose, although they can name objects and users
+    #[arg(long, default_value = "false", action = ArgAction::Set)]
+    #[arg(value_name = "BOOL", value_parser = flags::boolean, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    http_show_names: bool,
 
     /// The most requests a second; 0 or less for no limit
-    #[arg(long, value_name = "RATE", default_value_t = 0.0, allow_negative_numbers = true)]
+    #[arg(long, value_name = "RATE", default_value = "0", value_parser = flags::rate, allow_negative_numbers = true)]
     kube_api_qps: f64,
 
     /// How many requests may exceed --kube-api-qps at once
@@ -56,6 +56,29 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
     orphan_wait: Duration,
 
+    /// The most requests that the namespace controller has in flight
+    #[arg(long, value_name = "COUNT", default_value = "10", value_parser = flags::positive)]
+    concurrent_namespace_syncs: usize,
+
+    /// How often a namespace that is waiting is listed anew, whatever the watches show; 0 for never
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    namespace_sync_period: Duration,
+
+    /// How long a deleted namespace stays at least, for creates that are still in admission
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = flags::duration)]
+    namespace_settle_time: Duration,
+
+    /// The most requests that the quota controller has in flight
+    #[arg(long, value_name = "COUNT", default_value = "5", value_parser = flags::positive)]
+    concurrent_resource_quota_syncs: usize,
+
+    /// How often each quota is counted anew, which takes back charges for creates that failed; 0 for never
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    resource_quota_sync_period: Duration,
+
+    #[command(flatten)]
+    election: election::Args,
+
     #[command(flatten)]
     logging: logging::Args,
 }
@@ -64,21 +87,38 @@ impl Args {
     fn options(&self) -> anyhow::Result<Options> {
         let mut options = Options::default();
         options.dry_run = self.dry_run;
+        options.election = self.election.election();
+        options.http_address = flags::listen_address(&self.http_address)?;
+        options.http_show_names = self.http_show_names;
         let settings = &mut options.settings;
         selection::apply(&self.controllers, settings)?;
         settings.qps = Some(self.kube_api_qps).filter(|qps| *qps > 0.0);
         settings.burst = self.kube_api_burst;
         settings.concurrent_gc_syncs = self.concurrent_gc_syncs;
         settings.orphan_wait = self.orphan_wait;
-        if self.leader_elect || self.http_address.is_some() {
-            tracing::warn!("--leader-elect and --http-address are not there yet, and have no effect");
-        }
+        settings.concurrent_namespace_syncs = self.concurrent_namespace_syncs;
+        settings.namespace_sync_period = self.namespace_sync_period;
+        settings.namespace_settle_time = self.namespace_settle_time;
+        settings.concurrent_resource_quota_syncs = self.concurrent_resource_quota_syncs;
+        settings.resource_quota_sync_period = self.resource_quota_sync_period;
         Ok(options)
     }
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.logging.install();
+    let as_json = args.logging.is_json();
+    match run_until_stopped(args).await {
+        // Whatever reads the log expects every line to be JSON.
+        Err(error) if as_json => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn run_until_stopped(args: Args) -> anyhow::Result<ExitCode> {
     let options = args.options()?;
     let mut signals = Signals::listen()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "starting");

@@ -1,19 +1,37 @@
 //! `--controllers`, with kube-controller-manager's names and rules.
 
+use anyhow::{bail, ensure};
 use sexton_controllers::Settings;
 
-/// Each controller's name, its older alias, and its switch.
-const OURS: [(&str, &str, fn(&mut Settings, bool)); 3] = [
-    ("garbage-collector-controller", "garbagecollector", |settings, on| settings.collect_garbage = on),
-    ("namespace-controller", "namespace", |_, on| not_built("namespace-controller", on)),
-    ("resourcequota-controller", "resourcequota", |_, on| not_built("resourcequota-controller", on)),
+struct Choice {
+    /// Its name, and its older alias.
+    names: [&'static str; 2],
+    switch: fn(&mut Settings) -> &mut bool,
+}
+
+const OURS: [Choice; 3] = [
+    Choice {
+        names: ["garbage-collector-controller", "garbagecollector"],
+        switch: |settings| &mut settings.collect_garbage,
+    },
+    Choice { names: ["namespace-controller", "namespace"], switch: |settings| &mut settings.delete_namespaces },
+    Choice { names: ["resourcequota-controller", "resourcequota"], switch: |settings| &mut settings.count_quotas },
 ];
 
-fn not_built(name: &str, wanted: bool) {
-    if wanted {
-        tracing::warn!("{name} is not there yet, and does not run");
-    }
-}
+/// kube-controller-manager's other controllers, from 1.31 to 1.34, without their `-controller`; then their aliases.
+const THEIRS: &str = "bootstrap-signer certificatesigningrequest-approving certificatesigningrequest-cleaner \
+    certificatesigningrequest-signing cloud-node-lifecycle clusterrole-aggregation cronjob daemonset deployment \
+    device-taint-eviction disruption endpoints endpointslice endpointslice-mirroring ephemeral-volume \
+    horizontal-pod-autoscaler job kube-apiserver-serving-clustertrustbundle-publisher \
+    legacy-serviceaccount-token-cleaner node-ipam node-lifecycle node-route persistentvolume-attach-detach \
+    persistentvolume-binder persistentvolume-expander persistentvolume-protection persistentvolumeclaim-protection \
+    pod-garbage-collector podcertificaterequest-cleaner replicaset replicationcontroller resourceclaim \
+    root-ca-certificate-publisher selinux-warning service-cidr service-lb serviceaccount serviceaccount-token \
+    statefulset storage-version-migrator storageversion-garbage-collector taint-eviction token-cleaner ttl \
+    ttl-after-finished validatingadmissionpolicy-status volumeattributesclass-protection \
+    attachdetach bootstrapsigner csrapproving csrcleaner csrsigning endpoint endpointslicemirroring \
+    horizontalpodautoscaling legacy-service-account-token-cleaner nodeipam nodelifecycle podgc pv-protection \
+    pvc-protection resource-claim root-ca-cert-publisher route service storage-version-gc tokencleaner";
 
 /// Applies a list such as `*,-namespace`. The first entry that names a controller decides; else `*` turns it on.
 pub(crate) fn apply(list: &[String], settings: &mut Settings) -> anyhow::Result<()> {
@@ -23,17 +41,54 @@ pub(crate) fn apply(list: &[String], settings: &mut Settings) -> anyhow::Result<
         .filter(|entry| !entry.is_empty())
         .map(|entry| entry.strip_prefix('-').map_or((entry, true), |name| (name, false)))
         .collect();
-    for (name, _) in entries.iter().filter(|entry| **entry != ("*", true)) {
-        let known = OURS.iter().any(|(ours, alias, _)| [ours, alias].contains(&name));
-        anyhow::ensure!(
-            known,
-            "--controllers: unknown controller {name:?}; choose from {}",
-            OURS.map(|(name, ..)| name).join(", ")
-        );
+    let choices = OURS.map(|choice| choice.names[0]).join(", ");
+    for (name, wanted) in entries.iter().filter(|entry| **entry != ("*", true)) {
+        let theirs = THEIRS.split(' ').any(|each| each == name.strip_suffix("-controller").unwrap_or(name));
+        match OURS.iter().any(|choice| choice.names.contains(name)) {
+            true => {}
+            false if theirs && !wanted => {}
+            false if theirs => bail!("--controllers: {name} stays with kube-controller-manager; Sexton runs {choices}"),
+            false => bail!("--controllers: unknown controller {name:?}; choose from {choices}"),
+        }
     }
-    for (name, alias, switch) in OURS {
-        let named = entries.iter().find(|(entry, _)| [name, alias].contains(entry));
-        switch(settings, named.map_or(entries.contains(&("*", true)), |(_, on)| *on));
+    for choice in &OURS {
+        let named = entries.iter().find(|(name, _)| choice.names.contains(name));
+        *(choice.switch)(settings) = named.map_or(entries.contains(&("*", true)), |(_, wanted)| *wanted);
     }
+    ensure!(
+        OURS.iter().any(|choice| *(choice.switch)(settings)),
+        "--controllers leaves nothing to run; choose from {choices}"
+    );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_choose_as_in_kube_controller_manager() {
+        let table = [
+            ("*", Ok([true, true, true])),
+            ("*,-namespace", Ok([true, false, true])),
+            ("-garbage-collector-controller,*,-deployment", Ok([false, true, true])),
+            ("resourcequota,-resourcequota-controller", Ok([false, false, true])),
+            ("-namespace", Err("nothing to run")),
+            ("*,deployment-controller", Err("stays with kube-controller-manager")),
+            ("podgc", Err("stays with kube-controller-manager")),
+            ("*,-namspace", Err("unknown controller \"namspace\"")),
+        ];
+        for (list, expected) in table {
+            let mut settings = Settings::default();
+            let outcome = apply(&list.split(',').map(String::from).collect::<Vec<_>>(), &mut settings);
+            match expected {
+                Ok(on) => assert_eq!(
+                    outcome.ok().map(|()| OURS.map(|choice| *(choice.switch)(&mut settings))),
+                    Some(on),
+                    "{list}"
+                ),
+                Err(words) => assert!(outcome.is_err_and(|error| error.to_string().contains(words)), "{list}"),
+            }
+        }
+    }
 }
