@@ -39,7 +39,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             }
         }
     });
-    // Every task has been joined. An exec plugin that hangs must not hold up the exit.
+    // Every task has been joined. An auth provider's command that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }

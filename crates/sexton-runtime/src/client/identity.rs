@@ -8,11 +8,13 @@ use http::{HeaderValue, Request, Response, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use jiff::Timestamp;
 use kube::client::{AuthError, ConfigExt};
 use kube::config::AuthInfo;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
+use super::plugin;
 use super::pool::Body;
 use super::token_file::TokenFile;
 use crate::text::with_causes;
@@ -32,38 +34,44 @@ pub(super) struct Identity {
     pub(super) namespace: String,
     dialer: Dialer,
     token_file: Option<TokenFile>,
+    /// When the exec plugin must run again, and the configuration that names it.
+    renewal: Option<(Timestamp, kube::Config)>,
     /// kube's own layers for the base path, credentials and impersonation, around a service that returns the request.
     signer: BoxCloneSyncService<Request<Body>, Response<Request<Body>>, BoxError>,
 }
 
 impl Identity {
-    /// May run an exec plugin, which blocks; so it runs on a thread of tokio's.
-    pub(super) async fn new(config: kube::Config) -> Result<Arc<Self>, ConnectError> {
-        let built = tokio::task::spawn_blocking(move || Self::build(config)).await;
-        built.map_err(|error| ConnectError::new(format!("reading credentials failed: {error}")))?.map(Arc::new)
+    pub(super) async fn new(mut config: kube::Config) -> Result<Arc<Self>, ConnectError> {
+        let original = config.clone();
+        let token_file = take_token_file(&mut config.auth_info)?;
+        let renewal = plugin::resolve(&mut config.auth_info).await?.map(|time| (time, original));
+        // An auth provider's command blocks.
+        let built = tokio::task::spawn_blocking(move || Self::build(config, token_file)).await;
+        let built = built.map_err(|error| ConnectError::new(format!("reading credentials failed: {error}")))??;
+        Ok(Arc::new(Self { renewal, ..built }))
     }
 
-    fn build(mut config: kube::Config) -> Result<Self, ConnectError> {
+    /// What to make its successor from, once its credentials are about to expire.
+    pub(super) fn due_for_renewal(&self) -> Option<&kube::Config> {
+        self.renewal.as_ref().filter(|(time, _)| *time <= Timestamp::now()).map(|(_, config)| config)
+    }
+
+    fn build(config: kube::Config, token_file: Option<TokenFile>) -> Result<Self, ConnectError> {
         // Fails only if the program has chosen a provider already, which is as good.
         _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let server = config.cluster_url.clone();
         if !matches!(server.scheme_str(), Some("http" | "https")) || server.host().is_none_or(str::is_empty) {
             return Err(ConnectError::new("the cluster's server must be an http:// or https:// URL"));
         }
-        let token_file = take_token_file(&mut config.auth_info)?;
         check_token(&config.auth_info)?;
-        let auth = config.auth_layer().map_err(|error| unusable_user(&error, &config.auth_info))?;
-        if auth.is_some() {
-            // The plugin gave a token. kube would run it again to look for a certificate.
-            config.auth_info.exec = None;
-        }
+        let auth = config.auth_layer().map_err(|error| unusable(&error))?;
         let signer = ServiceBuilder::new()
             .layer(config.base_uri_layer())
             .option_layer(auth)
             .layer(config.extra_headers_layer().map_err(|error| unusable(&error))?)
             .service_fn(|request| std::future::ready(Ok::<_, BoxError>(Response::new(request))));
         let (dialer, signer) = (dialer(&config)?, BoxCloneSyncService::new(signer));
-        Ok(Self { server, namespace: config.default_namespace, dialer, token_file, signer })
+        Ok(Self { server, namespace: config.default_namespace, dialer, token_file, renewal: None, signer })
     }
 
     pub(super) async fn dial(&self) -> Result<Box<dyn Stream>, RequestError> {
@@ -104,26 +112,16 @@ fn check_token(user: &AuthInfo) -> Result<(), ConnectError> {
     }
 }
 
-/// Names the exec plugin that could not start, which kube does not.
-fn unusable_user(error: &kube::Error, user: &AuthInfo) -> ConnectError {
-    let (kube::Error::Auth(AuthError::AuthExecStart(cause)), Some(exec)) = (error, &user.exec) else {
-        return unusable(error);
-    };
-    let hint = exec.install_hint.as_ref().map(|hint| format!("; {}", hint.trim())).unwrap_or_default();
-    let command = exec.command.as_deref().unwrap_or_default();
-    ConnectError::new(format!("cannot run the exec plugin {command}: {cause}{hint}"))
-}
-
-/// kube's errors quote an exec plugin's environment and output, which hold credentials.
+/// kube's errors quote an auth provider's output, which holds credentials.
 fn unusable(error: &(dyn std::error::Error + 'static)) -> ConnectError {
     let auth = match error.downcast_ref() {
         Some(kube::Error::Auth(auth)) => Some(auth),
         _ => error.downcast_ref(),
     };
     let cause = match auth {
-        Some(AuthError::AuthExecRun { out, .. }) => format!("the exec plugin failed ({})", out.status),
-        Some(AuthError::AuthExecParse(_)) => "the exec plugin did not print an ExecCredential".into(),
-        Some(AuthError::AuthExec(_)) => "the auth provider's command failed".into(),
+        Some(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_) | AuthError::AuthExec(_)) => {
+            "the auth provider's command failed".into()
+        }
         _ => with_causes(error),
     };
     ConnectError::new(format!("cannot use the cluster's credentials: {cause}"))

@@ -2,6 +2,7 @@
 
 mod error;
 mod identity;
+mod plugin;
 mod pool;
 mod token_file;
 
@@ -177,7 +178,7 @@ impl Client {
     }
 
     async fn open(&self, pool: &Pool, verb: &'static str, call: Call) -> Result<Response, RequestError> {
-        let identity = lock(&self.0.identity).clone();
+        let identity = self.identity().await;
         // Boxed, so that a watch does not keep this state for all its life.
         let outcome = Box::pin(exchange(pool, &identity, call)).await;
         let code = outcome.as_ref().map_or_else(RequestError::code, |response| Some(response.head.status.as_u16()));
@@ -186,18 +187,36 @@ impl Client {
         let rotated =
             |error: &RequestError| matches!(error, RequestError::Unreachable(why) if why.contains("ertificate"));
         if code == Some(401) || outcome.as_ref().is_err_and(rotated) {
-            self.0.spawner.spawn("reload credentials", self.clone().reload(identity));
+            self.0.spawner.spawn("reload credentials", self.clone().reload(identity, None));
         }
         outcome
     }
 
-    async fn reload(self, rejected: Arc<Identity>) {
+    async fn identity(&self) -> Arc<Identity> {
+        let identity = lock(&self.0.identity).clone();
+        let Some(config) = identity.due_for_renewal().cloned() else { return identity };
+        // In a task of its own, so that a request which gives up does not cut a login short.
+        let (client, (done, renewed)) = (self.clone(), tokio::sync::oneshot::channel());
+        self.0.spawner.spawn("renew credentials", async move {
+            client.reload(identity, Some(config)).await;
+            _ = done.send(());
+        });
+        _ = renewed.await;
+        // Another task may be the one that renews them.
+        drop(self.0.source.lock().await);
+        lock(&self.0.identity).clone()
+    }
+
+    /// Replaces the identity with one made from `config`, or else from a new reading of the kubeconfig.
+    async fn reload(self, rejected: Arc<Identity>, config: Option<kube::Config>) {
         let Ok(mut source) = self.0.source.try_lock() else { return };
         let (connection, last) = &mut *source;
         if last.elapsed() < RELOAD_INTERVAL || !Arc::ptr_eq(&rejected, &lock(&self.0.identity)) {
             return;
         }
-        match async { Identity::new(connection.load().await?).await }.await {
+        let successor =
+            async { Identity::new(if let Some(config) = config { config } else { connection.load().await? }).await };
+        match successor.await {
             Ok(identity) if identity.server == rejected.server => *lock(&self.0.identity) = identity,
             // All that is known belongs to the old server.
             Ok(_) => tracing::warn!("the kubeconfig now names another server; restart to use it"),
