@@ -107,11 +107,11 @@ impl Candidate {
             );
             if self.watch.is_none() {
                 self.watch = self.lease.client.watch(call).await.ok();
-                // What a new watch shows first is no news, and must not make a watch that keeps ending a busy loop.
-                _ = self.watch.as_mut()?.chunk().await;
             }
+            // A new watch's first event counts too: the Lease may have been released since it was read.
             self.watch.as_mut()?.chunk().await.ok().flatten()
         };
+        // Waiting out the period keeps a watch that always ends from becoming a busy loop.
         if matches!(timeout_at(until, change).await, Ok(None)) {
             self.watch = None;
             sleep_until(until).await;
