@@ -90,6 +90,8 @@ pub struct Controllers {
 impl Controllers {
     /// Starts on the current tokio runtime. The API server need not be up yet.
     pub async fn start(connection: Connection, options: Options) -> Result<Self, Error> {
+        // In a dry run too, which is the rehearsal for these settings.
+        options.election.as_ref().map(Election::check).transpose()?;
         let [workers, watches, server, connections] = std::array::from_fn(|_| Tasks::new());
         let client = Client::new(connection, &connections).await?;
         // Bound first, so that a process which cannot start never holds the Lease.

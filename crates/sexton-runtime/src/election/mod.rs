@@ -54,7 +54,8 @@ impl Election {
         }
     }
 
-    fn check(&self) -> Result<(), InvalidElection> {
+    /// Says why these settings are unusable, if they are.
+    pub fn check(&self) -> Result<(), InvalidElection> {
         let is_name = |name: &str| {
             let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
             name.starts_with(char::is_alphanumeric)
