@@ -100,6 +100,19 @@ struct Inner {
     counts: Mutex<BTreeMap<(&'static str, Option<u16>), u64>>,
 }
 
+/// Counts a request when dropped, so that one which times out or is abandoned is counted too.
+struct Tally<'a> {
+    client: &'a Client,
+    verb: &'static str,
+    code: Option<u16>,
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        *lock(&self.client.0.counts).entry((self.verb, self.code)).or_default() += 1;
+    }
+}
+
 /// A successful reply whose body is still to be read.
 pub(crate) struct Response {
     pub(crate) head: http::response::Parts,
@@ -179,10 +192,11 @@ impl Client {
 
     async fn open(&self, pool: &Pool, verb: &'static str, call: Call) -> Result<Response, RequestError> {
         let identity = self.identity().await;
+        let mut tally = Tally { client: self, verb, code: None };
         // Boxed, so that a watch does not keep this state for all its life.
         let outcome = Box::pin(exchange(pool, &identity, call)).await;
         let code = outcome.as_ref().map_or_else(RequestError::code, |response| Some(response.head.status.as_u16()));
-        *lock(&self.0.counts).entry((verb, code)).or_default() += 1;
+        tally.code = code;
         // A rotated token or client certificate shows as 401, and a rotated authority as a failed handshake.
         let rotated =
             |error: &RequestError| matches!(error, RequestError::Unreachable(why) if why.contains("ertificate"));
