@@ -1,6 +1,7 @@
 //! Tokens and exec plugins.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -70,7 +71,28 @@ async fn an_exec_plugin_may_give_a_client_certificate() {
     let key = pem("client-key-data");
     let status = json!({"clientCertificateData": pem("client-certificate-data"), "clientKeyData": key});
     home.write("credential", credential(status));
-    let sexton = home.run(&with_user(shared.kubeconfig(), exec_user("cat credential")), &["-v=9"]).watching().await;
+    let config = with_user(shared.kubeconfig(), exec_user("echo ran >> runs; cat credential"));
+    let sexton = home.run(&config, &["-v=9"]).watching().await;
     shared.cascade().await;
+    assert_eq!(std::fs::read_to_string(home.path("runs")).unwrap(), "ran\n");
     assert!(!sexton.log().contains(key.lines().nth(1).unwrap()));
+}
+
+#[tokio::test]
+async fn an_exec_plugin_runs_again_when_its_token_expires() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let token = shared.token("expiring").await;
+    let expiry = Timestamp::now() + SignedDuration::from_secs(13);
+    home.write("credential", credential(json!({"token": token, "expirationTimestamp": expiry.to_string()})));
+    let config = with_user(shared.kubeconfig(), exec_user("echo ran >> runs; cat credential"));
+    let mut sexton = home.run(&config, &[]).watching().await;
+    home.write("credential", format!("status:\n  token: {token}\n"));
+    wait_until("the plugin runs again", async || {
+        shared.cascade().await;
+        std::fs::read_to_string(home.path("runs")).unwrap().lines().count() > 1
+    })
+    .await;
+    shared.cascade().await;
+    assert_eq!(sexton.replies("401").await, 0.0);
+    assert!(sexton.lines_with("credentials").is_empty());
 }

@@ -1,5 +1,7 @@
 //! Mistakes that end the process at once, with their cause.
 
+use std::net::{SocketAddr, TcpListener};
+
 use serde_json::{Value, json};
 
 use crate::support::{Home, Process, closed_port, exec_user};
@@ -13,11 +15,23 @@ async fn assert_refused(mut sexton: Process, causes: &[&str]) {
     assert!(!sexton.log().contains(SECRET));
 }
 
+fn kubeconfig(nowhere: SocketAddr, user: Value) -> Value {
+    json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": format!("https://{nowhere}"), "insecure-skip-tls-verify": true}}],
+        "users": [{"name": "a", "user": user}],
+    })
+}
+
 #[tokio::test]
 async fn bad_flags() {
     let cases = [
         ("--no-such-flag", "--no-such-flag"),
         ("--controllers=nonsense", "nonsense"),
+        ("--controllers=*,deployment", "deployment stays with kube-controller-manager"),
+        ("--http-address=nowhere", "--http-address"),
+        ("--leader-elect-resource-lock=endpoints", "--leader-elect-resource-lock"),
         ("--concurrent-gc-syncs=0", "above zero"),
         ("--orphan-wait=5", "a duration such as"),
         ("--dry-run=maybe", "true or false"),
@@ -66,12 +80,32 @@ async fn unusable_credentials() {
     ];
     let (home, (nowhere, _held)) = (Home::new(), closed_port());
     for (user, causes) in cases {
-        let config = json!({
-            "current-context": "a",
-            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
-            "clusters": [{"name": "a", "cluster": {"server": format!("https://{nowhere}"), "insecure-skip-tls-verify": true}}],
-            "users": [{"name": "a", "user": user}],
-        });
-        assert_refused(home.run(&config, &["-v=9"]), causes).await;
+        assert_refused(home.run(&kubeconfig(nowhere, user), &["-v=9"]), causes).await;
     }
+}
+
+#[tokio::test]
+async fn unsafe_elections() {
+    let cases = [
+        ("--leader-elect-lease-duration=10s", "lease duration must be longer than the renew deadline"),
+        ("--leader-elect-renew-deadline=2s", "renew deadline must be longer than the retry period"),
+        ("--leader-elect-retry-period=0", "retry period must be above zero"),
+        ("--leader-elect-resource-name=a/b", "Lease's name"),
+    ];
+    let (home, (nowhere, _held)) = (Home::new(), closed_port());
+    for (flag, cause) in cases {
+        // A dry run is the rehearsal, so it must not pass flags that the real run refuses.
+        for mode in ["--dry-run=false", "--dry-run"] {
+            assert_refused(home.run(&kubeconfig(nowhere, json!({})), &["--leader-elect", flag, mode]), &[cause]).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_busy_http_address() {
+    let (home, (nowhere, _held)) = (Home::new(), closed_port());
+    let busy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = busy.local_addr().unwrap().to_string();
+    let sexton = home.run(&kubeconfig(nowhere, json!({})), &["--http-address", &address]);
+    assert_refused(sexton, &[&address, "in use"]).await;
 }

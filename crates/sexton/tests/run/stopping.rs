@@ -1,8 +1,10 @@
 //! Signals.
 
-use rustix::process::Signal;
+use std::process::Stdio;
 
-use crate::support::{Home, Shared, exec_user, kubeconfig_of, start_cluster, wait_until, with_user};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Home, PATIENCE, Shared, exec_user, kubeconfig_of, start_cluster, wait_until, with_user};
 
 #[tokio::test]
 async fn a_signal_ends_it_cleanly_with_watches_open() {
@@ -29,12 +31,16 @@ async fn sigterm_ends_it_cleanly_while_the_server_is_down() {
 }
 
 #[tokio::test]
-async fn sigterm_ends_it_cleanly_while_an_exec_plugin_hangs() {
+async fn sigterm_ends_it_cleanly_and_an_exec_plugin_that_hangs_too() {
     let (shared, home) = (Shared::turn().await, Home::new());
-    // Reads the standard input, which the test holds open until it ends.
-    let mut sexton = home.run(&with_user(shared.kubeconfig(), exec_user("touch started; cat")), &[]);
+    // The plugin shares Sexton's standard error, so that pipe ends only when both are gone.
+    home.write("config", with_user(shared.kubeconfig(), exec_user("touch started; exec sleep 120")).to_string());
+    let mut command = tokio::process::Command::from(home.sexton(&["--kubeconfig=config"]));
+    let sexton = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     wait_until("the plugin runs", async || home.path("started").exists()).await;
-    sexton.stop().await;
+    kill_process(Pid::from_raw(sexton.id().unwrap().try_into().unwrap()).unwrap(), Signal::TERM).unwrap();
+    let output = tokio::time::timeout(PATIENCE, sexton.wait_with_output()).await.expect("the plugin lives on");
+    assert_eq!(output.unwrap().status.code(), Some(0));
 }
 
 #[tokio::test]

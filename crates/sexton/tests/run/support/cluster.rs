@@ -44,11 +44,6 @@ impl Shared {
         Canary::release(&self.client).await.collected().await;
     }
 
-    pub(crate) async fn post(&self, path: &str, body: Value) -> Value {
-        let request = http::Request::post(path).header("content-type", "application/json");
-        self.client.request(request.body(body.to_string().into_bytes()).unwrap()).await.unwrap()
-    }
-
     /// A token that may do everything. Its ServiceAccount is made anew, which revokes that account's earlier tokens.
     pub(crate) async fn token(&self, account: &str) -> String {
         let accounts = Api::<ServiceAccount>::default_namespaced(self.client.clone());

@@ -2,6 +2,8 @@
 
 mod cluster;
 mod home;
+mod objects;
+mod pages;
 mod process;
 mod proxy;
 
@@ -13,7 +15,7 @@ pub(crate) use self::process::Process;
 pub(crate) use self::proxy::{Proxy, closed_port};
 
 /// Only ends a test that would hang.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Waits for `condition`, and fails the test if it never holds.
 pub(crate) async fn wait_until(what: &str, mut condition: impl AsyncFnMut() -> bool) {

@@ -1,10 +1,13 @@
 //! Things on loopback that are not an API server.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
 
 /// An address that refuses connections for as long as the socket is held.
 pub(crate) fn closed_port() -> (SocketAddr, TcpSocket) {
@@ -17,20 +20,66 @@ pub(crate) fn closed_port() -> (SocketAddr, TcpSocket) {
 pub(crate) struct Proxy {
     pub(crate) address: SocketAddr,
     heads: Arc<Mutex<String>>,
+    connections: Arc<AtomicUsize>,
+    gate: watch::Sender<Gate>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Gate {
+    /// Later connections than this many are kept waiting.
+    Admits(usize),
+    Cut,
 }
 
 impl Proxy {
     pub(crate) async fn to(server: &http::Uri) -> Self {
         let server: SocketAddr = server.authority().unwrap().as_str().parse().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap(), heads: Arc::default() };
-        let heads = proxy.heads.clone();
+        let (address, gate) = (listener.local_addr().unwrap(), watch::Sender::new(Gate::Admits(usize::MAX)));
+        let proxy = Self { address, heads: Arc::default(), connections: Arc::default(), gate: gate.clone() };
+        let (heads, connections) = (proxy.heads.clone(), proxy.connections.clone());
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(tunnel(client, server, heads.clone()));
+                let (heads, earlier) = (heads.clone(), connections.fetch_add(1, Ordering::Relaxed));
+                let (mut cutting, mut admitting) = (gate.subscribe(), gate.subscribe());
+                let serve = async move {
+                    _ = admitting.wait_for(|gate| matches!(gate, Gate::Admits(most) if earlier < *most)).await;
+                    tunnel(client, server, heads).await
+                };
+                tokio::spawn(async move {
+                    tokio::select! {
+                        _ = cutting.wait_for(|gate| *gate == Gate::Cut) => {}
+                        _ = serve => {}
+                    }
+                });
             }
         });
         proxy
+    }
+
+    /// `kubeconfig`, changed to go through this proxy.
+    pub(crate) fn in_front_of(&self, mut kubeconfig: Value) -> Value {
+        kubeconfig["clusters"][0]["cluster"]["proxy-url"] = format!("http://{}", self.address).into();
+        kubeconfig
+    }
+
+    /// Closes every connection, and each new one as it arrives.
+    pub(crate) fn cut(&self) {
+        self.gate.send_replace(Gate::Cut);
+    }
+
+    /// Keeps every connection after the first `count` waiting.
+    pub(crate) fn admit_only(&self, count: usize) {
+        self.gate.send_replace(Gate::Admits(count));
+    }
+
+    pub(crate) fn restore(&self) {
+        self.admit_only(usize::MAX);
+    }
+
+    /// How many have arrived, whatever became of them.
+    pub(crate) fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
     }
 
     /// The request lines and headers received so far.
