@@ -9,8 +9,9 @@ use super::conditions::Obstacles;
 use crate::barrier::{Answer, Depth, Gap, Ticket};
 use crate::context::Context;
 use crate::index::Key;
+use crate::object::Cascade;
 use crate::time::{Backoff, earliest};
-use crate::{Edit, Failure, KindId, Name, Object, Time};
+use crate::{Edit, Failure, KindId, Name, Object, Propagation, Time};
 
 /// The entry of `spec.finalizers` that is ours to take off.
 const FINALIZER: &str = "kubernetes";
@@ -90,6 +91,19 @@ pub(super) fn needs_deleting(object: &Object) -> bool {
     !object.is_deleting() || object.cascade().is_some()
 }
 
+/// The write that brings an object closer to being gone.
+///
+/// The server answers 409 to every DELETE that has a resourceVersion precondition and would take off the last
+/// finalizer. So such an object is deleted with the policy that it chose, and then loses the finalizer by a patch.
+pub(super) fn removal_of(object: &Object) -> Edit {
+    match object.chosen_cascade().filter(|_| object.finalizers.len() == 1) {
+        None => Edit::Delete(Propagation::Background),
+        Some(_) if object.is_deleting() => Edit::Finalizers(Vec::new()),
+        Some(Cascade::Orphan) => Edit::Delete(Propagation::Orphan),
+        Some(Cascade::Foreground) => Edit::Delete(Propagation::Foreground),
+    }
+}
+
 impl Job {
     pub(super) fn new(now: Time, kind: KindId, namespace: Arc<Object>, settle_time: Duration) -> Self {
         Self {
@@ -163,7 +177,9 @@ impl Job {
             return;
         }
         self.found.remove(&key);
-        if let Some(indexed) = cx.index.get(&Key::of(*kind, object)) {
+        // If the watch was quicker than the reply, the index may already show what needs the next write.
+        let indexed = cx.index.get(&Key::of(*kind, object));
+        if let Some(indexed) = indexed.filter(|indexed| indexed.cascade().is_none() || object.is_deleting()) {
             self.removed.insert(key, indexed.resource_version.clone());
         }
     }

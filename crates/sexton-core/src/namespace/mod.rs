@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::conditions::Condition;
-use self::job::{Content, Job, LATE_SWEEP, Stage, Step, needs_deleting};
+use self::job::{Content, Job, LATE_SWEEP, Stage, Step, needs_deleting, removal_of};
 use crate::barrier::Answer;
 use crate::context::Context;
 use crate::controller::{self, Controller};
@@ -16,7 +16,7 @@ use crate::index::{Delta, Key};
 use crate::request::Presence;
 use crate::scheduler::{Scheduler, Slot};
 use crate::time::{Backoff, Timers, earliest};
-use crate::{Detail, Edit, Failure, KindId, Name, Object, Propagation, QueueReport, Reason, Reply, Request};
+use crate::{Detail, Edit, Failure, KindId, Name, Object, QueueReport, Reason, Reply, Request};
 use crate::{Resource, Settings, Shape, Time};
 
 /// A busy object is read and deleted again at once this many times, and then left for the next batch.
@@ -204,7 +204,7 @@ impl Namespaces {
         };
         let request = match removal.must_read {
             true => Request::Get { resource, namespace: object.namespace.clone(), name: object.name.clone() },
-            false => Request::Write { resource, object, edit: Edit::Delete(Propagation::Background), reason },
+            false => Request::Write { resource, edit: removal_of(&object), object, reason },
         };
         Some((kind, Purpose::Remove(removal), request))
     }
