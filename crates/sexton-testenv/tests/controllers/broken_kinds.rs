@@ -17,17 +17,9 @@ enum Fault {
 
 impl Fault {
     async fn cause(&self, cluster: &OwnCluster, scene: &mut Scene, kind: &Kind) {
-        let (api, objects) = (&cluster.api, kind.collection(&scene.namespace));
+        let api = &cluster.api;
         match self {
-            Self::UnavailableApi => {
-                // Without the label the server leaves it as it is. There is no such Service, so nothing is dialled.
-                let patch = json!({
-                    "metadata": {"labels": null},
-                    "spec": {"service": {"namespace": "default", "name": "missing", "port": 443}},
-                });
-                api.patch(&api_service(kind), patch).await;
-                api.wait_for_status(&objects, 503).await;
-            }
+            Self::UnavailableApi => api.make_unavailable(kind).await,
             Self::DeadWebhook(socket) => {
                 let url = format!("https://{}/", socket.local_addr().unwrap());
                 let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": url}});
@@ -43,8 +35,7 @@ impl Fault {
     async fn mend(&self, cluster: &OwnCluster, scene: &mut Scene, kind: &Kind) {
         let api = &cluster.api;
         match self {
-            // The server then registers its own again. After a patch its discovery would stay stale.
-            Self::UnavailableApi => api.delete(&api_service(kind), "Background").await,
+            Self::UnavailableApi => api.make_available(kind).await,
             Self::DeadWebhook(_) => {
                 let conversion = json!({"strategy": "None", "webhook": null});
                 api.patch(&kind.crd_path(), json!({"spec": {"conversion": conversion}})).await;
@@ -54,10 +45,6 @@ impl Fault {
         api.wait_for_status(&kind.path(&scene.namespace, "owner"), 200).await;
         scene.unreadable = None;
     }
-}
-
-fn api_service(kind: &Kind) -> String {
-    Kind::named("APIService").path("", &format!("v1.{}", kind.group))
 }
 
 /// One cluster serves all the acts, since starting it is most of the cost.

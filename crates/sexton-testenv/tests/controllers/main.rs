@@ -3,6 +3,11 @@
 mod broken_kinds;
 mod collector;
 mod discovery;
+mod namespace_parity;
+mod namespaces;
+mod quantities;
+mod quota_parity;
+mod quotas;
 mod requests;
 mod start_up;
 mod support;

@@ -55,6 +55,39 @@ impl Api {
         self.demand(Method::POST, collection, object).await
     }
 
+    /// Creates an object from its fields other than kind and name, and returns its path. A `status` is set too.
+    pub(crate) async fn add(&self, namespace: &str, kind: &str, name: &str, mut object: Value) -> String {
+        let (kind, status) = (Kind::named(kind), object["status"].clone());
+        (object["apiVersion"], object["kind"]) = (json!(kind.api_version()), json!(kind.name));
+        object["metadata"]["name"] = json!(name);
+        self.create(&kind.collection(namespace), object).await;
+        let path = kind.path(namespace, name);
+        if !status.is_null() {
+            self.patch(&format!("{path}/status"), json!({"status": status})).await;
+        }
+        path
+    }
+
+    pub(crate) async fn wait_until_gone(&self, path: &str) {
+        self.wait_for_status(path, 404).await;
+    }
+
+    /// Hands a custom kind's API to a Service that does not exist, so that nothing is dialled.
+    pub(crate) async fn make_unavailable(&self, kind: &Kind) {
+        // Without the label the server leaves it as it is.
+        let patch = json!({
+            "metadata": {"labels": null},
+            "spec": {"service": {"namespace": "default", "name": "missing", "port": 443}},
+        });
+        self.patch(&kind.api_service_path(), patch).await;
+        self.wait_for_status(&kind.collection("default"), 503).await;
+    }
+
+    /// The server then registers its own APIService again. After a patch its discovery would stay stale.
+    pub(crate) async fn make_available(&self, kind: &Kind) {
+        self.delete(&kind.api_service_path(), "Background").await;
+    }
+
     pub(crate) async fn patch(&self, path: &str, patch: Value) -> Value {
         self.demand(Method::PATCH, path, patch).await
     }

@@ -8,6 +8,7 @@ use sexton_testenv::Cluster;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
+use super::upstream::Upstream;
 use super::{Api, Kind, PATIENCE, wait_until};
 
 const USER: &str = "system:serviceaccount:default:sexton";
@@ -68,6 +69,11 @@ impl OwnCluster {
         let controllers = Controllers::start(self.config.clone().into(), options).await.unwrap();
         timeout(PATIENCE, controllers.synced()).await.expect("the controllers did not sync");
         controllers
+    }
+
+    /// Runs one controller of kube-controller-manager, as the administrator.
+    pub(crate) fn run_upstream(&self, controller: &str) -> Upstream {
+        Upstream::start(&self.cluster, controller)
     }
 
     /// The audit records of the controllers' requests so far.

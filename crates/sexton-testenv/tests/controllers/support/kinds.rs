@@ -11,9 +11,17 @@ const BUILT_IN: &[(&str, &str, bool)] = &[
     ("ConfigMap", "", true),
     ("CustomResourceDefinition", "apiextensions.k8s.io", false),
     ("Event", "", true),
+    ("Namespace", "", false),
+    ("PersistentVolumeClaim", "", true),
+    ("Pod", "", true),
+    ("ReplicationController", "", true),
+    ("ResourceClaim", "resource.k8s.io", true),
+    ("ResourceQuota", "", true),
     ("Role", "rbac.authorization.k8s.io", true),
     ("Secret", "", true),
+    ("Service", "", true),
     ("ServiceAccount", "", true),
+    ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io", false),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +74,10 @@ impl Kind {
 
     pub(crate) fn crd_path(&self) -> String {
         Self::named("CustomResourceDefinition").path("", &self.crd_name())
+    }
+
+    pub(super) fn api_service_path(&self) -> String {
+        Self::named("APIService").path("", &format!("v1.{}", self.group))
     }
 
     fn crd_name(&self) -> String {

@@ -3,9 +3,14 @@
 mod api;
 mod clusters;
 mod kinds;
+pub(crate) mod namespaces;
 pub(crate) mod notation;
+pub(crate) mod quotas;
 mod scene;
+mod upstream;
+mod webhook;
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -14,6 +19,7 @@ pub(crate) use self::api::Api;
 pub(crate) use self::clusters::{OwnCluster, shared};
 pub(crate) use self::kinds::Kind;
 pub(crate) use self::scene::Scene;
+pub(crate) use self::webhook::Webhook;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -29,6 +35,15 @@ pub(crate) async fn wait_until<T>(what: &str, mut probe: impl AsyncFnMut() -> Re
         sleep(pause).await;
         pause = (pause * 2).min(Duration::from_millis(200));
     }
+}
+
+/// Polls until `probe` gives `expected`.
+pub(crate) async fn wait_for<T: PartialEq + Debug>(expected: T, mut probe: impl AsyncFnMut() -> T) {
+    wait_until(&format!("{expected:?}"), async || {
+        let seen = probe().await;
+        (seen == expected).then_some(()).ok_or_else(|| format!("{seen:?}"))
+    })
+    .await;
 }
 
 /// Makes a test on the shared cluster of each row: `name: "graph before", "actions" => "graph after", ...;`

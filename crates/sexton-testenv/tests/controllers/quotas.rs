@@ -1,0 +1,108 @@
+//! Keeping quotas true while things change. What is counted is tested in `quota_parity`.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use http::Method;
+use serde_json::json;
+
+use crate::support::quotas::{amounts, limit, status, wait_for_used};
+use crate::support::{Kind, OwnCluster, shared, wait_for, wait_until};
+
+#[tokio::test]
+async fn the_status_follows_the_spec() {
+    let api = shared().await;
+    let namespace = api.new_namespace().await;
+    api.add(&namespace, "Secret", "a", json!({})).await;
+    let quota = limit(&api, &namespace, "q", "configmaps=1 services=1").await;
+    wait_for_used(&api, &quota, "configmaps=0 services=0").await;
+
+    api.patch(&quota, json!({"spec": {"hard": {"configmaps": null, "services": "2", "secrets": "3"}}})).await;
+    let expected = json!({"hard": amounts("services=2 secrets=3"), "used": amounts("services=0 secrets=1")});
+    wait_for(expected, async || status(&api, &quota).await).await;
+
+    api.patch(&quota, json!({"spec": {"hard": null}})).await;
+    wait_for(json!({}), async || status(&api, &quota).await).await;
+}
+
+#[tokio::test]
+async fn a_new_kind_is_counted() {
+    let api = shared().await;
+    let (namespace, name) = (api.new_namespace().await, "count/tallys.tally.example.test");
+    let quota = limit(&api, &namespace, "q", &format!("secrets=1 {name}=1")).await;
+    wait_for_used(&api, &quota, "secrets=0").await;
+
+    api.define(&Kind::named("Tally")).await;
+    wait_for_used(&api, &quota, &format!("secrets=0 {name}=0")).await;
+    let object = api.add(&namespace, "Tally", "a", json!({})).await;
+    wait_for_used(&api, &quota, &format!("secrets=0 {name}=1")).await;
+    api.delete(&object, "Background").await;
+    wait_for_used(&api, &quota, &format!("secrets=0 {name}=0")).await;
+}
+
+#[tokio::test]
+async fn churn_never_gets_past_the_limit() {
+    const LIMIT: usize = 3;
+    let api = shared().await;
+    let namespace = api.new_namespace().await;
+    let quota = limit(&api, &namespace, "q", &format!("secrets={LIMIT}")).await;
+    wait_for_used(&api, &quota, "secrets=0").await;
+    let secrets = Kind::named("Secret");
+    let collection = secrets.collection(&namespace);
+
+    // More writers than places, so each place is fought over as soon as it is given back.
+    let writers = (0..8).map(async |writer| {
+        for turn in 0..6 {
+            let name = format!("s-{writer}-{turn}");
+            wait_until("a place", async || {
+                let (code, reply) = api.send(Method::POST, &collection, &json!({"metadata": {"name": name}})).await;
+                (code == 201).then_some(()).ok_or_else(|| reply.to_string())
+            })
+            .await;
+            let count = api.list(&collection).await.len();
+            assert!(count <= LIMIT, "{count} objects");
+            api.delete(&secrets.path(&namespace, &name), "Background").await;
+        }
+    });
+    join_all(writers).await;
+
+    wait_for_used(&api, &quota, "secrets=0").await;
+}
+
+/// One cluster serves both acts, since starting it is most of the cost.
+#[tokio::test]
+async fn alone_it_outlasts_an_unreadable_kind_and_a_failed_create() {
+    let (cluster, vault) = (OwnCluster::start().await, Kind::named("Vault"));
+    let (api, vaults) = (&cluster.api, "count/vaults.vault.example.test");
+    api.define(&vault).await;
+    let namespace = api.new_namespace().await;
+    api.add(&namespace, "Vault", "a", json!({})).await;
+    api.add(&namespace, "Secret", "a", json!({})).await;
+    let doomed = api.add(&namespace, "Secret", "b", json!({})).await;
+    cluster.forbid(&vault).await;
+    let controllers = cluster
+        .run(|options| {
+            (options.settings.collect_garbage, options.settings.delete_namespaces) = (false, false);
+            options.settings.resource_quota_sync_period = Duration::from_secs(2);
+        })
+        .await;
+
+    println!("an unreadable kind");
+    let quota = limit(api, &namespace, "q", &format!("secrets=5 {vaults}=5")).await;
+    wait_for_used(api, &quota, "secrets=2").await;
+    api.delete(&doomed, "Background").await;
+    wait_for_used(api, &quota, "secrets=1").await;
+    cluster.allow_all().await;
+    wait_for_used(api, &quota, &format!("secrets=1 {vaults}=1")).await;
+
+    println!("a failed create");
+    let (collection, namesake) = (Kind::named("Secret").collection(&namespace), json!({"metadata": {"name": "a"}}));
+    wait_until("a charge for nothing", async || {
+        let (code, reply) = api.send(Method::POST, &collection, &namesake).await;
+        assert_ne!(code, 201);
+        (status(api, &quota).await["used"]["secrets"] != "1").then_some(()).ok_or_else(|| reply.to_string())
+    })
+    .await;
+    wait_for_used(api, &quota, &format!("secrets=1 {vaults}=1")).await;
+    controllers.stop().await.unwrap();
+}
