@@ -25,6 +25,8 @@ mod etcd;
 mod sandbox;
 mod server;
 
+#[doc(hidden)]
+pub use binaries::helm;
 pub use builder::Builder;
 pub use cluster::Cluster;
 pub use error::{Error, Result};

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::unpack::unpack;
-use super::{Binaries, KUBERNETES_VERSION};
+use super::{Bundle, HELM_VERSION, KUBERNETES_VERSION};
 use crate::error::{printable_path, with_causes};
 use crate::{Error, Result};
 
@@ -34,7 +34,7 @@ struct Package<'a> {
     programs: &'a [&'a str],
 }
 
-const LINUX_64: [Package<'static>; 3] = [
+const KUBERNETES_LINUX_64: [Package<'static>; 3] = [
     Package {
         file_name: "etcd-3.4.16-ha8f183a_0.tar.bz2",
         bytes: 23_939_076,
@@ -55,21 +55,32 @@ const LINUX_64: [Package<'static>; 3] = [
     },
 ];
 
+const HELM_LINUX_64: [Package<'static>; 1] = [Package {
+    file_name: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    bytes: 14_583_884,
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &["helm"],
+}];
+
 /// Fills the cache entry `entry`. If cancelled, the work ends at its next step.
-pub(super) async fn download(entry: PathBuf) -> Result<()> {
+pub(super) async fn download(bundle: Bundle, entry: PathBuf) -> Result<()> {
     if (consts::OS, consts::ARCH) != ("linux", "x86_64") {
         let reason = format!("there is no download for {} on {}", consts::OS, consts::ARCH);
         return Err(Error::Binaries { reason });
     }
     let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::from("/")));
     let base_url = channel.platform_url(Subdir::Linux64).to_string();
+    let (title, packages): (_, &[Package]) = match bundle {
+        Bundle::Kubernetes => (format!("Kubernetes {KUBERNETES_VERSION} and etcd"), &KUBERNETES_LINUX_64),
+        Bundle::Helm => (format!("Helm {HELM_VERSION}"), &HELM_LINUX_64),
+    };
 
     // Not a blocking task: a runtime that shuts down waits for those, so a stalled read would hold up Ctrl-C.
     let (finished, outcome) = oneshot::channel();
     let worker = thread::Builder::new().name("sexton-download".to_owned()).spawn(move || {
         let is_cancelled = || finished.is_closed();
         let download =
-            Download { base_url: &base_url, packages: &LINUX_64, agent: agent(), is_cancelled: &is_cancelled };
+            Download { title: &title, base_url: &base_url, packages, agent: agent(), is_cancelled: &is_cancelled };
         let outcome = download.fill(&entry);
         let _ = finished.send(outcome);
     });
@@ -88,6 +99,7 @@ fn agent() -> ureq::Agent {
 }
 
 struct Download<'a> {
+    title: &'a str,
     base_url: &'a str,
     packages: &'a [Package<'a>],
     agent: ureq::Agent,
@@ -100,7 +112,7 @@ impl Download<'_> {
         fs::create_dir_all(cache).map_err(Error::io("create", cache))?;
         let lock_path = entry.with_added_extension("lock");
         let _lock = self.lock(&lock_path).map_err(Error::io("lock", &lock_path))?;
-        if Binaries::in_folder(entry).is_ok() {
+        if self.packages.iter().flat_map(|package| package.programs).all(|program| entry.join(program).is_file()) {
             return Ok(());
         }
 
@@ -117,7 +129,7 @@ impl Download<'_> {
     /// The lock ends with its holder, however that ends.
     fn lock(&self, path: &Path) -> io::Result<File> {
         let file = File::options().append(true).create(true).open(path)?;
-        let mut notice = Some("Waiting for another download of the Kubernetes control plane");
+        let mut notice = Some(format!("Waiting for another download of {}", self.title));
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
@@ -134,7 +146,7 @@ impl Download<'_> {
     fn show_progress(&self, entry: &Path) -> ProgressBar {
         let bytes: u64 = self.packages.iter().map(|package| package.bytes).sum();
         let (megabytes, place) = (bytes / 1_000_000, printable_path(entry));
-        eprintln!("Downloading Kubernetes {KUBERNETES_VERSION} and etcd ({megabytes} MB, once) into {place}");
+        eprintln!("Downloading {} ({megabytes} MB, once) into {place}", self.title);
         if !io::stderr().is_terminal() {
             return ProgressBar::hidden();
         }

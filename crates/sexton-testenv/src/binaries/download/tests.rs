@@ -112,7 +112,7 @@ impl Fixture {
         });
         let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
         let base_url = &format!("http://{}/", self.address());
-        Download { base_url, packages: &packages, agent, is_cancelled }.fill(&self.entry())
+        Download { title: "the programs", base_url, packages: &packages, agent, is_cancelled }.fill(&self.entry())
     }
 
     fn fill(&self) -> Result<()> {
