@@ -1,0 +1,114 @@
+//! Each layout does all of its work with the RBAC that it is given, and is given no more.
+
+use serde_json::json;
+
+use crate::release::Release;
+use crate::scenarios::{self, MAPS, named, owned};
+use crate::site::{NAMESPACE, Site};
+use crate::support::wait_until;
+
+const COLLECTOR: &str = "sexton-garbage-collector";
+const NAMESPACES: &str = "sexton-namespace";
+const QUOTA: &str = "sexton-resource-quota";
+
+const LEASES: &str = "leases.coordination.k8s.io";
+
+async fn holder(site: &Site, lease: &str) -> String {
+    let lease = site.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{lease}")).await;
+    lease["spec"]["holderIdentity"].as_str().unwrap().into()
+}
+
+async fn works_and_hands_over(site: &Site, release: &Release) {
+    let mut leaders = release.start(site).await;
+    for leader in &leaders {
+        wait_until("the first replica leads", async || leader.leads().await).await;
+    }
+    let standbys = release.start(site).await;
+    scenarios::all(site).await;
+
+    for (leader, standby) in leaders.iter_mut().zip(&standbys) {
+        leader.assert_never_refused().await;
+        assert!(!standby.leads().await);
+        let first = holder(site, &leader.deployment).await;
+        leader.process.stop().await;
+        assert_ne!(holder(site, &leader.deployment).await, first, "the Lease is released");
+        wait_until("the standby leads", async || standby.leads().await).await;
+    }
+    scenarios::background(site, "second").await;
+    scenarios::quota(site, "second").await;
+    scenarios::namespace(site, "second").await;
+    for standby in &standbys {
+        standby.assert_never_refused().await;
+    }
+}
+
+#[tokio::test]
+async fn one_deployment_runs_every_loop() {
+    let site = Site::start().await;
+    let release = Release::install(&site, json!({})).await;
+    assert_eq!(release.names("Deployment"), ["sexton"]);
+    let spec = &release.object("Deployment", "sexton")["spec"];
+    let container = &spec["template"]["spec"]["containers"][0];
+    assert_eq!(spec["replicas"], 2);
+    assert_eq!(container["image"], concat!("sexton:", env!("CARGO_PKG_VERSION")));
+    assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
+
+    works_and_hands_over(&site, &release).await;
+    for request in ["create pods", "update secrets", &format!("update {LEASES} other")] {
+        assert!(!site.allows("sexton", request).await, "{request}");
+    }
+}
+
+#[tokio::test]
+async fn each_loop_runs_alone_with_only_its_own_rights() {
+    let site = Site::start().await;
+    let release = Release::install(&site, json!({"layout": "split"})).await;
+    let accounts = [COLLECTOR, NAMESPACES, QUOTA];
+    assert_eq!(release.names("Deployment"), accounts);
+    works_and_hands_over(&site, &release).await;
+
+    // RBAC's wildcard covers subresources, so the collector's `patch` cannot leave out the statuses.
+    let table: [(&str, &[&str]); 10] = [
+        ("get secrets", &[COLLECTOR, NAMESPACES]),
+        ("delete pods", &[COLLECTOR, NAMESPACES]),
+        ("create events", &[COLLECTOR, NAMESPACES]),
+        ("patch pods", &[COLLECTOR]),
+        ("update pods/finalizers", &[COLLECTOR]),
+        ("update namespaces/finalize", &[NAMESPACES]),
+        ("patch namespaces/status", &[COLLECTOR, NAMESPACES]),
+        ("patch resourcequotas/status", &[COLLECTOR, QUOTA]),
+        ("create pods", &[]),
+        ("update secrets", &[]),
+    ];
+    for account in accounts {
+        for (request, allowed) in table {
+            assert_eq!(site.allows(account, request).await, allowed.contains(&account), "{account}: {request}");
+        }
+        for lease in accounts {
+            let allowed = site.allows(account, &format!("update {LEASES} {lease}")).await;
+            assert_eq!(allowed, lease == account, "{account}: the Lease {lease}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_can_only_read() {
+    let site = Site::start().await;
+    let release = Release::install(&site, json!({"dryRun": true})).await;
+    assert_eq!(release.object("Deployment", "sexton")["spec"]["replicas"], 1);
+    assert!(release.names("Role").is_empty() && release.names("PodDisruptionBudget").is_empty());
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]},
+        {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["get"]},
+        {"apiGroups": ["apiregistration.k8s.io"], "resources": ["apiservices"], "verbs": ["get"]},
+    ]);
+    assert_eq!(release.object("ClusterRole", "sexton")["rules"], rules);
+
+    let mut replica = release.start(&site).await.remove(0);
+    site.post(MAPS, owned("spared", &site.post(MAPS, named("owner")).await)).await;
+    site.delete(&format!("{MAPS}/owner"), "Background").await;
+    replica.process.logged("spared").await;
+    replica.assert_never_refused().await;
+    assert!(site.get(&format!("{MAPS}/spared")).await.is_object());
+}

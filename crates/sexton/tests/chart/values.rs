@@ -1,0 +1,108 @@
+//! Values reach the objects, and bad ones are refused.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::release::{Release, render};
+use crate::site::{Site, items};
+
+/// Some metrics exist only while something is wrong, so a healthy `/metrics` cannot list them.
+const METRICS_SOURCE: &str = include_str!("../../../sexton-controllers/src/status.rs");
+
+fn selects(selector: &Value, object: &Value) -> bool {
+    selector.as_object().unwrap().iter().all(|(key, value)| object["metadata"]["labels"][key] == *value)
+}
+
+#[tokio::test]
+async fn pod_settings_reach_their_deployments() {
+    let site = Site::start().await;
+    let image = format!("example.com/sexton@sha256:{}", "0".repeat(64));
+    let (repository, digest) = image.split_once('@').unwrap();
+    let tolerations = json!([{"key": "dedicated", "operator": "Exists"}]);
+    let values = json!({
+        "layout": "split",
+        "image": {"repository": repository, "digest": digest},
+        "extraArgs": ["--v=2"],
+        "nodeSelector": {"pool": "system"},
+        "tolerations": tolerations,
+        "priorityClassName": "high",
+        "loops": {
+            "namespace": {"enabled": false},
+            "resourceQuota": {"replicas": 1, "extraArgs": ["--v=4"], "resources": {"limits": {"memory": "1Gi"}}},
+        },
+    });
+    let release = Release::install(&site, values).await;
+    let names = ["sexton-garbage-collector", "sexton-resource-quota"];
+    assert_eq!(release.names("Deployment"), names);
+    assert_eq!(release.names("ClusterRole"), names);
+    assert_eq!(release.names("PodDisruptionBudget"), names[..1]);
+    for (name, flag, limit) in [(names[0], "--v=2", Value::Null), (names[1], "--v=4", json!("1Gi"))] {
+        let template = &release.object("Deployment", name)["spec"]["template"];
+        let (pod, container) = (&template["spec"], &template["spec"]["containers"][0]);
+        assert_eq!(container["image"], image);
+        assert_eq!(items(&container["args"]).last().unwrap(), flag);
+        assert_eq!(container["resources"]["limits"]["memory"], limit);
+        assert_eq!((&pod["nodeSelector"]["pool"], &pod["priorityClassName"]), (&json!("system"), &json!("high")));
+        assert_eq!(pod["tolerations"], tolerations);
+        assert!(selects(&pod["topologySpreadConstraints"][0]["labelSelector"]["matchLabels"], template));
+        for service in release.all("Service") {
+            assert_eq!(selects(&service["spec"]["selector"], template), service["metadata"]["name"] == name);
+        }
+    }
+
+    // Shows that Pod Security is really judging the chart.
+    let as_root = render(&json!({"podSecurityContext": {"runAsNonRoot": false}})).await.unwrap();
+    let complaint = site.apply(&as_root).unwrap_err();
+    assert!(complaint.contains("would violate PodSecurity"), "{complaint}");
+}
+
+#[tokio::test]
+async fn alerts_name_metrics_and_jobs_that_exist() {
+    let site = Site::start().await;
+    for kind in ["ServiceMonitor", "PrometheusRule"] {
+        site.define("monitoring.coreos.com", kind).await;
+    }
+    let on = json!({"enabled": true, "labels": {"release": "prometheus"}});
+    let values = json!({"layout": "split", "metrics": {"serviceMonitor": on, "prometheusRule": on}});
+    let release = Release::install(&site, values).await;
+    let resource = release.object("PrometheusRule", "sexton");
+    assert!(selects(&on["labels"], resource));
+
+    let (mut alerts, mut jobs) = (Vec::new(), BTreeSet::new());
+    for rule in items(&resource["spec"]["groups"][0]["rules"]) {
+        let expression = rule["expr"].as_str().unwrap();
+        let words = expression.split(|each: char| !each.is_alphanumeric() && !"_-".contains(each));
+        let metrics: Vec<_> = words.clone().filter(|word| word.starts_with("sexton_")).collect();
+        let exists = |metric| METRICS_SOURCE.contains(&format!("\"{metric}\""));
+        assert!(!metrics.is_empty() && metrics.into_iter().all(exists), "{expression}");
+        jobs.extend(words.filter(|word| word.starts_with("sexton-")));
+        alerts.push(rule["alert"].as_str().unwrap());
+    }
+    assert_eq!(alerts[..3], ["SextonDeletionStuck", "SextonKindUnsynced", "SextonAPIUnavailable"]);
+    assert_eq!(alerts[3..], ["SextonNoLeader"; 3]);
+    assert_eq!(Vec::from_iter(jobs), release.names("Service"));
+    for service in release.all("Service") {
+        let monitor = release.object("ServiceMonitor", service["metadata"]["name"].as_str().unwrap());
+        assert!(selects(&monitor["spec"]["selector"]["matchLabels"], service) && selects(&on["labels"], monitor));
+        assert_eq!(monitor["spec"]["endpoints"][0]["port"], service["spec"]["ports"][0]["name"]);
+    }
+}
+
+#[tokio::test]
+async fn bad_values_are_refused_by_name() {
+    let off = json!({"enabled": false});
+    let table = [
+        (json!({"layout": "both"}), "layout"),
+        (json!({"dryrun": true}), "dryrun"),
+        (json!({"dryRun": "false"}), "dryRun"),
+        (json!({"loops": {"deployment": off}}), "deployment"),
+        (json!({"loops": {"namespace": {"replicas": 3}}}), "layout=split"),
+        (json!({"loops": {"garbageCollector": off, "namespace": off, "resourceQuota": off}}), "every loop"),
+        (json!({"metrics": {"service": off, "serviceMonitor": {"enabled": true}}}), "needs metrics.service"),
+    ];
+    for (values, cause) in table {
+        let complaint = render(&values).await.unwrap_err();
+        assert!(complaint.contains(cause), "{values}: {complaint}");
+    }
+}

@@ -1,0 +1,45 @@
+{{/* A Prometheus rule file. A ServiceMonitor names each job after its Service. */}}
+{{- define "sexton.alerts" -}}
+{{- $workloads := include "sexton.workloads" . | fromJsonArray }}
+{{- $jobs := list }}
+{{- range $workloads }}
+{{- $jobs = append $jobs .name }}
+{{- end }}
+{{- $ours := printf "namespace=%q, job=~%q" .Release.Namespace (join "|" $jobs) -}}
+groups:
+  - name: sexton
+    rules:
+      - alert: SextonDeletionStuck
+        expr: max by (namespace) (sexton_oldest_deletion_seconds{ {{- $ours -}} }) > {{ int .Values.metrics.prometheusRule.stuckDeletionSeconds }}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A deletion is stuck.
+          description: An object has outlived its deletionTimestamp by {{ "{{ $value | humanizeDuration }}" }}. Look at its finalizers, and at Events from sexton.
+      - alert: SextonKindUnsynced
+        expr: max by (namespace, kind) (sexton_kind_unsynced{ {{- $ours -}} }) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A kind cannot be listed or watched.
+          description: Objects of {{ "{{ $labels.kind }}" }} are neither collected nor counted. /readyz?verbose says why.
+      - alert: SextonAPIUnavailable
+        expr: max by (namespace, api) (sexton_api_unavailable{ {{- $ours -}} }) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A registered API does not answer.
+          description: No namespace finishes deleting until {{ "{{ $labels.api }}" }} answers or its APIService is removed.
+      {{- range $workloads }}
+      {{- if and .lease .replicas }}
+      - alert: SextonNoLeader
+        # Also fires when no replica is left to scrape.
+        expr: absent(sexton_leader{namespace={{ quote $.Release.Namespace }}, job={{ quote .name }}} == 1)
+        for: 5m
+        labels: {severity: critical, lease: {{ .lease }}}
+        annotations:
+          summary: No replica leads.
+          description: No replica of {{ .name }} reports that it holds the Lease, so its loops may be doing nothing.
+      {{- end }}
+      {{- end }}
+{{- end }}

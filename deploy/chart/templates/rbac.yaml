@@ -1,0 +1,50 @@
+{{- range $workload := include "sexton.workloads" . | fromJsonArray }}
+{{- $this := list $ $workload }}
+{{- $metadata := include "sexton.metadata" $this | fromYaml }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" .name "namespace" $.Release.Namespace) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- omit $metadata "namespace" | toYaml | nindent 2 }}
+rules:
+  {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- omit $metadata "namespace" | toYaml | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .name }}}
+subjects:
+  {{- toYaml $subjects | nindent 2 }}
+{{- if .lease }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  # RBAC cannot limit a create to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ .lease }}]
+    verbs: [get, update, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .name }}}
+subjects:
+  {{- toYaml $subjects | nindent 2 }}
+{{- end }}
+{{- end }}

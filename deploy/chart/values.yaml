@@ -1,0 +1,91 @@
+# combined: one Deployment runs every loop, with one set of watches.
+# split: each loop has its own Deployment, ServiceAccount, Lease and RBAC.
+layout: combined
+
+# In the split layout a loop may also set any of the pod settings below, which replaces the shared value.
+loops:
+  garbageCollector:
+    enabled: true
+  namespace:
+    enabled: true
+  resourceQuota:
+    enabled: true
+
+# Log what would be written. RBAC is then read-only, and each Deployment has one replica and no Lease.
+dryRun: false
+
+# No image is published: build deploy/Dockerfile, push it, and name it here.
+image:
+  repository: sexton
+  # Empty for the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+fullnameOverride: ""
+
+# Pod settings.
+replicas: 2
+extraArgs: []
+# Memory grows with the number of objects, so no limit suits every cluster.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: system-cluster-critical
+# A constraint without a labelSelector gets that of its Deployment.
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+  - topologyKey: topology.kubernetes.io/zone
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+podAnnotations: {}
+podLabels: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# Patient, because a restart lists the whole cluster again.
+livenessProbe:
+  periodSeconds: 10
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  periodSeconds: 5
+  timeoutSeconds: 5
+
+# For each Deployment with more than one replica.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+metrics:
+  # Also serves the probes.
+  port: 10270
+  service:
+    enabled: true
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    stuckDeletionSeconds: 3600
