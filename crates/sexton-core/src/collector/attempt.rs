@@ -153,12 +153,12 @@ impl Collector {
         self.agenda.scheduler.release(cx.now, slot, &reply);
         match purpose {
             Purpose::LookUp(tick, id) => {
-                let (uid, presence) = (id.uid.clone(), reply.into_presence(&resource, &id.name, &id.uid));
-                let wake = self.inquiries.finish(cx.now, (tick, id), presence, cx.random);
+                let presence = reply.into_presence(&resource, &id.name, &id.uid);
+                let wake = self.inquiries.finish(cx.now, (tick, id.clone()), presence, cx.random);
                 let needed = wake.iter().flat_map(|wake| &wake.waiters).any(|key| self.agenda.stage(key).is_some());
                 self.wake(cx, wake);
-                if !needed && !cx.index.has_dependents(&uid) {
-                    self.inquiries.prune(&uid);
+                if !needed {
+                    self.inquiries.prune(cx.index, &id.uid, |each| *each == id);
                 }
             }
             Purpose::Read(key, _) | Purpose::Write(key, _) if self.agenda.stage(&key) != Some(Stage::InFlight) => {}

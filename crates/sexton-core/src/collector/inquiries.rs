@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::verdict::Standing;
-use crate::index::Key;
+use crate::index::{Index, Key};
 use crate::object::Cascade;
 use crate::request::Presence;
 use crate::time::{Backoff, Timers};
@@ -41,6 +41,21 @@ pub(crate) struct OwnerId {
 }
 
 impl OwnerId {
+    fn all_with(uid: &Uid) -> std::ops::Range<Self> {
+        Self { uid: uid.clone(), ..Self::default() }..Self { uid: uid.successor(), ..Self::default() }
+    }
+
+    pub(crate) fn is_named_by(&self, dependent: &Object) -> bool {
+        let names = |each: &OwnerRef| {
+            (&each.uid, each.group(), &each.kind, &each.name) == (&self.uid, &self.group, &self.kind, &self.name)
+        };
+        (self.namespace.is_empty() || self.namespace == dependent.namespace) && dependent.owners.iter().any(names)
+    }
+
+    pub(crate) fn has_dependents(&self, index: &Index) -> bool {
+        index.dependents(&self.uid).filter_map(|key| index.get(key)).any(|dependent| self.is_named_by(dependent))
+    }
+
     pub(crate) fn named_by(reference: &OwnerRef, namespace: Name) -> Self {
         let (uid, name) = (reference.uid.clone(), reference.name.clone());
         Self { uid, group: reference.group().into(), kind: reference.kind.clone(), namespace, name }
@@ -197,32 +212,35 @@ impl Inquiries {
 
     /// Forgets all that was learnt about one uid, and returns who was waiting for it.
     pub(crate) fn forget_owner(&mut self, uid: &Uid) -> Vec<Key> {
-        let bound = |uid| OwnerId { uid, ..OwnerId::default() };
-        let range = bound(uid.clone())..bound(uid.successor());
-        self.forget(range, |_| true).into_iter().flat_map(|wake| wake.waiters).collect()
+        self.forget(OwnerId::all_with(uid), |_, _| true).into_iter().flat_map(|wake| wake.waiters).collect()
     }
 
-    /// Drops what nobody needs any more, once no indexed object names this uid.
-    pub(crate) fn prune(&mut self, uid: &Uid) {
-        let bound = |uid| OwnerId { uid, ..OwnerId::default() };
-        self.forget(bound(uid.clone())..bound(uid.successor()), |inquiry| inquiry.waiters.is_empty());
+    /// Drops the inquiries about a uid that `concerned` picks, unless an indexed object or a waiter needs them.
+    pub(crate) fn prune(&mut self, index: &Index, uid: &Uid, concerned: impl Fn(&OwnerId) -> bool) {
+        self.forget(OwnerId::all_with(uid), |id, inquiry| {
+            inquiry.waiters.is_empty() && concerned(id) && !id.has_dependents(index)
+        });
     }
 
     /// Forgets each inquiry for which `doubted(kind, proved_absent)` holds.
     pub(crate) fn forget_where(&mut self, doubted: impl Fn(KindId, bool) -> bool) -> Vec<Wake> {
-        self.forget(.., |inquiry| doubted(inquiry.kind, inquiry.finding == Finding::Absent))
+        self.forget(.., |_, inquiry| doubted(inquiry.kind, inquiry.finding == Finding::Absent))
     }
 
     /// Forgets every absence, and every GET that could still bring one from before now.
     pub(crate) fn forget_absences(&mut self, of_kind: impl Fn(KindId) -> bool) -> Vec<Wake> {
         let absence =
             |inquiry: &Inquiry| inquiry.finding == Finding::Absent || matches!(inquiry.progress, Progress::Sent(..));
-        self.forget(.., |inquiry| of_kind(inquiry.kind) && absence(inquiry))
+        self.forget(.., |_, inquiry| of_kind(inquiry.kind) && absence(inquiry))
     }
 
-    fn forget(&mut self, range: impl std::ops::RangeBounds<OwnerId>, chosen: impl Fn(&Inquiry) -> bool) -> Vec<Wake> {
+    fn forget(
+        &mut self,
+        range: impl std::ops::RangeBounds<OwnerId>,
+        chosen: impl Fn(&OwnerId, &Inquiry) -> bool,
+    ) -> Vec<Wake> {
         let mut wakes = Vec::new();
-        for (id, inquiry) in self.table.extract_if(range, |_, inquiry| chosen(inquiry)) {
+        for (id, inquiry) in self.table.extract_if(range, |id, inquiry| chosen(id, inquiry)) {
             wakes.push(Wake { dependents_of: Some(id.uid.clone()), waiters: inquiry.waiters });
             if let Progress::Due(at) = inquiry.progress {
                 self.timers.cancel(at, id);

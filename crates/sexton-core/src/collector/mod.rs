@@ -45,10 +45,11 @@ impl Collector {
             self.agenda.resume(cx.now, &waiter);
         }
         if deleted
-            && cx.index.has_dependents(uid)
             && let (Some(resource), Some(old)) = (cx.kinds.resource(delta.key.kind), &delta.old)
+            && let id = OwnerId::of(resource, old)
+            && id.has_dependents(cx.index)
         {
-            self.inquiries.record_deleted(delta.key.kind, OwnerId::of(resource, old));
+            self.inquiries.record_deleted(delta.key.kind, id);
         }
         self.wake_dependents(cx, uid);
     }
@@ -58,7 +59,6 @@ impl Collector {
         let now_known = self.agenda.clock.advance();
         let Some(work) = self.agenda.get_mut(key) else {
             if !delta.is_cosmetic() {
-                self.frozen.remove(key);
                 self.consider(cx, key, object);
             }
             return;
@@ -116,8 +116,8 @@ impl Collector {
     }
 
     fn prune(&mut self, cx: &Context, dependent: &Object) {
-        for reference in dependent.owners.iter().filter(|reference| !cx.index.has_dependents(&reference.uid)) {
-            self.inquiries.prune(&reference.uid);
+        for reference in &dependent.owners {
+            self.inquiries.prune(cx.index, &reference.uid, |id| id.is_named_by(dependent));
         }
     }
 }
@@ -134,6 +134,7 @@ impl Controller for Collector {
     fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, deleted: bool) {
         let key = &delta.key;
         if !delta.is_cosmetic() {
+            self.frozen.remove(key);
             self.finalizing.track(cx, key, delta.new.as_deref());
             self.wake_waiting_owners(cx, key);
         }
@@ -144,7 +145,6 @@ impl Controller for Collector {
         match &delta.new {
             Some(object) => self.handle_update(cx, delta, object),
             None => {
-                self.frozen.remove(key);
                 // A relist can be older than a live read, so it does not end the work on one.
                 if deleted || self.agenda.get_mut(key).is_some_and(|work| work.view.is_none()) {
                     self.drop_work(cx, key);
