@@ -1,0 +1,23 @@
+//! Drives the real core against a model of the API server, from a seed. Not published.
+//!
+//! A [`Scenario`] is a list of what users do and what goes wrong. An oracle checks each write against the model's
+//! true state, and the end state once the faults have stopped.
+
+mod admission;
+mod faults;
+mod kind;
+mod liveness;
+mod oracle;
+mod scenario;
+mod server;
+mod shrink;
+mod store;
+mod users;
+mod watches;
+mod world;
+
+pub use kind::Kind;
+pub use scenario::Scenario;
+pub use shrink::{Failure, check};
+pub use store::{Place, Store, Stored};
+pub use world::{Statistics, settle};

@@ -1,0 +1,237 @@
+//! What users do and what goes wrong, drawn from a seed.
+//!
+//! Actions name places and not objects, so each still means something when the shrinker drops the ones before it.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use sexton_core::Propagation;
+
+use crate::store::{FOREGROUND, ORPHAN};
+use crate::{Kind, Place};
+
+pub(crate) const HOLD: &str = "sim.test/hold";
+
+/// Few, so that names are often reused.
+const NAMESPACES: [&str; 2] = ["a", "b"];
+const NAMES: [&str; 3] = ["x", "y", "z"];
+
+/// How a reference misdescribes its owner.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Flaw {
+    Uid,
+    Name,
+    Kind,
+    UnknownKind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reference {
+    pub(crate) owner: Place,
+    pub(crate) blocks: bool,
+    pub(crate) flaw: Option<Flaw>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Creation {
+    pub(crate) place: Place,
+    pub(crate) owners: Vec<Reference>,
+    pub(crate) finalizers: Vec<&'static str>,
+    pub(crate) cpu: i64,
+    /// The time in webhooks, before the quota is charged, and from then until it is stored.
+    pub(crate) delays: (Duration, Duration),
+    /// Whether it fails after being charged.
+    pub(crate) fails: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Create(Creation),
+    Reparent(Place, Vec<Reference>),
+    Delete(Place, Option<Propagation>),
+    Release(Place),
+    Touch(Place),
+    SetQuota(&'static str, Vec<(&'static str, i64)>),
+    /// Creates the kind's CRD, or moves it to its other version.
+    Define(Kind),
+    Undefine(Kind),
+    Fault(Fault),
+}
+
+/// A fault lasts for its duration. `usize` is one of the two processes.
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    /// One watch falls this far behind.
+    Lag(usize, Kind, Duration),
+    /// One watch loses its events and lists again, with or without saying that it failed.
+    Relist(usize, Kind, Duration, bool),
+    /// Discovery trails every change by this long from now on.
+    StaleDiscovery(Duration),
+    /// The kind answers with this status. For the aggregated kind, its API is down.
+    Refuse(Kind, u16, Duration),
+    /// This share of requests is refused, lost, slow, or loses its reply.
+    Flaky(f64, Duration),
+    /// The process is killed and started again after this many more requests.
+    Crash(usize, u32),
+    /// Which processes believe that they lead.
+    Leaders([bool; 2]),
+}
+
+/// One run's input.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(crate) seed: u64,
+    /// Each after its pause.
+    pub(crate) actions: Vec<(Duration, Action)>,
+}
+
+struct Generator {
+    random: Rng,
+    kinds: Vec<Kind>,
+    /// Where objects were put, so that most references and deletes find one.
+    used: Vec<Place>,
+}
+
+impl Scenario {
+    /// The scenario of a seed. One in four has no faults, and must then converge without any retry timer.
+    pub fn generate(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        // Each seed leaves some kinds and actions out, which makes the rest meet more often.
+        let optional =
+            [Kind::Pod, Kind::Secret, Kind::ClusterRole, Kind::Widget, Kind::Gadget, Kind::Thing, Kind::Event];
+        let kinds = optional.into_iter().filter(|_| random.bool()).chain([Kind::ConfigMap]).collect();
+        let mut weights =
+            [12, 3, 7, 2, 2, 2, 2, 2].map(|weight| if weight > 3 || random.u8(..4) > 0 { weight } else { 0 }).to_vec();
+        weights.push([0, 2, 4, 8][random.usize(..4)]);
+        let (length, tempo) = (random.usize(10..70), [3, 30, 300][random.usize(..3)]);
+        let mut generator = Generator { random, kinds, used: Vec::new() };
+
+        let mut actions: Vec<Action> = NAMESPACES.map(|name| generator.plain(Place::of_namespace(name))).into();
+        actions.extend(
+            generator
+                .kinds
+                .iter()
+                .filter(|kind| kind.is_custom() && generator.random.u8(..4) > 0)
+                .map(|kind| Action::Define(*kind)),
+        );
+        actions.extend((0..length).map(|_| generator.action(&weights)));
+        let pause = |random: &mut Rng| {
+            Duration::from_millis(if random.u8(..12) == 0 { random.u64(..4000) } else { random.u64(..tempo) })
+        };
+        Self { seed, actions: actions.into_iter().map(|action| (pause(&mut generator.random), action)).collect() }
+    }
+
+    pub(crate) fn is_calm(&self) -> bool {
+        !self.actions.iter().any(|(_, action)| matches!(action, Action::Fault(_)))
+    }
+}
+
+impl Generator {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())].clone()
+    }
+
+    fn one_in(&mut self, odds: u8) -> bool {
+        self.random.u8(..odds) == 0
+    }
+
+    fn span(&mut self) -> Duration {
+        let longest = self.pick(&[100, 2_000, 20_000]);
+        Duration::from_millis(self.random.u64(1..longest))
+    }
+
+    fn kind(&mut self) -> Kind {
+        self.kinds[self.random.usize(..self.kinds.len())]
+    }
+
+    fn any_place(&mut self) -> Place {
+        let namespace = NAMESPACES[usize::from(self.one_in(4))];
+        Place::new(self.kind(), namespace, self.pick(&NAMES))
+    }
+
+    fn used_place(&mut self) -> Place {
+        if self.used.is_empty() { self.any_place() } else { self.used[self.random.usize(..self.used.len())].clone() }
+    }
+
+    fn references(&mut self) -> Vec<Reference> {
+        let reference = |this: &mut Self| Reference {
+            owner: this.used_place(),
+            blocks: !this.one_in(3),
+            flaw: this.one_in(12).then(|| this.pick(&[Flaw::Uid, Flaw::Name, Flaw::Kind, Flaw::UnknownKind])),
+        };
+        (0..self.pick(&[0, 1, 1, 1, 2, 3])).map(|_| reference(self)).collect()
+    }
+
+    fn plain(&self, place: Place) -> Action {
+        Action::Create(Creation {
+            place,
+            owners: Vec::new(),
+            finalizers: Vec::new(),
+            cpu: 0,
+            delays: Default::default(),
+            fails: false,
+        })
+    }
+
+    fn creation(&mut self) -> Creation {
+        let place = if self.one_in(5) { self.used_place() } else { self.any_place() };
+        let policy = self.one_in(8).then(|| self.pick(&[ORPHAN, FOREGROUND]));
+        let finalizers =
+            policy.into_iter().chain(self.one_in(5).then_some(HOLD)).filter(|_| place.kind != Kind::Event).collect();
+        let in_webhooks = if self.one_in(10) { self.span() } else { Duration::ZERO };
+        let in_storage = Duration::from_millis(if self.one_in(4) { self.random.u64(..900) } else { 0 });
+        let owners = self.references();
+        self.used.push(place.clone());
+        Creation {
+            place,
+            owners,
+            finalizers,
+            cpu: self.random.i64(0..4),
+            delays: (in_webhooks, in_storage),
+            fails: self.one_in(20),
+        }
+    }
+
+    fn action(&mut self, weights: &[u32]) -> Action {
+        let mut draw = self.random.u32(..weights.iter().sum::<u32>());
+        let chosen = weights.iter().position(|weight| draw.checked_sub(*weight).map(|rest| draw = rest).is_none());
+        let policies = [None, Some(Propagation::Background), Some(Propagation::Foreground), Some(Propagation::Orphan)];
+        let (namespace, custom) = (self.pick(&NAMESPACES), self.pick(&[Kind::Widget, Kind::Gadget]));
+        match chosen {
+            Some(0) => Action::Create(self.creation()),
+            Some(1) => Action::Reparent(self.used_place(), self.references()),
+            Some(2) => Action::Delete(self.used_place(), self.pick(&policies)),
+            Some(3) if self.random.bool() => Action::Release(self.used_place()),
+            Some(3) => Action::Touch(self.used_place()),
+            Some(4) if self.random.bool() => Action::Delete(Place::of_namespace(namespace), None),
+            Some(4) => self.plain(Place::of_namespace(namespace)),
+            Some(5) if self.one_in(6) => Action::Delete(Place::new(Kind::ResourceQuota, namespace, "quota"), None),
+            Some(5) => {
+                let names = ["configmaps", "cpu", "count/pods", "count/widgets.sim.test"];
+                let limit = |this: &mut Self, name| this.random.bool().then(|| (name, this.random.i64(1..6)));
+                Action::SetQuota(namespace, names.into_iter().filter_map(|name| limit(self, name)).collect())
+            }
+            Some(6) if self.one_in(3) => Action::Undefine(custom),
+            Some(6) => Action::Define(custom),
+            Some(7) => {
+                let place = self.used_place();
+                self.plain(place)
+            }
+            _ => Action::Fault(self.fault()),
+        }
+    }
+
+    fn fault(&mut self) -> Fault {
+        let process = usize::from(self.one_in(4));
+        let kind = if self.one_in(4) { self.pick(&Kind::ALL) } else { self.kind() };
+        match self.random.u8(..10) {
+            0 | 1 => Fault::Lag(process, kind, self.span()),
+            2 | 3 => Fault::Relist(process, kind, self.span(), self.random.bool()),
+            4 => Fault::StaleDiscovery(self.span()),
+            5 => Fault::Refuse(kind, self.pick(&[403, 404, 429, 500, 503]), self.span()),
+            6 => Fault::Flaky(self.pick(&[0.1, 0.3, 0.9]), self.span()),
+            7 | 8 => Fault::Crash(process, self.random.u32(..12)),
+            _ => Fault::Leaders(self.pick(&[[true, true], [true, true], [false, true], [true, false], [false, false]])),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! What the API server stores, and what it does on a delete. The comparison tests check it against the real one.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use sexton_core::{Detail, Name, NamespaceState, Object, OwnerRef, Propagation, Quota, Shape, Time, Uid, wire};
+
+use crate::Kind;
+
+pub(crate) const ORPHAN: &str = "orphan";
+pub(crate) const FOREGROUND: &str = "foregroundDeletion";
+
+/// Where an object is stored.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// Its kind.
+    pub kind: Kind,
+    /// Empty for a cluster-scoped kind.
+    pub namespace: Name,
+    /// Its name.
+    pub name: Name,
+}
+
+impl Place {
+    /// `namespace` is ignored for a cluster-scoped kind.
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self {
+            kind,
+            namespace: if kind.is_namespaced() { namespace.into() } else { Name::default() },
+            name: name.into(),
+        }
+    }
+
+    pub(crate) fn of_namespace(name: &str) -> Self {
+        Self::new(Kind::Namespace, "", name)
+    }
+
+    /// Of the CRD or APIService that serves `kind`.
+    pub(crate) fn of_definition(kind: Kind) -> Self {
+        let (group, _, plural) = kind.names();
+        match kind.is_custom() {
+            true => Self::new(Kind::CustomResourceDefinition, "", &format!("{plural}.{group}")),
+            false => Self::new(Kind::APIService, "", &format!("v1.{group}")),
+        }
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}:{}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// One object.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    /// Its metadata.
+    pub object: Object,
+    /// What only its full form shows.
+    pub(crate) body: Body,
+    pub(crate) revision: u64,
+    pub(crate) created: (Time, u64),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Body {
+    #[default]
+    Plain,
+    Namespace(NamespaceState),
+    Quota(Quota),
+    /// With its request for CPU.
+    Pod(i64),
+    /// With the one version that it serves.
+    Definition(&'static str),
+    ApiService {
+        local: bool,
+    },
+}
+
+/// What the core makes of a pod that requests as much CPU as its position.
+static POD_USAGE: LazyLock<[Option<Box<Detail>>; 4]> = LazyLock::new(|| {
+    std::array::from_fn(|cpu| {
+        let spec = serde_json::json!({ "containers": [{ "resources": { "requests": { "cpu": cpu.to_string() } } }] });
+        let pod = serde_json::from_value::<wire::Pod>(serde_json::json!({ "metadata": { "name": "" }, "spec": spec }));
+        Object::from(pod.expect("it is a pod")).detail
+    })
+});
+
+impl Stored {
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.object.deleted_at.is_some()
+    }
+
+    pub(crate) fn waits_with(&self, finalizer: &str) -> bool {
+        self.is_deleting() && self.object.finalizers.iter().any(|each| each == finalizer)
+    }
+
+    pub(crate) fn remove_finalizer(&mut self, finalizer: &str) {
+        self.object.finalizers = self.object.finalizers.iter().filter(|each| *each != finalizer).cloned().collect();
+    }
+
+    /// The object as a client reads it.
+    pub(crate) fn view(&self, shape: Shape) -> Arc<Object> {
+        let mut object = self.object.clone();
+        object.detail = match &self.body {
+            _ if shape == Shape::Metadata => None,
+            Body::Namespace(state) if self.is_deleting() => Some(Box::new(Detail::Namespace(state.clone()))),
+            Body::Quota(quota) => Some(Box::new(Detail::Quota(quota.clone()))),
+            Body::Pod(cpu) => POD_USAGE[*cpu as usize].clone(),
+            Body::ApiService { local } => Some(Box::new(Detail::ApiService { local: *local })),
+            _ => None,
+        };
+        Arc::new(object)
+    }
+}
+
+/// One revision of the store.
+pub(crate) struct Change {
+    pub(crate) place: Place,
+    pub(crate) old: Option<Stored>,
+    /// The last state, if it was removed.
+    pub(crate) new: Stored,
+    pub(crate) removed: bool,
+}
+
+/// The objects of a cluster.
+#[derive(Default)]
+pub struct Store {
+    pub(crate) now: Time,
+    pub(crate) revision: u64,
+    objects: BTreeMap<Place, Stored>,
+    /// Not yet seen by the watches and the oracle.
+    pub(crate) changes: Vec<Change>,
+}
+
+impl Store {
+    /// The object at a place.
+    pub fn get(&self, place: &Place) -> Option<&Stored> {
+        self.objects.get(place)
+    }
+
+    /// Every object.
+    pub fn all(&self) -> impl Iterator<Item = (&Place, &Stored)> {
+        self.objects.iter()
+    }
+
+    /// The objects of a kind in a namespace or, if that is empty, in all.
+    pub(crate) fn list<'a>(&'a self, kind: Kind, namespace: &'a str) -> impl Iterator<Item = (&'a Place, &'a Stored)> {
+        let from = self.objects.range(Place::new(kind, namespace, "")..);
+        from.take_while(move |(place, _)| place.kind == kind && (place.namespace == namespace || namespace.is_empty()))
+    }
+
+    /// The object that a reference from within `namespace` describes in every respect.
+    pub(crate) fn owner(&self, namespace: &str, reference: &OwnerRef) -> Option<&Stored> {
+        let place = Place::new(Kind::named(&reference.kind)?, namespace, &reference.name);
+        self.get(&place).filter(|owner| owner.object.uid == reference.uid)
+    }
+
+    /// Stores a new object and gives its uid, unless the place is taken. A namespace gets its usual `spec.finalizers`.
+    pub fn create(&mut self, place: Place, owners: Vec<OwnerRef>, finalizers: &[&str]) -> Option<Uid> {
+        let mut state = NamespaceState::default();
+        state.finalizers.push("kubernetes".into());
+        let body = if place.kind == Kind::Namespace { Body::Namespace(state) } else { Body::Plain };
+        self.create_with(place, owners, finalizers, body)
+    }
+
+    pub(crate) fn create_with(
+        &mut self,
+        place: Place,
+        owners: Vec<OwnerRef>,
+        finalizers: &[&str],
+        body: Body,
+    ) -> Option<Uid> {
+        if self.objects.contains_key(&place) {
+            return None;
+        }
+        // Reversed, so that the order of uids is not that of creation.
+        let uid = Uid::from(&*(self.revision + 1).to_string().chars().chain(['u']).rev().collect::<String>());
+        let mut object = Object::default();
+        (object.uid, object.namespace, object.name) = (uid.clone(), place.namespace.clone(), place.name.clone());
+        (object.owners, object.finalizers) = (owners.into(), finalizers.iter().copied().map(Name::from).collect());
+        self.commit(place, Stored { object, body, revision: 0, created: (self.now, self.revision + 1) });
+        Some(uid)
+    }
+
+    /// Changes an object, if it exists. One that is being deleted goes with its last finalizer.
+    pub fn update(&mut self, place: &Place, change: impl FnOnce(&mut Stored)) {
+        let Some(old) = self.objects.get(place) else { return };
+        let mut new = old.clone();
+        change(&mut new);
+        if new != *old {
+            self.commit(place.clone(), new);
+        }
+    }
+
+    /// A DELETE. A policy replaces whichever the object's finalizers chose, even in a second DELETE.
+    pub fn delete(&mut self, place: &Place, policy: Option<Propagation>) {
+        let now = self.now;
+        self.update(place, |stored| {
+            for (finalizer, chosen_by) in [(ORPHAN, Propagation::Orphan), (FOREGROUND, Propagation::Foreground)] {
+                match policy {
+                    Some(policy) if policy != chosen_by => stored.remove_finalizer(finalizer),
+                    Some(_) if !stored.object.finalizers.iter().any(|each| each == finalizer) => {
+                        stored.object.finalizers =
+                            stored.object.finalizers.iter().cloned().chain([finalizer.into()]).collect();
+                    }
+                    _ => {}
+                }
+            }
+            stored.object.deleted_at.get_or_insert(now);
+        });
+    }
+
+    /// Gives an object a new resourceVersion, as a change to a field that the model lacks would.
+    pub(crate) fn touch(&mut self, place: &Place) {
+        self.update(place, |stored| stored.revision += 1);
+    }
+
+    fn commit(&mut self, place: Place, mut new: Stored) {
+        self.revision += 1;
+        (new.revision, new.object.resource_version) = (self.revision, self.revision.to_string().into());
+        let held = !new.object.finalizers.is_empty()
+            || matches!(&new.body, Body::Namespace(state) if !state.finalizers.is_empty());
+        let removed = new.is_deleting() && !held;
+        let old = if removed { self.objects.remove(&place) } else { self.objects.insert(place.clone(), new.clone()) };
+        self.changes.push(Change { place, old, new, removed });
+    }
+}

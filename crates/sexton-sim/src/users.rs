@@ -1,0 +1,138 @@
+//! What the scenario's users do to the store.
+
+use sexton_core::{OwnerRef, Propagation, Quota};
+
+use crate::admission;
+use crate::liveness::is_undecidable;
+use crate::scenario::{Action, Creation, Flaw, HOLD, Reference};
+use crate::server::CLEANUP;
+use crate::store::Body;
+use crate::world::{Event, World};
+use crate::{Kind, Place};
+
+/// A create on its way through admission.
+pub(crate) struct Pending {
+    number: usize,
+    creation: Creation,
+    owners: Vec<OwnerRef>,
+    charged: bool,
+}
+
+impl World {
+    /// `number` is the action's position in the scenario.
+    pub(crate) fn act(&mut self, number: usize, action: Action) {
+        self.note(|| format!("user: {action:?}"));
+        let store = &mut self.server.store;
+        match action {
+            Action::Create(creation) if admission::namespace_admits(store, &creation.place) => {
+                let (delay, owners) = (creation.delays.0, self.resolve(&creation.owners));
+                self.schedule(delay, Event::Admit(Box::new(Pending { number, creation, owners, charged: false })));
+            }
+            Action::Create(_) => {}
+            Action::Reparent(place, references) => {
+                let owners = self.resolve(&references);
+                self.reparent(&place, owners);
+            }
+            Action::Delete(place, policy) => {
+                if let Some(stored) =
+                    store.get(&place).filter(|_| policy.is_some_and(|policy| policy != Propagation::Orphan))
+                {
+                    self.oracle.cancel_orphaning(&stored.object.uid);
+                }
+                // Events take no finalizers, whatever the policy.
+                store.delete(&place, policy.filter(|_| place.kind != Kind::Event));
+            }
+            Action::Release(place) => store.update(&place, |stored| stored.remove_finalizer(HOLD)),
+            Action::Touch(place) => store.touch(&place),
+            Action::SetQuota(namespace, limits) => {
+                let place = Place::new(Kind::ResourceQuota, namespace, "quota");
+                let mut quota = if let Some(Body::Quota(quota)) = store.get(&place).map(|each| &each.body) {
+                    quota.clone()
+                } else {
+                    Quota::default()
+                };
+                quota.hard =
+                    limits.into_iter().map(|(entry, limit)| (entry.into(), limit.to_string().into())).collect();
+                if admission::namespace_admits(store, &place) {
+                    store.create_with(place.clone(), Vec::new(), &[], Body::Quota(quota.clone()));
+                }
+                store.update(&place, |stored| stored.body = Body::Quota(quota));
+            }
+            Action::Define(kind) => {
+                let (place, version) =
+                    (Place::of_definition(kind), if self.server.version(kind) == Some("v1") { "v2" } else { "v1" });
+                self.server.store.create_with(place.clone(), Vec::new(), &[CLEANUP], Body::Definition(version));
+                self.server.store.update(&place, |stored| stored.body = Body::Definition(version));
+            }
+            Action::Undefine(kind) => store.delete(&Place::of_definition(kind), None),
+            Action::Fault(fault) => self.inject(fault),
+        }
+    }
+
+    pub(crate) fn admit(&mut self, mut pending: Box<Pending>) {
+        let Creation { place, finalizers, cpu, fails, delays, .. } = &pending.creation;
+        let store = &mut self.server.store;
+        if !pending.charged {
+            if let Some(charges) = admission::charge(store, place, *cpu) {
+                self.oracle.charging.insert(pending.number, charges);
+                pending.charged = true;
+                self.schedule(delays.1, Event::Admit(pending));
+            }
+            return;
+        }
+        let charges = self.oracle.charging.remove(&pending.number).unwrap_or_default();
+        let served = !place.kind.is_custom()
+            || store.get(&Place::of_definition(place.kind)).is_some_and(|each| !each.is_deleting());
+        let created = match place.kind {
+            _ if *fails || !served => None,
+            Kind::Pod => store.create_with(place.clone(), pending.owners, finalizers, Body::Pod(*cpu)),
+            _ => store.create(place.clone(), pending.owners, finalizers),
+        };
+        self.oracle.charged.extend(created.map(|uid| (uid, charges)));
+    }
+
+    /// References to the objects that are now at those places.
+    fn resolve(&self, references: &[Reference]) -> Vec<OwnerRef> {
+        let resolve = |Reference { owner, blocks, flaw }: &Reference| {
+            let kind = if *flaw == Some(Flaw::Kind) && owner.kind != Kind::Secret { Kind::Secret } else { owner.kind };
+            let mut reference = OwnerRef::default();
+            reference.api_version = kind.resource(self.server.version(kind)?).api_version().into();
+            reference.kind = if *flaw == Some(Flaw::UnknownKind) { "Unheard" } else { kind.names().1 }.into();
+            reference.name = if *flaw == Some(Flaw::Name) { "other".into() } else { owner.name.clone() };
+            reference.uid = if *flaw == Some(Flaw::Uid) {
+                "never".into()
+            } else {
+                self.server.store.get(owner)?.object.uid.clone()
+            };
+            reference.block_owner_deletion = Some(*blocks);
+            Some(reference)
+        };
+        // The server refuses a reference to an Event.
+        references.iter().filter(|reference| reference.owner.kind != Kind::Event).filter_map(resolve).collect()
+    }
+
+    fn reparent(&mut self, place: &Place, owners: Vec<OwnerRef>) {
+        self.server.store.update(place, |stored| {
+            self.oracle.cancel_orphaning_of(&stored.object.uid);
+            stored.object.owners = owners.into();
+        });
+    }
+
+    /// Takes away what the controllers rightly wait for: foreign finalizers, and references that cannot be decided.
+    /// Says whether there was any.
+    pub(crate) fn clear_obstacles(&mut self) -> bool {
+        let before = self.server.store.revision;
+        let all: Vec<_> =
+            self.server.store.all().map(|(place, stored)| (place.clone(), stored.object.owners.clone())).collect();
+        for (place, owners) in all {
+            let decidable: Vec<_> =
+                owners.iter().filter(|each| !is_undecidable(&self.server, &place, each)).cloned().collect();
+            if decidable.len() < owners.len() {
+                self.reparent(&place, decidable);
+            }
+            self.server.store.update(&place, |stored| stored.remove_finalizer(HOLD));
+            self.publish();
+        }
+        self.server.store.revision != before
+    }
+}

@@ -1,0 +1,371 @@
+//! The loop: one queue of events on a clock that jumps, with processes that each run the real engine.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use sexton_core::{Catalog, Edit, Engine, KindId, Reply, Request, RequestId, Settings, Time};
+
+use crate::faults::Fate;
+use crate::liveness;
+use crate::oracle::{ORPHAN_WAIT, Oracle, SETTLE_TIME, Writer};
+use crate::scenario::{Action, Fault};
+use crate::server::Server;
+use crate::users::Pending;
+use crate::watches::{Address, Message, Watch};
+use crate::{Kind, Scenario, Store};
+
+const START: Time = Time::from_epoch(Duration::from_secs(1_000_000));
+const RESYNC: Duration = Duration::from_secs(100);
+
+/// Far more than any scenario needs, so reaching it means a loop that never settles.
+const MOST_EVENTS: u64 = 200_000;
+
+/// The longest that a create can be in admission, or a fault outlast its healing.
+const AFTERMATH: Duration = Duration::from_secs(22);
+
+/// Without faults nothing may wait for a backstop, the shortest of which is 11 s.
+const CALM_PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Longer than any table keeps what it no longer needs.
+const FORGETTING: Duration = Duration::from_secs(330);
+
+pub(crate) enum Event {
+    Admit(Box<Pending>),
+    Availability,
+    Discovery(Catalog),
+    Watch(Address, Message),
+    Arrive(Sender, Box<(Request, Fate)>),
+    Reply(Sender, Reply),
+    Alarm(usize),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sender {
+    process: usize,
+    incarnation: u32,
+    id: RequestId,
+}
+
+pub(crate) struct Process {
+    pub(crate) engine: Engine,
+    pub(crate) watches: BTreeMap<KindId, Watch>,
+    pub(crate) seen: BTreeMap<Kind, (KindId, u64)>,
+    pub(crate) lags: BTreeMap<Kind, Duration>,
+    pub(crate) crashes_after: Option<u32>,
+    incarnation: u32,
+    leading: bool,
+    alarm: Option<(Time, u64)>,
+}
+
+/// What a run exercised.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Statistics {
+    /// How many events were processed.
+    pub events: u64,
+    /// How many writes were applied, by their reason.
+    pub writes: BTreeMap<&'static str, u64>,
+}
+
+impl std::ops::AddAssign for Statistics {
+    fn add_assign(&mut self, other: Self) {
+        self.events += other.events;
+        other.writes.into_iter().for_each(|(reason, count)| *self.writes.entry(reason).or_default() += count);
+    }
+}
+
+/// A broken rule, and what broke it.
+pub(crate) struct Violation(pub(crate) &'static str, pub(crate) String);
+
+pub(crate) struct World {
+    pub(crate) server: Server,
+    pub(crate) oracle: Oracle,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) random: Rng,
+    pub(crate) discovery_lag: Duration,
+    pub(crate) flaky: (f64, Time),
+    pub(crate) undisturbed: bool,
+    pub(crate) streams: u64,
+    pub(crate) statistics: Statistics,
+    pub(crate) trace: Option<Vec<String>>,
+    settings: Settings,
+    queue: BTreeMap<(Time, u64), Event>,
+    scheduled: u64,
+    incarnations: u32,
+    last_discovery: Time,
+    /// What each request in flight may rely on: how far its sender had been shown each kind when it was sent.
+    seen_when_sent: BTreeMap<(u32, RequestId), BTreeMap<Kind, (KindId, u64)>>,
+}
+
+/// Runs the real core on a store, without faults, until nothing moves.
+///
+/// # Panics
+///
+/// If the core breaks a rule of safety.
+pub fn settle(store: Store) -> Store {
+    let mut world = World::new(0, store, false);
+    world.start_processes(1);
+    if let Err(Violation(rule, detail)) = world.run_for(PATIENCE) {
+        panic!("{rule}: {detail}");
+    }
+    world.server.store
+}
+
+impl World {
+    pub(crate) fn new(seed: u64, mut store: Store, tracing: bool) -> Self {
+        let mut random = Rng::with_seed(!seed);
+        let mut settings = Settings::default();
+        (settings.orphan_wait, settings.namespace_settle_time) = (ORPHAN_WAIT, SETTLE_TIME);
+        (settings.namespace_sync_period, settings.resource_quota_sync_period) = (RESYNC, RESYNC);
+        settings.concurrent_gc_syncs = [1, 2, 20][random.usize(..3)];
+        settings.concurrent_namespace_syncs = [1, 10][random.usize(..2)];
+        store.now = store.now.max(START);
+        let mut server = Server::new(store);
+        server.page_size = random.bool().then_some(2);
+        let mut world = Self {
+            server,
+            oracle: Oracle::default(),
+            processes: Vec::new(),
+            random,
+            discovery_lag: Duration::from_millis(30),
+            flaky: Default::default(),
+            undisturbed: true,
+            streams: 0,
+            statistics: Statistics::default(),
+            trace: None,
+            settings,
+            queue: BTreeMap::new(),
+            scheduled: 0,
+            incarnations: 0,
+            last_discovery: START,
+            seen_when_sent: BTreeMap::new(),
+        };
+        world.publish();
+        world.trace = tracing.then(Vec::new);
+        world
+    }
+
+    pub(crate) fn play(&mut self, scenario: &Scenario) -> Result<(), Violation> {
+        let rivals = scenario.actions.iter().any(|(_, action)| matches!(action, Action::Fault(Fault::Leaders(_))));
+        self.start_processes(2);
+        if rivals {
+            self.drive(1);
+        }
+        for (number, (pause, action)) in scenario.actions.iter().enumerate() {
+            self.run_for(*pause)?;
+            self.act(number, action.clone());
+            self.publish();
+        }
+        let calm = scenario.is_calm();
+        let last_pause = Duration::from_millis(self.random.u64(..10_000));
+        self.run_for(last_pause)?;
+        self.heal();
+        self.run_for(AFTERMATH)?;
+        // Finishing a CRD's deletion leaves new references that cannot be decided.
+        while {
+            let cleared = self.clear_obstacles();
+            self.run_for(if calm { CALM_PATIENCE } else { PATIENCE })?;
+            cleared
+        } {}
+        self.require_finished(!calm)?;
+        if let Some(place) = liveness::stranded(&self.server).filter(|_| calm) {
+            return Err(Violation("a create that lands late is removed", format!("{place:?}")));
+        }
+        self.run_for(FORGETTING)?;
+        self.require_finished(true)?;
+        self.require_no_leak()
+    }
+
+    fn require_finished(&self, after_resync: bool) -> Result<(), Violation> {
+        let describe = |(rule, place)| Violation(rule, format!("{place:?} is {:?}", self.server.store.get(&place)));
+        liveness::unfinished(&self.server, after_resync).map(describe).map_or(Ok(()), Err)
+    }
+
+    fn require_no_leak(&mut self) -> Result<(), Violation> {
+        let veteran = self.processes[0].engine.report(self.now()).entries;
+        self.restart(0);
+        self.run_for(CALM_PATIENCE)?;
+        let fresh = self.processes[0].engine.report(self.now()).entries;
+        if veteran == fresh {
+            Ok(())
+        } else {
+            Err(Violation("memory returns to that of a fresh start", format!("{veteran} entries against {fresh}")))
+        }
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.server.store.now
+    }
+
+    pub(crate) fn note(&mut self, line: impl FnOnce() -> String) {
+        let elapsed = self.now().since(START);
+        self.trace
+            .iter_mut()
+            .zip([line])
+            .for_each(|(trace, line)| trace.push(format!("{:9.3} {}", elapsed.as_secs_f64(), line())));
+    }
+
+    pub(crate) fn latency(&mut self) -> Duration {
+        Duration::from_micros(self.random.u64(100..8000))
+    }
+
+    pub(crate) fn schedule(&mut self, delay: Duration, event: Event) -> (Time, u64) {
+        self.scheduled += 1;
+        let key = (self.now() + delay, self.scheduled);
+        self.queue.insert(key, event);
+        key
+    }
+
+    fn new_process(&mut self, leading: bool) -> Process {
+        self.incarnations += 1;
+        let mut engine = Engine::new(self.settings.clone(), self.random.u64(..));
+        engine.set_leading(self.now(), leading);
+        let (watches, seen, lags) = Default::default();
+        Process {
+            engine,
+            watches,
+            seen,
+            lags,
+            crashes_after: None,
+            incarnation: self.incarnations,
+            leading,
+            alarm: None,
+        }
+    }
+
+    /// Only the first is driven, since most scenarios have no use for a second.
+    fn start_processes(&mut self, count: usize) {
+        self.processes = (0..count).map(|process| self.new_process(process == 0)).collect();
+        self.drive(0);
+    }
+
+    fn restart(&mut self, process: usize) {
+        self.note(|| format!("process {process} restarts"));
+        let (fresh, lags) = (self.new_process(self.processes[process].leading), self.processes[process].lags.clone());
+        self.processes[process] = Process { lags, alarm: self.processes[process].alarm, ..fresh };
+        self.drive(process);
+    }
+
+    pub(crate) fn set_leading(&mut self, process: usize, leading: bool) {
+        let (now, each) = (self.now(), &mut self.processes[process]);
+        if std::mem::replace(&mut each.leading, leading) != leading {
+            each.engine.set_leading(now, leading);
+            self.drive(process);
+        }
+    }
+
+    /// Sends all that an engine wants, as the real driver does.
+    pub(crate) fn drive(&mut self, process: usize) {
+        let now = self.now();
+        while let Some((id, request)) = self.processes[process].engine.poll_request(now) {
+            let each = &mut self.processes[process];
+            assert!(each.leading || !request.is_write(), "only a leader writes");
+            let sender = Sender { process, incarnation: each.incarnation, id };
+            if matches!(request, Request::Write { edit: Edit::Finalizers(_), .. }) {
+                self.seen_when_sent.insert((sender.incarnation, id), each.seen.clone());
+            }
+            let crashes =
+                each.crashes_after.as_mut().is_some_and(|left| left.checked_sub(1).map(|less| *left = less).is_none());
+            let fate = self.draw_fate();
+            let delay = self.latency() + fate.extra_delay / 2;
+            self.schedule(delay, Event::Arrive(sender, Box::new((request, fate))));
+            if crashes {
+                return self.restart(process);
+            }
+        }
+        while let Some(command) = self.processes[process].engine.poll_watch() {
+            self.obey(process, command);
+        }
+        let deadline = self.processes[process].engine.next_deadline(now).map(|deadline| deadline.max(now));
+        if deadline != self.processes[process].alarm.map(|(at, _)| at) {
+            self.processes[process].alarm.take().and_then(|key| self.queue.remove(&key));
+            self.processes[process].alarm = deadline.map(|at| self.schedule(at.since(now), Event::Alarm(process)));
+        }
+    }
+
+    /// Lets the oracle, the watches and discovery know of what has changed in the store.
+    pub(crate) fn publish(&mut self) {
+        while !self.server.store.changes.is_empty() {
+            for change in std::mem::take(&mut self.server.store.changes) {
+                self.oracle.observe(&self.server.store, &change);
+                self.note(|| {
+                    let object = &change.new.object;
+                    let owners: Vec<_> = object.owners.iter().map(|each| each.uid.to_string()).collect();
+                    let state = if change.removed { "is removed" } else if change.new.is_deleting() { "is being deleted" } else { "is stored" };
+                    let (revision, place, uid, finalizers) = (change.new.revision, &change.place, &object.uid, &object.finalizers);
+                    format!("revision {revision}: {place:?} ({uid}) {state}, with owners {owners:?} and finalizers {finalizers:?}")
+                });
+                self.broadcast(&change);
+                if matches!(change.place.kind, Kind::CustomResourceDefinition | Kind::APIService) {
+                    self.end_unreachable_watches();
+                    self.last_discovery = self.last_discovery.max(self.now() + self.discovery_lag);
+                    self.schedule(self.last_discovery.since(self.now()), Event::Discovery(self.server.true_catalog()));
+                }
+            }
+            self.server.clean_up_definitions();
+        }
+    }
+
+    fn run_for(&mut self, span: Duration) -> Result<(), Violation> {
+        let end = self.now() + span;
+        while let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) {
+            let ((at, _), event) = next.remove_entry();
+            self.server.store.now = at;
+            self.statistics.events += 1;
+            if self.statistics.events > MOST_EVENTS {
+                return Err(Violation("the run comes to rest", format!("more than {MOST_EVENTS} events")));
+            }
+            self.handle(event)?;
+            self.publish();
+        }
+        self.server.store.now = end;
+        Ok(())
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), Violation> {
+        match event {
+            Event::Admit(pending) => self.admit(pending),
+            Event::Availability => self.announce_availability(),
+            Event::Discovery(catalog) => self.server.discovery = catalog,
+            Event::Watch(address, message) => self.deliver(address, message),
+            Event::Arrive(sender, parcel) => {
+                let (request, fate) = *parcel;
+                let reply = if fate.never_arrives { Reply::Done } else { self.serve(sender, &request)? };
+                let (reply, delay) = (fate.reply.unwrap_or(reply), self.latency() + fate.extra_delay / 2);
+                self.note(|| format!("process {}: {}", sender.process, crate::shrink::describe(&request, &reply)));
+                self.schedule(delay, Event::Reply(sender, reply));
+            }
+            Event::Reply(Sender { process, incarnation, id }, reply)
+                if self.processes[process].incarnation == incarnation =>
+            {
+                let now = self.now();
+                self.processes[process].engine.handle_reply(now, id, reply);
+                self.drive(process);
+            }
+            Event::Reply(..) => {}
+            Event::Alarm(process) => {
+                self.processes[process].alarm = None;
+                self.drive(process);
+            }
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, Sender { process, incarnation, id }: Sender, request: &Request) -> Result<Reply, Violation> {
+        let (place, edit, reason) = match (self.server.answer(process, request), request) {
+            (Ok(place), Request::Write { edit, reason, .. }) => (place, edit, *reason),
+            (outcome, _) => return Ok(outcome.err().unwrap_or(Reply::Done)),
+        };
+        let shown = self.seen_when_sent.remove(&(incarnation, id)).unwrap_or_default();
+        let seen = |kind| shown.get(&kind).map(|(_, revision)| *revision);
+        let writer = Writer { incarnation, seen: &seen, undisturbed: self.undisturbed };
+        let verdict = self.oracle.judge(&self.server.store, &writer, &place, (edit, reason));
+        verdict.map_err(|rule| {
+            Violation(rule, format!("process {process}: {}", crate::shrink::describe(request, &Reply::Done)))
+        })?;
+        *self.statistics.writes.entry(reason.label()).or_default() += 1;
+        self.server.write(&place, edit);
+        Ok(Reply::Done)
+    }
+}
