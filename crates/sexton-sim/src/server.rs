@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sexton_core::{Catalog, Edit, Failure, Object, Reply, Request, Resource, Shape, Time, Uid};
+use sexton_core::{Catalog, Edit, Failure, Name, Object, Propagation, Reply, Request, Resource, Shape, Time, Uid};
 
-use crate::store::{Body, Store, Stored};
+use crate::store::{Body, FOREGROUND, ORPHAN, Store, Stored};
 use crate::{Kind, Place};
 
 /// Keeps a CRD until its objects have gone.
@@ -20,8 +20,8 @@ pub(crate) struct Server {
     pub(crate) refusals: BTreeMap<Kind, (u16, Time)>,
     /// Lists are cut to this many objects, so that paging is exercised.
     pub(crate) page_size: Option<usize>,
-    /// The aggregated objects that each process has read since it last wrote them.
-    read_before_write: BTreeSet<(usize, Place)>,
+    /// The resourceVersions of aggregated objects that each process has read with a GET.
+    read: BTreeSet<(usize, Name)>,
 }
 
 impl Server {
@@ -91,9 +91,9 @@ impl Server {
             Request::Discover { confirm } => self.discover(*confirm),
             Request::Get { resource, namespace, name } => {
                 let (place, stored) = self.find(resource, namespace, name).map_err(Reply::Failed)?;
-                let reply = Reply::Object(stored.view(Shape::Metadata));
-                self.read_before_write.extend((place.kind == Kind::Thing).then_some((process, place)));
-                reply
+                let object = stored.view(Shape::Metadata);
+self.read.extend((place.kind == Kind::Thing).then(|| (process, object.resource_version.clone())));
+Reply::Object(object)
             }
             Request::List { resource, namespace, shape, limit, resume } => {
                 let kind = self.reach(resource).map_err(Reply::Failed)?;
@@ -108,8 +108,8 @@ impl Server {
                     .collect();
                 Reply::Page { resume: rest.next().and(objects.last()).map(|last| last.path()), objects }
             }
-            Request::Write { resource, object, .. } => {
-                return self.admit_write(process, resource, object).map_err(Reply::Failed);
+            Request::Write { resource, object, edit, .. } => {
+                return self.admit_write(process, resource, (object, edit)).map_err(Reply::Failed);
             }
             _ => Reply::Done,
         })
@@ -139,13 +139,16 @@ impl Server {
         Ok((place, stored))
     }
 
-    fn admit_write(&mut self, process: usize, resource: &Resource, pinned: &Object) -> Result<Place, Failure> {
+    fn admit_write(&self, process: usize, resource: &Resource, (pinned, edit): (&Object, &Edit)) -> Result<Place, Failure> {
         let (place, stored) = self.find(resource, &pinned.namespace, &pinned.name)?;
         let (uid, version) = (&pinned.uid, &pinned.resource_version);
         let holds = (*uid == Uid::default() || *uid == stored.object.uid)
             && (version.is_empty() || *version == stored.object.resource_version);
+        // The server takes the finalizer off in a write of its own, which then fails the precondition.
+        let drops_last_finalizer = matches!((edit, &*stored.object.finalizers), (Edit::Delete(Propagation::Background), [only]) if [ORPHAN, FOREGROUND].contains(&only.as_str()));
+        let holds = holds && (version.is_empty() || !drops_last_finalizer);
         // No client can close the gap between its GET and its write, so the aggregated API is kind within that gap.
-        let checked = place.kind != Kind::Thing || self.read_before_write.remove(&(process, place.clone()));
+        let checked = place.kind != Kind::Thing || self.read.contains(&(process, version.clone()));
         if holds || !checked { Ok(place) } else { Err(refusal(409)) }
     }
 

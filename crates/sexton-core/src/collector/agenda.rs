@@ -63,6 +63,10 @@ impl Agenda {
         self.work.get(key).map(|work| work.stage)
     }
 
+    pub(super) fn view(&self, key: &Key) -> Option<&Object> {
+        self.work.get(key)?.view.as_deref()
+    }
+
     /// Has an object judged soon, unless it is resting or the index is behind on it.
     pub(super) fn wake(&mut self, now: Time, key: &Key, namespace: &Name) -> &mut Work {
         let known_since = self.clock.advance();

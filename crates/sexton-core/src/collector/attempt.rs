@@ -155,7 +155,9 @@ impl Collector {
             Purpose::LookUp(tick, id) => {
                 let presence = reply.into_presence(&resource, &id.name, &id.uid);
                 let wake = self.inquiries.finish(cx.now, (tick, id.clone()), presence, cx.random);
-                let needed = wake.iter().flat_map(|wake| &wake.waiters).any(|key| self.agenda.stage(key).is_some());
+                // What only a live read names is dropped when the work on that read ends.
+                let mut views = wake.iter().flat_map(|wake| &wake.waiters).filter_map(|key| self.agenda.view(key));
+                let needed = views.any(|view| id.is_named_by(view));
                 self.wake(cx, wake);
                 if !needed {
                     self.inquiries.prune(cx.index, &id.uid, |each| *each == id);

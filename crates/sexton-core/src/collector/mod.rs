@@ -72,8 +72,9 @@ impl Collector {
             Stage::Queued => work.judge_again |= work.view.is_some(),
             Stage::Resting(_) if delta.is_cosmetic() => {}
             Stage::Waiting | Stage::Resting(_) | Stage::Overtaken(_) => {
-                work.view = None;
-                self.agenda.set_stage(cx.now, key, Stage::Queued);
+                let outdated = work.view.take();
+ outdated.iter().for_each(|view| self.prune(cx, view));
+ self.agenda.set_stage(cx.now, key, Stage::Queued);
             }
         }
     }
