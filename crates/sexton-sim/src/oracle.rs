@@ -109,7 +109,9 @@ impl Oracle {
     ) -> Result<(), &'static str> {
         let stored = store.get(place).expect("the server found it");
         match edit {
-            Edit::Delete(_) | Edit::Finalizers(_) if matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone) => {
+            Edit::Delete(_) | Edit::Finalizers(_)
+                if matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone) =>
+            {
                 self.cancel_orphaning(&stored.object.uid);
                 judge_emptying(store, place, stored)
             }

@@ -92,8 +92,8 @@ impl Server {
             Request::Get { resource, namespace, name } => {
                 let (place, stored) = self.find(resource, namespace, name).map_err(Reply::Failed)?;
                 let object = stored.view(Shape::Metadata);
-self.read.extend((place.kind == Kind::Thing).then(|| (process, object.resource_version.clone())));
-Reply::Object(object)
+                self.read.extend((place.kind == Kind::Thing).then(|| (process, object.resource_version.clone())));
+                Reply::Object(object)
             }
             Request::List { resource, namespace, shape, limit, resume } => {
                 let kind = self.reach(resource).map_err(Reply::Failed)?;
@@ -139,7 +139,12 @@ Reply::Object(object)
         Ok((place, stored))
     }
 
-    fn admit_write(&self, process: usize, resource: &Resource, (pinned, edit): (&Object, &Edit)) -> Result<Place, Failure> {
+    fn admit_write(
+        &self,
+        process: usize,
+        resource: &Resource,
+        (pinned, edit): (&Object, &Edit),
+    ) -> Result<Place, Failure> {
         let (place, stored) = self.find(resource, &pinned.namespace, &pinned.name)?;
         let (uid, version) = (&pinned.uid, &pinned.resource_version);
         let holds = (*uid == Uid::default() || *uid == stored.object.uid)

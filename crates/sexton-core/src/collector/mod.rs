@@ -73,8 +73,8 @@ impl Collector {
             Stage::Resting(_) if delta.is_cosmetic() => {}
             Stage::Waiting | Stage::Resting(_) | Stage::Overtaken(_) => {
                 let outdated = work.view.take();
- outdated.iter().for_each(|view| self.prune(cx, view));
- self.agenda.set_stage(cx.now, key, Stage::Queued);
+                outdated.iter().for_each(|view| self.prune(cx, view));
+                self.agenda.set_stage(cx.now, key, Stage::Queued);
             }
         }
     }

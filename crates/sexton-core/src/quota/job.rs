@@ -36,11 +36,7 @@ pub(super) struct Census {
 
 pub(super) enum Step {
     List(BTreeMap<KindId, Shape>),
-    /// Write `used`, which spends these releases.
-    Write {
-        used: Amounts,
-        spent: Amounts,
-    },
+    Write(Amounts),
     Rest,
 }
 
@@ -143,13 +139,12 @@ impl Job {
         }
 
         let used = self.settle(cx, quota, &indexed);
-        let spent = self.ledger.spend(&quota.used, &used, &indexed);
+
         if used == quota.used && quota.enforced == quota.hard {
-            self.ledger.refund(Amounts::new());
             self.end_census(cx);
             return Step::Rest;
         }
-        Step::Write { used, spent }
+        Step::Write(used)
     }
 
     fn settle(&mut self, cx: &mut Context, quota: &Quota, indexed: &Amounts) -> Amounts {
@@ -159,7 +154,8 @@ impl Job {
         for (name, indexed) in indexed {
             let live = self.census.as_ref().and_then(|census| Some((census.entries.get(name)?.1, census.began)));
             let value = match (live, used.get(name).copied()) {
-                (Some(live), before) => self.ledger.settle(name, before, *indexed, live),
+                (Some(live), Some(before)) => self.ledger.floor(name, before, live).max(live.0).max(*indexed),
+                (Some(live), None) => live.0.max(*indexed),
                 (None, Some(before)) => before.max(*indexed),
                 (None, None) => continue,
             };

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use self::demand::Demand;
 use self::job::{Job, RAISE_DELAY, Stage, Step};
+use self::ledger::Ledger;
 pub use self::quantity::{InvalidQuantity, Quantity};
-use self::usage::{Amounts, Quota};
+use self::usage::Quota;
 use crate::barrier::PAGE_SIZE;
 use crate::context::Context;
 use crate::controller::{self, Controller};
@@ -41,7 +42,7 @@ pub(crate) struct Errand(Slot, Purpose);
 
 enum Purpose {
     List(Listing),
-    Write { job: JobId, resource_version: Name, spent: Amounts },
+    Write { job: JobId, resource_version: Name },
 }
 
 pub(crate) struct Quotas {
@@ -91,7 +92,8 @@ impl Quotas {
         let job = self.jobs.entry(id.clone()).or_insert_with(|| Job::new(cx.now, new));
         job.outdated = None;
         if let Some(old) = old {
-            job.ledger.observe(cx.now, &old.used, &new.used);
+            let oldest_list = job.census.as_ref().map_or(cx.now, |census| census.began);
+            job.ledger.observe(cx.now, oldest_list, &old.used, &new.used);
             if (&old.hard, &old.scopes) != (&new.hard, &new.scopes) {
                 (job.meters, job.census, job.recount_at) = (new.meters(), None, cx.now);
                 if matches!(job.stage, Stage::Listing(_)) {
@@ -110,12 +112,12 @@ impl Quotas {
             self.jobs.range(first..).map(|(id, _)| id).take_while(|(each, _)| each == namespace).cloned().collect();
         self.update_all(ids, |(_, key), job| {
             let Some(quota) = cx.index.get(key).and_then(|object| Quota::of(object)) else { return };
-            for (name, meter) in job.meters.iter().filter(|(_, meter)| meter.measures(resource)) {
+            for (_, meter) in job.meters.iter().filter(|(_, meter)| meter.measures(resource)) {
                 let charge = |object: Option<&Object>| {
                     object.map(|object| quota.charge(cx.now, meter, object)).unwrap_or_default()
                 };
                 let (before, after) = (charge(delta.old.as_deref()), charge(delta.new.as_deref()));
-                job.ledger.release(name, before.less(after));
+
                 if after < before {
                     job.recount_at = cx.now;
                 } else {
@@ -138,10 +140,9 @@ impl Quotas {
                     self.scheduler.push_urgent(cx.now, &id.0, kind, Task::List(listing, None));
                 }
             }
-            Step::Write { used, spent } => {
+            Step::Write(used) => {
                 job.stage = Stage::Writing;
-                let purpose =
-                    Purpose::Write { job: id.clone(), resource_version: object.resource_version.clone(), spent };
+                let purpose = Purpose::Write { job: id.clone(), resource_version: object.resource_version.clone() };
                 return Some((
                     id.1.kind,
                     purpose,
@@ -204,23 +205,14 @@ impl Quotas {
         }
     }
 
-    fn handle_written(
-        &mut self,
-        cx: &mut Context,
-        id: &JobId,
-        (resource_version, spent): (Name, Amounts),
-        reply: &Reply,
-    ) {
+    fn handle_written(&mut self, cx: &mut Context, id: &JobId, resource_version: Name, reply: &Reply) {
         let Some(job) = self.jobs.get_mut(id).filter(|job| job.stage == Stage::Writing) else { return };
         job.stage = Stage::Idle;
         let unchanged = cx.index.get(&id.1).is_some_and(|object| object.resource_version == resource_version);
         match reply.failure() {
             None => job.end_census(cx),
             // The census stands, so a busy quota is not listed anew for each conflict.
-            Some(failure) if failure.status == Some(409) => {
-                job.ledger.refund(spent);
-                job.raise_at = Some(cx.now);
-            }
+            Some(failure) if failure.status == Some(409) => job.raise_at = Some(cx.now),
             Some(_) => {
                 (job.census, job.not_before) = (None, job.back_off(cx));
                 job.recount_by(cx.now);
@@ -272,7 +264,7 @@ impl Controller for Quotas {
     }
 
     fn doubt(&mut self, cx: &mut Context, _: &dyn Fn(KindId) -> bool) {
-        self.jobs.values_mut().for_each(|job| job.ledger.doubt(cx.now));
+        self.jobs.values_mut().for_each(|job| job.ledger = Ledger::new(cx.now));
     }
 
     fn handle_time(&mut self, cx: &mut Context) {
@@ -304,9 +296,7 @@ impl Controller for Quotas {
         self.scheduler.release(cx.now, slot, &reply);
         match purpose {
             Purpose::List(listing) => self.handle_page(cx, listing, reply),
-            Purpose::Write { job, resource_version, spent } => {
-                self.handle_written(cx, &job, (resource_version, spent), &reply)
-            }
+            Purpose::Write { job, resource_version } => self.handle_written(cx, &job, resource_version, &reply),
         }
     }
 
