@@ -1,8 +1,10 @@
 //! kube-apiserver on a loopback port.
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::api::Api;
 use crate::credentials::{Authority, generate_key};
@@ -36,67 +38,117 @@ const FLAGS: &[&str] = &[
     "--allow-privileged=true",
 ];
 
-#[derive(Debug)]
-pub(crate) struct ApiServer {
+/// One kube-apiserver of a [`Cluster`](crate::Cluster). It stops when it, or its cluster, is dropped.
+#[must_use = "the server stops when it is dropped"]
+pub struct ApiServer(pub(crate) Arc<Instance>);
+
+impl ApiServer {
+    /// A new administrator's client, for this server alone. It works for as long as the calling runtime lives.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn client(&self) -> kube::Client {
+        kube::Client::try_from(self.config()).expect("the same configuration made a client during the start")
+    }
+
+    /// The administrator's configuration, for this server alone.
+    pub fn config(&self) -> kube::Config {
+        self.0.config.clone()
+    }
+
+    /// Kills the server, as a crash would. The cluster does not count that as a failure.
+    pub fn stop(&self) {
+        self.0.server.stop();
+    }
+
+    /// Stops the server if it runs, starts it at the same address, and waits until it is ready.
+    ///
+    /// Fails if another process took the port while it was stopped.
+    pub async fn restart(&self) -> Result<()> {
+        self.0.restart().await
+    }
+}
+
+impl fmt::Debug for ApiServer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("ApiServer").field("address", &self.0.address).finish_non_exhaustive()
+    }
+}
+
+/// What a handle shares with its cluster, which restarts every server after a restore.
+pub(crate) struct Instance {
     pub(crate) server: Server,
     pub(crate) address: SocketAddr,
+    config: kube::Config,
+}
+
+impl Instance {
+    pub(crate) async fn restart(&self) -> Result<()> {
+        self.server.respawn()?;
+        self.ready().await
+    }
+
+    pub(crate) async fn ready(&self) -> Result<()> {
+        // The probe trusts only this cluster's authority, so it cannot take another's server for ours.
+        let api = Api::new(&self.config)?;
+        let probe = || async {
+            api.get("/readyz").await?;
+            api.get("/api/v1/namespaces/default").await.map(drop)
+        };
+        self.server.ready(probe).await
+    }
 }
 
 /// What the API servers of one cluster have in common.
-pub(crate) struct Launcher<'a> {
-    sandbox: &'a Sandbox,
-    authority: &'a Authority,
-    program: &'a Path,
-    extra_flags: &'a [String],
+pub(crate) struct Launcher {
+    pub(crate) authority: Authority,
+    program: PathBuf,
+    extra_flags: Vec<String>,
 }
 
-impl<'a> Launcher<'a> {
+impl Launcher {
     /// Writes the keys and certificates that the flags name.
-    pub(crate) fn prepare(
-        sandbox: &'a Sandbox,
-        authority: &'a Authority,
-        program: &'a Path,
-        extra_flags: &'a [String],
-    ) -> Result<Self> {
+    pub(crate) fn prepare(sandbox: &Sandbox, program: PathBuf, extra_flags: Vec<String>) -> Result<Self> {
+        let authority = Authority::generate()?;
         let (serving, token_key) = (authority.server("kube-apiserver")?, generate_key()?);
         sandbox.write("ca.crt", &authority.certificate())?;
         sandbox.write("serving.crt", &serving.certificate)?;
         sandbox.write("serving.key", &serving.key)?;
         sandbox.write("service-account.pub", &token_key.public_key_pem())?;
         sandbox.write("service-account.key", &token_key.serialize_pem())?;
-        Ok(Self { sandbox, authority, program, extra_flags })
+        Ok(Self { authority, program, extra_flags })
     }
 
     /// Starts a server on a port from `choose_port`, and on another if that is taken by then.
-    pub(crate) async fn start(&self, mut choose_port: impl FnMut() -> u16) -> Result<ApiServer> {
+    pub(crate) async fn start(
+        &self,
+        sandbox: &Sandbox,
+        name: &str,
+        mut choose_port: impl FnMut() -> u16,
+    ) -> Result<ApiServer> {
         for _ in 1..PORT_ATTEMPTS {
-            match self.start_on(choose_port()).await {
+            match self.start_on(sandbox, name, choose_port()).await {
                 Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
                 outcome => return outcome,
             }
         }
-        self.start_on(choose_port()).await
+        self.start_on(sandbox, name, choose_port()).await
     }
 
-    async fn start_on(&self, port: u16) -> Result<ApiServer> {
-        let mut command = self.sandbox.command(self.program);
+    async fn start_on(&self, sandbox: &Sandbox, name: &str, port: u16) -> Result<ApiServer> {
+        let mut command = sandbox.command(&self.program);
         command.args(FLAGS).arg(format!("--etcd-servers={}", etcd::CLIENT_URL)).arg(format!("--secure-port={port}"));
-        command.args(self.extra_flags);
+        command.args(&self.extra_flags);
         if std::env::var_os("GOGC").is_none() {
             // Starts a fifth sooner, for 85 MiB.
             command.env("GOGC", "400");
         }
-        let server = Server::spawn(self.sandbox, "kube-apiserver", command)?;
-
-        // The probe trusts only this cluster's authority, so it cannot take another's server for ours.
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let api = Api::new(&self.authority.superuser("sexton-probe", address)?.config().await?)?;
-        let probe = || async {
-            api.get("/readyz").await?;
-            api.get("/api/v1/namespaces/default").await.map(drop)
-        };
-        server.ready(probe).await?;
-        Ok(ApiServer { server, address })
+        let config = self.authority.superuser("admin", address)?.config().await?;
+        let instance = Instance { server: Server::spawn(sandbox, name, command)?, address, config };
+        instance.ready().await?;
+        Ok(ApiServer(Arc::new(instance)))
     }
 }
 
@@ -121,16 +173,17 @@ mod tests {
     #[tokio::test]
     async fn a_lost_race_for_a_port_is_run_again() {
         let binaries = Binaries::locate().await.unwrap();
-        let (sandbox, authority) = (Sandbox::create().unwrap(), Authority::generate().unwrap());
+        let sandbox = Sandbox::create().unwrap();
         let _etcd = etcd::start(&sandbox, &binaries.etcd).await.unwrap();
         let silent_rival = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let taken = silent_rival.local_addr().unwrap();
 
         let mut first_choice = Some(taken.port());
-        let launcher = Launcher::prepare(&sandbox, &authority, &binaries.api_server, &[]).unwrap();
-        let started = launcher.start(|| first_choice.take().unwrap_or_else(free_port)).await.unwrap();
+        let launcher = Launcher::prepare(&sandbox, binaries.api_server, Vec::new()).unwrap();
+        let started =
+            launcher.start(&sandbox, "kube-apiserver", || first_choice.take().unwrap_or_else(free_port)).await.unwrap();
 
         assert_eq!(first_choice, None);
-        assert_ne!(started.address, taken);
+        assert_ne!(started.0.address, taken);
     }
 }

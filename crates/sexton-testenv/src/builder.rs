@@ -1,12 +1,12 @@
 //! The choices about a cluster, and the order in which it starts.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use crate::api::Api;
 use crate::api_server::{self, Launcher};
 use crate::binaries::Binaries;
 use crate::controllers::ControllerThread;
-use crate::credentials::Authority;
 use crate::sandbox::Sandbox;
 use crate::{Cluster, Result, crd, etcd};
 
@@ -53,14 +53,14 @@ impl Builder {
 
         let sandbox = Sandbox::create()?;
         let etcd = etcd::start(&sandbox, &binaries.etcd).await?;
-        let authority = Authority::generate()?;
-        let launcher = Launcher::prepare(&sandbox, &authority, &binaries.api_server, &self.api_server_flags)?;
-        let api_server = launcher.start(api_server::free_port).await?;
+        let launcher = Launcher::prepare(&sandbox, binaries.api_server, self.api_server_flags)?;
+        let api_server = launcher.start(&sandbox, "kube-apiserver", api_server::free_port).await?;
 
-        let address = api_server.address;
-        let admin = authority.superuser("admin", address)?;
+        let address = api_server.0.address;
+        let admin = launcher.authority.superuser("admin", address)?;
         let mut cluster = Cluster {
-            config: admin.config().await?,
+            launcher,
+            added: Mutex::default(),
             kubeconfig: sandbox.write("kubeconfig", &admin.text())?,
             kubectl: sandbox.link_program("kubectl", &binaries.kubectl)?,
             controllers: None,
@@ -69,10 +69,10 @@ impl Builder {
             sandbox,
         };
 
-        let api = Api::new(&cluster.config)?;
+        let api = Api::new(&cluster.config())?;
         cluster.unless_it_fails(crd::install(&api, &crds)).await?;
         if !self.without_controllers {
-            let config = authority.superuser("sexton-controllers", address)?.config().await?;
+            let config = cluster.launcher.authority.superuser("sexton-controllers", address)?.config().await?;
             cluster.controllers = Some(cluster.unless_it_fails(ControllerThread::start(config)).await?);
         }
         Ok(cluster)

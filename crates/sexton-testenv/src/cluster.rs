@@ -3,12 +3,13 @@
 use std::fmt;
 use std::future::pending;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use crate::api_server::ApiServer;
+use crate::api_server::{ApiServer, Instance, Launcher, free_port};
 use crate::controllers::ControllerThread;
 use crate::sandbox::Sandbox;
-use crate::server::Server;
-use crate::{Builder, Error, Result};
+use crate::server::{EXIT_POLL_INTERVAL, Server};
+use crate::{Builder, Error, Result, Snapshot, etcd};
 
 /// etcd and kube-apiserver on loopback, with Sexton's controllers on a thread of this process.
 ///
@@ -16,7 +17,9 @@ use crate::{Builder, Error, Result};
 /// the process ends without one, even by SIGKILL, the same happens a moment later.
 #[must_use = "the cluster stops when it is dropped"]
 pub struct Cluster {
-    pub(crate) config: kube::Config,
+    pub(crate) launcher: Launcher,
+    /// One entry for each server that was ever added, which numbers their logs.
+    pub(crate) added: Mutex<Vec<Weak<Instance>>>,
     pub(crate) kubeconfig: PathBuf,
     pub(crate) kubectl: PathBuf,
     // These drop in order, each before what it depends on.
@@ -43,12 +46,12 @@ impl Cluster {
     ///
     /// Outside a tokio runtime.
     pub fn client(&self) -> kube::Client {
-        kube::Client::try_from(self.config()).expect("the same configuration made a client during the start")
+        self.api_server.client()
     }
 
     /// The administrator's configuration.
     pub fn config(&self) -> kube::Config {
-        self.config.clone()
+        self.api_server.config()
     }
 
     /// The administrator's kubeconfig file.
@@ -66,7 +69,44 @@ impl Cluster {
         self.sandbox.path()
     }
 
-    /// Resolves only if a server or the controllers die. Cancel safe.
+    /// The API server that the cluster started with, which its kubeconfig and its controllers use.
+    pub fn api_server(&self) -> &ApiServer {
+        &self.api_server
+    }
+
+    /// Starts one more API server on the same etcd, with the same flags and credentials, and waits until it is ready.
+    pub async fn add_api_server(&self) -> Result<ApiServer> {
+        let place = {
+            let mut added = self.added();
+            added.push(Weak::new());
+            added.len() - 1
+        };
+        let server = self.launcher.start(&self.sandbox, &format!("kube-apiserver-{}", place + 2), free_port).await?;
+        self.added()[place] = Arc::downgrade(&server.0);
+        Ok(server)
+    }
+
+    /// Saves etcd's state. etcd and the calling thread stand still while it is copied, and no connection breaks.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        // etcd can confirm a write just before it logs it, but answers no later read until it has.
+        if let Some(running) = self.running_api_servers().first() {
+            running.ready().await?;
+        }
+        etcd::save(&self.sandbox, &self.etcd)
+    }
+
+    /// Puts etcd back as it was at `snapshot`, so resourceVersions go back too, and restarts the API servers that run.
+    ///
+    /// If it fails or is cancelled, servers may be left stopped.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        // Their caches hold what is about to be undone.
+        let running = self.running_api_servers();
+        running.iter().for_each(|each| each.server.stop());
+        etcd::restore(&self.sandbox, &self.etcd, snapshot).await?;
+        futures::future::try_join_all(running.iter().map(|each| each.restart())).await.map(drop)
+    }
+
+    /// Resolves only if a server or the controllers die. A server that was told to stop does not count. Cancel safe.
     pub async fn failure(&self) -> Error {
         let controllers = async {
             match &self.controllers {
@@ -74,22 +114,29 @@ impl Cluster {
                 None => pending().await,
             }
         };
+        let servers = async {
+            loop {
+                match self.check_servers() {
+                    Ok(()) => tokio::time::sleep(EXIT_POLL_INTERVAL).await,
+                    Err(error) => return error,
+                }
+            }
+        };
         tokio::select! {
             biased;
-            error = self.etcd.exited() => error,
-            error = self.api_server.server.exited() => error,
+            error = servers => error,
             error = controllers => error,
         }
     }
 
-    /// Stops the controllers, the API server and etcd, and removes the files. Open watches do not delay it.
+    /// Stops the controllers, the API servers and etcd, and removes the files. Open watches do not delay it.
     ///
     /// Unlike a drop, it reports a part that had died or would not go. If cancelled, it finishes in the background.
     pub async fn stop(self) -> Result<()> {
         let stopping = tokio::task::spawn_blocking(move || {
-            let servers = self.etcd.check_running().and(self.api_server.server.check_running());
+            let (servers, running) = (self.check_servers(), self.running_api_servers());
             let controllers = self.controllers.map_or(Ok(()), ControllerThread::stop);
-            drop(self.api_server);
+            running.iter().for_each(|each| each.server.stop());
             drop(self.etcd);
             servers.and(controllers).and(self.sandbox.remove())
         });
@@ -99,6 +146,22 @@ impl Cluster {
             // The runtime is shutting down, and has dropped the cluster.
             Err(Err(_)) => Ok(()),
         }
+    }
+
+    fn added(&self) -> MutexGuard<'_, Vec<Weak<Instance>>> {
+        self.added.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Those that are meant to run, whether or not they do.
+    fn running_api_servers(&self) -> Vec<Arc<Instance>> {
+        let added = self.added();
+        let all = std::iter::once(self.api_server.0.clone()).chain(added.iter().filter_map(Weak::upgrade));
+        all.filter(|each| !each.server.is_stopped()).collect()
+    }
+
+    fn check_servers(&self) -> Result<()> {
+        self.etcd.check_running()?;
+        self.running_api_servers().iter().try_for_each(|each| each.server.check_running())
     }
 
     pub(crate) async fn unless_it_fails<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
@@ -113,6 +176,6 @@ impl Cluster {
 impl fmt::Debug for Cluster {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = formatter.debug_struct("Cluster");
-        fields.field("address", &self.api_server.address).field("folder", &self.folder()).finish_non_exhaustive()
+        fields.field("address", &self.api_server.0.address).field("folder", &self.folder()).finish_non_exhaustive()
     }
 }

@@ -1,15 +1,26 @@
 //! etcd, reachable only through a socket in the sandbox.
 
 use std::future::ready;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use crate::Result;
+use tempfile::TempDir;
+
 use crate::sandbox::Sandbox;
 use crate::server::Server;
+use crate::{Error, Result};
 
 /// Relative to the sandbox, because a socket's path may be only about 100 bytes long. etcd insists on `host:port`.
 pub(crate) const CLIENT_URL: &str = "unix://etcd-client:0";
 const PEER_URL: &str = "unix://etcd-peer:0";
+const DATA: &str = "etcd";
+
+/// All that a cluster stored at one moment. Made by [`Cluster::snapshot`](crate::Cluster::snapshot).
+///
+/// Its files are in the cluster's folder, and go when it or the cluster is dropped.
+#[derive(Debug)]
+#[must_use = "the saved state is removed when this is dropped"]
+pub struct Snapshot(TempDir);
 
 pub(crate) async fn start(sandbox: &Sandbox, program: &Path) -> Result<Server> {
     let mut command = sandbox.command(program);
@@ -20,7 +31,7 @@ pub(crate) async fn start(sandbox: &Sandbox, program: &Path) -> Result<Server> {
     // Without it a watch with no resourceVersion times out on 3.4. As a flag, versions that lack it would refuse it.
     command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms");
     command.args([
-        "--data-dir=etcd",
+        &format!("--data-dir={DATA}"),
         "--unsafe-no-fsync",
         "--enable-grpc-gateway=false",
         &format!("--listen-client-urls={CLIENT_URL}"),
@@ -33,9 +44,48 @@ pub(crate) async fn start(sandbox: &Sandbox, program: &Path) -> Result<Server> {
         "--election-timeout=100",
     ]);
     let etcd = Server::spawn(sandbox, "etcd", command)?;
+    listening(sandbox, &etcd).await.map(|()| etcd)
+}
 
-    // Connections queue from the moment the socket exists; one that is refused costs kube-apiserver a second.
-    let socket = sandbox.path().join(CLIENT_URL.trim_start_matches("unix://"));
-    etcd.ready(|| ready(if socket.exists() { Ok(()) } else { Err("it has opened no socket".to_owned()) })).await?;
-    Ok(etcd)
+/// Copies the data as a crash would leave it, which etcd can always start from.
+pub(crate) fn save(sandbox: &Sandbox, etcd: &Server) -> Result<Snapshot> {
+    let (folder, data) = (sandbox.path(), sandbox.path().join(DATA));
+    let saved = TempDir::with_prefix_in("snapshot-", folder).map_err(Error::io("create a folder in", folder))?;
+    etcd.paused(|| copy_folder(&data, &saved.path().join(DATA)).map_err(Error::io("copy", &data)))?;
+    Ok(Snapshot(saved))
+}
+
+pub(crate) async fn restore(sandbox: &Sandbox, etcd: &Server, snapshot: &Snapshot) -> Result<()> {
+    let (saved, data) = (snapshot.0.path().join(DATA), sandbox.path().join(DATA));
+    etcd.stop();
+    // The old socket would pass for the new one.
+    let _ = fs::remove_file(socket(sandbox));
+    fs::remove_dir_all(&data).and_then(|()| copy_folder(&saved, &data)).map_err(Error::io("restore", &saved))?;
+    etcd.respawn()?;
+    listening(sandbox, etcd).await
+}
+
+/// Connections queue from the moment the socket exists; one that is refused costs kube-apiserver a second.
+async fn listening(sandbox: &Sandbox, etcd: &Server) -> Result<()> {
+    let socket = socket(sandbox);
+    etcd.ready(|| ready(if socket.exists() { Ok(()) } else { Err("it has opened no socket".to_owned()) })).await
+}
+
+fn socket(sandbox: &Sandbox) -> PathBuf {
+    sandbox.path().join(CLIENT_URL.trim_start_matches("unix://"))
+}
+
+fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if entry.file_type()?.is_dir() {
+            copy_folder(&from, &to)?;
+        } else if from.extension().is_none_or(|extension| extension != "tmp") {
+            // What is skipped is 64 MB of zeros, set aside for the next log.
+            fs::copy(from, to)?;
+        }
+    }
+    fs::set_permissions(to, fs::metadata(from)?.permissions())
 }

@@ -25,8 +25,10 @@ mod etcd;
 mod sandbox;
 mod server;
 
+pub use api_server::ApiServer;
 #[doc(hidden)]
 pub use binaries::helm;
 pub use builder::Builder;
 pub use cluster::Cluster;
 pub use error::{Error, Result};
+pub use etcd::Snapshot;

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::time::{sleep, timeout};
 
 use crate::sandbox::Sandbox;
@@ -17,7 +18,7 @@ pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Short beside a start, and long enough that probes do not slow it.
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 /// Exits are polled for, because a server outlives the runtime that started it.
-const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Enough for the cause of a failed start, and little enough for one screen.
 const LOG_TAIL_LINES: usize = 15;
 const LOG_TAIL_BYTES: u64 = 8 * 1024;
@@ -27,7 +28,23 @@ const LOG_TAIL_BYTES: u64 = 8 * 1024;
 pub(crate) struct Server {
     name: String,
     log: PathBuf,
-    process: Mutex<Child>,
+    process: Mutex<Process>,
+}
+
+#[derive(Debug)]
+struct Process {
+    command: Command,
+    /// `None` while it is stopped on purpose.
+    child: Option<Child>,
+}
+
+impl Process {
+    fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
 }
 
 impl Server {
@@ -35,8 +52,38 @@ impl Server {
         let log = sandbox.write(&format!("{name}.log"), "")?;
         let open_log = || File::options().append(true).open(&log).map_err(Error::io("open", &log));
         command.stdin(Stdio::null()).stdout(open_log()?).stderr(open_log()?);
-        let process = command.spawn().map_err(Error::io("run", command.get_program()))?;
-        Ok(Self { name: name.to_owned(), log, process: Mutex::new(process) })
+        let server = Self { name: name.to_owned(), log, process: Mutex::new(Process { command, child: None }) };
+        server.respawn().map(|()| server)
+    }
+
+    /// Kills it, and does not count that as a failure.
+    pub(crate) fn stop(&self) {
+        self.process().kill();
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.process().child.is_none()
+    }
+
+    /// Runs the same command anew. The log goes on.
+    pub(crate) fn respawn(&self) -> Result<()> {
+        let process = &mut *self.process();
+        process.kill();
+        process.child = Some(process.command.spawn().map_err(Error::io("run", process.command.get_program()))?);
+        Ok(())
+    }
+
+    /// Runs `step` while the process stands still.
+    pub(crate) fn paused<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        let failed = |error: rustix::io::Errno| Error::io("pause", &self.name)(error.into());
+        let mut process = self.process();
+        // Once a process is reaped its id may be another's. The lock keeps it from being reaped meanwhile.
+        let running = process.child.as_mut().and_then(|child| matches!(child.try_wait(), Ok(None)).then_some(child));
+        let Some(id) = running.map(|child| Pid::from_child(child)) else { return step() };
+        kill_process(id, Signal::STOP).map_err(failed)?;
+        let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let outcome = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(id), until)).map_err(failed).and_then(|_| step());
+        kill_process(id, Signal::CONT).map_err(failed).and(outcome)
     }
 
     /// Waits until `probe` succeeds, the server exits or time runs out.
@@ -60,7 +107,7 @@ impl Server {
         })
     }
 
-    pub(crate) async fn exited(&self) -> Error {
+    async fn exited(&self) -> Error {
         loop {
             match self.check_running() {
                 Ok(()) => sleep(EXIT_POLL_INTERVAL).await,
@@ -70,11 +117,15 @@ impl Server {
     }
 
     pub(crate) fn check_running(&self) -> Result<()> {
-        let status = self.process.lock().unwrap_or_else(PoisonError::into_inner).try_wait();
+        let status = self.process().child.as_mut().map_or(Ok(None), Child::try_wait);
         match status.map_err(Error::io("wait for", &self.name))? {
             Some(status) => Err(Error::Exited { server: self.name.clone(), status, log: self.log_tail() }),
             None => Ok(()),
         }
+    }
+
+    fn process(&self) -> MutexGuard<'_, Process> {
+        self.process.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn log_tail(&self) -> String {
@@ -84,9 +135,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let process = self.process.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let _ = process.kill();
-        let _ = process.wait();
+        self.stop();
     }
 }
 
