@@ -114,7 +114,12 @@ impl Scenario {
                 .filter(|kind| kind.is_custom() && generator.random.u8(..4) > 0)
                 .map(|kind| Action::Define(*kind)),
         );
-        actions.extend((0..length).map(|_| generator.action(&weights)));
+        for _ in 0..length {
+            if weights.last() > Some(&0) && generator.one_in(16) {
+                actions.extend(generator.race());
+            }
+            actions.push(generator.action(&weights));
+        }
         let pause = |random: &mut Rng| {
             Duration::from_millis(if random.u8(..12) == 0 { random.u64(..4000) } else { random.u64(..tempo) })
         };
@@ -218,6 +223,42 @@ impl Generator {
                 self.plain(place)
             }
             _ => Action::Fault(self.fault()),
+        }
+    }
+
+    /// A fault together with the actions that it endangers, which chance alone seldom brings together.
+    fn race(&mut self) -> Vec<Action> {
+        let (owner, dependent, span) = (self.any_place(), self.any_place(), self.span());
+        let blind = |this: &mut Self, kind| {
+            Action::Fault(this.pick(&[
+                Fault::Lag(0, kind, span),
+                Fault::Relist(0, kind, span, true),
+                Fault::Refuse(kind, 503, span),
+            ]))
+        };
+        let reference = Reference { owner: owner.clone(), blocks: true, flaw: None };
+        let adopt = [
+            self.plain(owner.clone()),
+            self.plain(dependent.clone()),
+            Action::Reparent(dependent.clone(), vec![reference]),
+        ];
+        let delete = |policy| Action::Delete(owner.clone(), Some(policy));
+        let namespace = Place::of_namespace(NAMESPACES[0]);
+        self.used.extend([owner.clone(), dependent.clone()]);
+        match self.random.u8(..4) {
+            0 => [blind(self, dependent.kind)].into_iter().chain(adopt).chain([delete(Propagation::Orphan)]).collect(),
+            1 => adopt
+                .into_iter()
+                .chain([blind(self, owner.kind), delete(Propagation::Background), self.plain(owner.clone())])
+                .collect(),
+            2 => {
+                let flip = [blind(self, owner.kind), delete(Propagation::Foreground), delete(Propagation::Orphan)];
+                adopt.clone().into_iter().chain(flip).chain(adopt).collect()
+            }
+            _ => {
+                let rivals = Action::Fault(Fault::Leaders([true, true]));
+                vec![rivals, Action::Delete(namespace, None), blind(self, Kind::Namespace)]
+            }
         }
     }
 
