@@ -42,7 +42,7 @@ impl Executor {
                 let (object, (done, to_do)) = (printable(&object.path()), verbs(edit));
                 match failure {
                     None if self.dry_run => tracing::info!(%kind, %object, %uid, "would {to_do}: {reason}"),
-                    None if matches!(edit, Edit::Delete(_) | Edit::Finalize(_)) => {
+                    None if matches!(edit, Edit::Delete(_) | Edit::DeleteNow | Edit::Finalize(_)) => {
                         tracing::info!(%kind, %object, %uid, "{done}: {reason}")
                     }
                     None => tracing::debug!(%kind, %object, %uid, "{done}: {reason}"),
@@ -59,8 +59,11 @@ impl Executor {
                 tracing::warn!(%kind, %object, reason = warning.reason, "{}", printable(&warning.message));
             }
             (Request::Discover { .. }, Some(error)) => tracing::warn!(%error, "cannot read discovery"),
-            (Request::Get { resource, .. } | Request::List { resource, .. }, Some(error)) => {
-                tracing::debug!(kind = %printable(&resource.to_string()), %error, "a read failed");
+            (
+                Request::Get { resource, .. } | Request::List { resource, .. } | Request::Create { resource, .. },
+                Some(error),
+            ) => {
+                tracing::debug!(kind = %printable(&resource.to_string()), %error, "a request failed");
             }
             _ => {}
         }
@@ -69,9 +72,9 @@ impl Executor {
 
 fn verbs(edit: &Edit) -> (&'static str, &'static str) {
     match edit {
-        Edit::Delete(_) => ("deleted", "delete"),
+        Edit::Delete(_) | Edit::DeleteNow => ("deleted", "delete"),
         Edit::Owners(_) => ("changed owner references", "change owner references"),
-        Edit::Finalizers(_) => ("removed a finalizer", "remove a finalizer"),
+        Edit::Finalizers(_) => ("changed finalizers", "change finalizers"),
         Edit::Finalize(_) => ("finalized", "finalize"),
         _ => ("updated the status", "update the status"),
     }

@@ -50,6 +50,7 @@ impl Watches {
                     Shape::Service => self.caches.watch::<Slim<wire::Service, false>>(collection),
                     Shape::VolumeClaim => self.caches.watch::<Slim<wire::VolumeClaim, false>>(collection),
                     Shape::DeviceClaim => self.caches.watch::<Slim<wire::DeviceClaim, false>>(collection),
+                    Shape::Volume => self.caches.watch::<Slim<wire::Volume, false>>(collection),
                     _ => self.caches.watch::<Slim<wire::Metadata, true>>(collection),
                 };
                 let (changes, abort) = futures::stream::abortable(cache.changes());

@@ -1,15 +1,19 @@
 //! What the engine asks of each controller. Apart from `wants` and `follow`, it asks only while it leads.
 
 use crate::barrier::Answer;
+use crate::chores::{Chore, Chores};
 use crate::context::Context;
 use crate::index::Delta;
-use crate::{KindId, QueueReport, Reply, Request, Resource, Settings, Shape, Time, collector, namespace, quota};
+use crate::{
+    KindId, QueueReport, Reply, Request, Resource, Settings, Shape, Time, chores, collector, namespace, quota,
+};
 
 /// What a controller needs back with the reply to its request.
 pub(crate) enum Errand {
     Collector(collector::Errand),
     Namespace(namespace::Errand),
     Quota(quota::Errand),
+    Chore(chores::Errand),
 }
 
 pub(crate) trait Controller: Send {
@@ -54,10 +58,14 @@ pub(crate) trait Controller: Send {
 }
 
 pub(crate) fn chosen(settings: &Settings) -> Vec<Box<dyn Controller>> {
-    let all: [(bool, Box<dyn Controller>); 3] = [
+    let all: [(bool, Box<dyn Controller>); 7] = [
         (settings.collect_garbage, Box::new(collector::Collector::new(settings))),
         (settings.delete_namespaces, Box::new(namespace::Namespaces::new(settings))),
         (settings.count_quotas, Box::new(quota::Quotas::new(settings))),
+        (settings.protect_claims, Box::new(Chores::new(Chore::ClaimProtection))),
+        (settings.protect_volumes, Box::new(Chores::new(Chore::VolumeProtection))),
+        (settings.finish_pods, Box::new(Chores::new(Chore::PodFinishing))),
+        (settings.create_service_accounts, Box::new(Chores::new(Chore::DefaultAccounts))),
     ];
     all.into_iter().filter(|(runs, _)| *runs).map(|(_, controller)| controller).collect()
 }

@@ -264,7 +264,7 @@ impl Engine {
         (0..count).map(|offset| (self.issued as usize).wrapping_add(offset) % count).find_map(|position| {
             let (errand, request) = self.controllers[position].poll(&mut self.shared.at(now))?;
             let deletion = match &request {
-                Request::Write { resource, edit: Edit::Delete(_), reason, .. } => {
+                Request::Write { resource, edit: Edit::Delete(_) | Edit::DeleteNow, reason, .. } => {
                     self.shared.kinds.find(&resource.group, &resource.plural).map(|(kind, _)| (kind, *reason))
                 }
                 _ => None,

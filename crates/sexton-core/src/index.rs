@@ -69,6 +69,10 @@ impl Index {
         self.kinds.iter().flat_map(|(kind, objects)| objects.values().map(|object| (*kind, object)))
     }
 
+    pub(crate) fn of_kind(&self, kind: KindId) -> impl Iterator<Item = &Arc<Object>> {
+        self.kinds.get(&kind).into_iter().flat_map(BTreeMap::values)
+    }
+
     pub(crate) fn of_kind_in(&self, namespace: &str, kind: KindId) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
         let (uids, objects) =
             (self.namespaces.get(namespace).and_then(|kinds| kinds.get(&kind)), self.kinds.get(&kind));

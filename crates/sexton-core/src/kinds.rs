@@ -43,6 +43,10 @@ pub enum Shape {
     VolumeClaim,
     /// A ResourceClaim, with [`Detail::Usage`].
     DeviceClaim,
+    /// With [`Detail::Volume`].
+    Volume,
+    /// With [`Detail::Mounts`]. Only lists ask for it.
+    Mounts,
 }
 
 /// How far the index can be trusted for one kind.

@@ -6,6 +6,7 @@
 
 mod barrier;
 mod catalog;
+mod chores;
 mod collector;
 mod context;
 mod controller;
@@ -27,6 +28,7 @@ mod uid;
 pub mod wire;
 
 pub use catalog::{Catalog, Resource, Verbs};
+pub use chores::Binding;
 pub use engine::{Engine, RequestId};
 pub use kinds::{KindId, Shape, SyncState, WatchCommand};
 pub use namespace::{Condition, NamespaceState};

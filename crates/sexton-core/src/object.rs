@@ -1,6 +1,6 @@
 //! What is kept of an object.
 
-use crate::{Name, NamespaceState, Quota, Time, Uid, Usage};
+use crate::{Binding, Name, NamespaceState, Quota, Time, Uid, Usage};
 
 pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
 pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
@@ -23,6 +23,8 @@ pub struct Object {
     pub finalizers: Box<[Name]>,
     /// `metadata.deletionTimestamp`.
     pub deleted_at: Option<Time>,
+    /// Whether it is being deleted with a grace period above zero.
+    pub in_grace: bool,
     /// Present when the object was read in a [`Shape`](crate::Shape) other than metadata.
     pub detail: Option<Box<Detail>>,
 }
@@ -42,6 +44,10 @@ pub enum Detail {
     Quota(Quota),
     /// A pod, a service or a claim.
     Usage(Usage),
+    /// A PersistentVolume, with its claim while it is bound.
+    Volume(Option<Binding>),
+    /// A pod, with the names of the claims that it keeps in use.
+    Mounts(Vec<Name>),
 }
 
 /// One entry of `metadata.ownerReferences`, complete enough to be written back.

@@ -49,6 +49,15 @@ pub enum Request {
         /// Why.
         reason: Reason,
     },
+    /// Create an object that has nothing but a name; answer with [`Reply::Done`].
+    Create {
+        /// Its kind.
+        resource: Arc<Resource>,
+        /// Its namespace.
+        namespace: Name,
+        /// Its name.
+        name: Name,
+    },
     /// Create a Warning Event; answer with [`Reply::Done`].
     Warn(Warning),
 }
@@ -56,7 +65,7 @@ pub enum Request {
 impl Request {
     /// Whether it changes the cluster, and so may be sent only by the leader.
     pub fn is_write(&self) -> bool {
-        matches!(self, Self::Write { .. } | Self::Warn(_))
+        matches!(self, Self::Write { .. } | Self::Create { .. } | Self::Warn(_))
     }
 }
 
@@ -66,6 +75,8 @@ impl Request {
 pub enum Edit {
     /// Delete it.
     Delete(Propagation),
+    /// End the grace period of a deletion that has begun.
+    DeleteNow,
     /// Replace its owner references.
     Owners(Vec<OwnerRef>),
     /// Replace its finalizers.
@@ -115,6 +126,12 @@ pub enum Reason {
     NamespaceEmpty,
     /// The quota was counted.
     Counted,
+    /// A claim or a volume lacks its protection.
+    Unprotected,
+    /// Nothing uses a claim or a volume that is being deleted.
+    Unused,
+    /// A test cluster has no kubelet to end a pod's deletion.
+    NoKubelet,
 }
 
 impl Reason {
@@ -136,6 +153,9 @@ impl Reason {
             Self::NamespaceGone => ("namespace_gone", "it was stored after its namespace had gone"),
             Self::NamespaceEmpty => ("namespace_empty", "the namespace is empty"),
             Self::Counted => ("counted", "its limits or its usage changed"),
+            Self::Unprotected => ("unprotected", "it lacks its protection finalizer"),
+            Self::Unused => ("unused", "nothing uses it"),
+            Self::NoKubelet => ("no_kubelet", "no kubelet will end its deletion"),
         }
     }
 }

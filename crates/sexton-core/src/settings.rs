@@ -26,6 +26,14 @@ pub struct Settings {
     pub concurrent_resource_quota_syncs: usize,
     /// How often each quota is counted anew, which takes back charges for creates that failed. Zero stands for never.
     pub resource_quota_sync_period: Duration,
+    /// Whether a PersistentVolumeClaim that is being deleted is released once no pod uses it.
+    pub protect_claims: bool,
+    /// Whether a PersistentVolume that is being deleted is released once no claim uses it.
+    pub protect_volumes: bool,
+    /// Whether a deleted pod's grace period is cut short. Only for a cluster without kubelets.
+    pub finish_pods: bool,
+    /// Whether each namespace gets its `default` ServiceAccount.
+    pub create_service_accounts: bool,
     /// The most requests a second, apart from watches, their lists and the Lease. `None` sets no limit.
     pub qps: Option<f64>,
     /// How many requests may exceed `qps` at once.
@@ -45,6 +53,10 @@ impl Default for Settings {
             count_quotas: true,
             concurrent_resource_quota_syncs: 5,
             resource_quota_sync_period: Duration::from_secs(300),
+            protect_claims: false,
+            protect_volumes: false,
+            finish_pods: false,
+            create_service_accounts: false,
             qps: None,
             burst: 30,
         }

@@ -6,16 +6,37 @@ use sexton_controllers::Settings;
 struct Choice {
     /// Its name, and its older alias.
     names: [&'static str; 2],
+    /// Whether `*` includes it.
+    by_default: bool,
     switch: fn(&mut Settings) -> &mut bool,
 }
 
-const OURS: [Choice; 3] = [
+const OURS: [Choice; 5] = [
     Choice {
         names: ["garbage-collector-controller", "garbagecollector"],
+        by_default: true,
         switch: |settings| &mut settings.collect_garbage,
     },
-    Choice { names: ["namespace-controller", "namespace"], switch: |settings| &mut settings.delete_namespaces },
-    Choice { names: ["resourcequota-controller", "resourcequota"], switch: |settings| &mut settings.count_quotas },
+    Choice {
+        names: ["namespace-controller", "namespace"],
+        by_default: true,
+        switch: |settings| &mut settings.delete_namespaces,
+    },
+    Choice {
+        names: ["resourcequota-controller", "resourcequota"],
+        by_default: true,
+        switch: |settings| &mut settings.count_quotas,
+    },
+    Choice {
+        names: ["persistentvolumeclaim-protection-controller", "pvc-protection"],
+        by_default: false,
+        switch: |settings| &mut settings.protect_claims,
+    },
+    Choice {
+        names: ["persistentvolume-protection-controller", "pv-protection"],
+        by_default: false,
+        switch: |settings| &mut settings.protect_volumes,
+    },
 ];
 
 /// kube-controller-manager's other controllers, from 1.31 to 1.34, without their `-controller`; then their aliases.
@@ -24,16 +45,16 @@ const THEIRS: &str = "bootstrap-signer certificatesigningrequest-approving certi
     device-taint-eviction disruption endpoints endpointslice endpointslice-mirroring ephemeral-volume \
     horizontal-pod-autoscaler job kube-apiserver-serving-clustertrustbundle-publisher \
     legacy-serviceaccount-token-cleaner node-ipam node-lifecycle node-route persistentvolume-attach-detach \
-    persistentvolume-binder persistentvolume-expander persistentvolume-protection persistentvolumeclaim-protection \
+    persistentvolume-binder persistentvolume-expander \
     pod-garbage-collector podcertificaterequest-cleaner replicaset replicationcontroller resourceclaim \
     root-ca-certificate-publisher selinux-warning service-cidr service-lb serviceaccount serviceaccount-token \
     statefulset storage-version-migrator storageversion-garbage-collector taint-eviction token-cleaner ttl \
     ttl-after-finished validatingadmissionpolicy-status volumeattributesclass-protection \
     attachdetach bootstrapsigner csrapproving csrcleaner csrsigning endpoint endpointslicemirroring \
-    horizontalpodautoscaling legacy-service-account-token-cleaner nodeipam nodelifecycle podgc pv-protection \
-    pvc-protection resource-claim root-ca-cert-publisher route service storage-version-gc tokencleaner";
+    horizontalpodautoscaling legacy-service-account-token-cleaner nodeipam nodelifecycle podgc \
+    resource-claim root-ca-cert-publisher route service storage-version-gc tokencleaner";
 
-/// Applies a list such as `*,-namespace`. The first entry that names a controller decides; else `*` turns it on.
+/// Applies a list such as `*,-namespace`. The first entry that names a controller decides; else `*` may turn it on.
 pub(crate) fn apply(list: &[String], settings: &mut Settings) -> anyhow::Result<()> {
     let entries: Vec<(&str, bool)> = list
         .iter()
@@ -53,7 +74,8 @@ pub(crate) fn apply(list: &[String], settings: &mut Settings) -> anyhow::Result<
     }
     for choice in &OURS {
         let named = entries.iter().find(|(name, _)| choice.names.contains(name));
-        *(choice.switch)(settings) = named.map_or(entries.contains(&("*", true)), |(_, wanted)| *wanted);
+        *(choice.switch)(settings) =
+            named.map_or(choice.by_default && entries.contains(&("*", true)), |(_, wanted)| *wanted);
     }
     ensure!(
         OURS.iter().any(|choice| *(choice.switch)(settings)),
@@ -69,10 +91,11 @@ mod tests {
     #[test]
     fn lists_choose_as_in_kube_controller_manager() {
         let table = [
-            ("*", Ok([true, true, true])),
-            ("*,-namespace", Ok([true, false, true])),
-            ("-garbage-collector-controller,*,-deployment", Ok([false, true, true])),
-            ("resourcequota,-resourcequota-controller", Ok([false, false, true])),
+            ("*", Ok([true, true, true, false, false])),
+            ("*,-namespace", Ok([true, false, true, false, false])),
+            ("-garbage-collector-controller,*,-deployment", Ok([false, true, true, false, false])),
+            ("resourcequota,-resourcequota-controller", Ok([false, false, true, false, false])),
+            ("*,pvc-protection", Ok([true, true, true, true, false])),
             ("-namespace", Err("nothing to run")),
             ("*,deployment-controller", Err("stays with kube-controller-manager")),
             ("podgc", Err("stays with kube-controller-manager")),

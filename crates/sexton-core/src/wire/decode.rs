@@ -46,6 +46,7 @@ impl<A> ObjectMeta<A> {
             owners: self.owner_references.unwrap_or_default(),
             finalizers: self.finalizers.unwrap_or_default(),
             deleted_at,
+            in_grace: deleted_at.is_some() && self.deletion_grace_period_seconds > Some(0),
             detail: detail.map(Box::new),
         }
     }
@@ -96,8 +97,10 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
             Shape::Service => page::<super::Service>(body),
             Shape::VolumeClaim => page::<super::VolumeClaim>(body),
             Shape::DeviceClaim => page::<super::DeviceClaim>(body),
+            Shape::Volume => page::<super::Volume>(body),
+            Shape::Mounts => page::<super::volumes::Mounts>(body),
         },
-        Request::Discover { .. } | Request::Write { .. } | Request::Warn(_) => Ok(Reply::Done),
+        Request::Discover { .. } | Request::Write { .. } | Request::Create { .. } | Request::Warn(_) => Ok(Reply::Done),
     };
     decoded.unwrap_or_else(|error| Reply::Failed(Failure::refused(502, format!("the reply is malformed: {error}"))))
 }

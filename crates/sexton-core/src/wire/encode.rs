@@ -46,6 +46,16 @@ pub fn encode_request(request: &Request) -> Option<Http> {
             Http { method: "GET", path, accept, body: None }
         }
         Request::Write { resource, object, edit, .. } => encode_write(resource, object, edit),
+        Request::Create { resource, namespace, name } => {
+            let object =
+                json!({ "apiVersion": resource.api_version(), "kind": resource.kind, "metadata": { "name": name } });
+            Http {
+                method: "POST",
+                path: collection_path(resource, namespace),
+                accept: METADATA,
+                body: Some((JSON, object.to_string())),
+            }
+        }
         Request::Warn(warning) => encode_warning(warning),
     })
 }
@@ -81,18 +91,16 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
         metadata[field] = if list == json!([]) { Value::Null } else { list };
         ("PATCH", path.clone(), MERGE_PATCH, json!({ "metadata": metadata }))
     };
+    let delete = |option: &str, value: Value| {
+        let options =
+            json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": pin(object), option: value });
+        ("DELETE", path.clone(), JSON, options)
+    };
     let patch_status =
         |status| ("PATCH", format!("{path}/status"), MERGE_PATCH, json!({ "metadata": pin(object), "status": status }));
     let (method, path, content_type, body) = match edit {
-        Edit::Delete(propagation) => {
-            let options = json!({
-                "apiVersion": "v1",
-                "kind": "DeleteOptions",
-                "propagationPolicy": propagation,
-                "preconditions": pin(object),
-            });
-            ("DELETE", path, JSON, options)
-        }
+        Edit::Delete(propagation) => delete("propagationPolicy", json!(propagation)),
+        Edit::DeleteNow => delete("gracePeriodSeconds", json!(0)),
         Edit::Owners(owners) => patch_metadata("ownerReferences", json!(owners)),
         Edit::Finalizers(finalizers) => patch_metadata("finalizers", json!(finalizers)),
         Edit::Conditions(conditions) => patch_status(json!({ "conditions": conditions })),

@@ -5,12 +5,14 @@ mod decode;
 mod encode;
 mod pod;
 mod status;
+mod volumes;
 
 pub use claims::{DeviceClaim, Service, VolumeClaim};
 pub use decode::{ApiService, Metadata, decode_reply};
 pub use encode::{Http, encode_request};
 pub use pod::Pod;
 pub use status::{Namespace, Quota};
+pub use volumes::Volume;
 
 /// Reads a string through `parse` without keeping it.
 pub(crate) fn parse_str<'de, D: serde::Deserializer<'de>, T>(
