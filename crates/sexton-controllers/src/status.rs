@@ -98,6 +98,10 @@ impl StatusPages {
         }
         let objects: usize = report.kinds.iter().map(|kind| kind.objects).sum();
         metrics.add("sexton_objects_indexed", "Objects in the index.", &[], objects);
+        metrics.add("sexton_table_entries", "Entries in all of the controllers' tables.", &[], report.entries);
+        // Asked of the runtime, so that a task which belongs to no group is counted too.
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        metrics.add("sexton_tasks", "Asynchronous tasks that are alive.", &[], tasks);
         let overdue = report.oldest_deletion.unwrap_or_default().as_secs();
         metrics.add(
             "sexton_oldest_deletion_seconds",

@@ -20,6 +20,10 @@ impl Process {
         Self { child: command.stdin(Stdio::piped()).stdout(output()).stderr(output()).spawn().unwrap(), log }
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// All output so far.
     pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
@@ -70,7 +74,7 @@ impl Drop for Process {
         _ = self.child.kill();
         _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("log of process {}:\n{}", self.child.id(), self.log());
+            eprintln!("log of process {}:\n{}", self.id(), self.log());
         }
     }
 }
