@@ -22,6 +22,9 @@ const LINGERING_RETRY: Backoff = Backoff { longest: Duration::from_secs(300), ..
 /// The search for cycles reads every waiting owner, so changes are gathered for this long first.
 const CYCLE_SEARCH_DELAY: Duration = Duration::from_millis(100);
 
+/// With many owners the delay grows with their number, or a deep chain would be searched anew every few links.
+const CYCLE_SEARCH_DELAY_EACH: Duration = Duration::from_micros(500);
+
 /// Whether there can be dependents that the index does not show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Proof {
@@ -80,7 +83,8 @@ impl Finalizing {
     pub(super) fn track(&mut self, cx: &mut Context, key: &Key, object: Option<&Object>) {
         let cascade = object.and_then(Object::cascade);
         if cascade == Some(Cascade::Foreground) {
-            self.search_cycles_at.get_or_insert(cx.now + CYCLE_SEARCH_DELAY);
+            let delay = CYCLE_SEARCH_DELAY_EACH.saturating_mul(u32::try_from(self.jobs.len()).unwrap_or(u32::MAX));
+            self.search_cycles_at.get_or_insert(cx.now + delay.max(CYCLE_SEARCH_DELAY));
         }
         match self.jobs.get(key) {
             Some(job) if Some(job.cascade) == cascade => return,

@@ -1,0 +1,97 @@
+//! Many dependents of one owner, in one namespace. `SEXTON_CROWD=100000` gives the full size.
+
+use sexton_core::Propagation::{self, Background, Foreground, Orphan};
+use sexton_core::{Detail, Quota};
+
+use crate::meter::assert_linear;
+use crate::server::{NAMESPACE, Server, path, reference};
+use crate::world::World;
+
+fn crowd_size() -> usize {
+    std::env::var("SEXTON_CROWD").map_or(20_000, |text| text.parse().expect("SEXTON_CROWD is a number"))
+}
+
+fn crowd(size: usize) -> Server {
+    let (mut server, owner) = (Server::new(), reference("owner"));
+    server.create("configmaps", "owner", [], None);
+    (0..size).for_each(|number| server.create("configmaps", &number.to_string(), [owner.clone()], None));
+    server
+}
+
+/// One request for each object, and a few for lists and confirmations.
+fn budget(size: usize) -> usize {
+    size + size / 20
+}
+
+fn add_quota(server: &mut Server) {
+    let mut quota = Quota::default();
+    quota.hard.insert("configmaps".into(), "1M".into());
+    server.create("resourcequotas", "quota", [], Some(Detail::Quota(quota)));
+}
+
+fn uses(server: &Server, count: usize) -> bool {
+    let quota = server.get(&path("resourcequotas", "quota")).unwrap();
+    let count = i64::try_from(count).unwrap().into();
+    matches!(quota.detail.as_deref(), Some(Detail::Quota(quota)) if quota.used.get("configmaps") == Some(&count))
+}
+
+fn delete_owner(size: usize, propagation: Propagation) -> World {
+    let mut world = World::started(crowd(size), budget(size));
+    world.delete("configmaps", "owner", propagation);
+    world.run_until(|server| server.get(&path("configmaps", "owner")).is_none());
+    world
+}
+
+#[test]
+fn dependents_go_in_the_background() {
+    assert_linear("background crowd", crowd_size(), |size| {
+        let mut world = delete_owner(size, Background);
+        world.run_until_none("configmaps");
+        world.finish()
+    });
+}
+
+#[test]
+fn dependents_go_in_the_foreground() {
+    assert_linear("foreground crowd", crowd_size(), |size| {
+        let world = delete_owner(size, Foreground);
+        assert_eq!(world.server.list("configmaps", "").count(), 0);
+        world.finish()
+    });
+}
+
+#[test]
+fn dependents_are_orphaned() {
+    assert_linear("orphaned crowd", crowd_size(), |size| {
+        let world = delete_owner(size, Orphan);
+        assert_eq!(world.server.list("configmaps", "").filter(|orphan| orphan.owners.is_empty()).count(), size);
+        world.finish()
+    });
+}
+
+#[test]
+fn a_full_namespace_is_emptied() {
+    assert_linear("full namespace", crowd_size(), |size| {
+        let mut server = Server::new();
+        (0..size).for_each(|number| server.create("configmaps", &number.to_string(), [], None));
+        let mut world = World::started(server, budget(size));
+        world.delete("namespaces", NAMESPACE, Background);
+        world.run_until_none("namespaces");
+        assert_eq!(world.server.list("configmaps", "").count(), 0);
+        world.finish()
+    });
+}
+
+#[test]
+fn a_quota_follows_a_cascade() {
+    assert_linear("crowd under a quota", crowd_size(), |size| {
+        let mut server = crowd(size);
+        add_quota(&mut server);
+        let mut world = World::started(server, budget(size));
+        world.run_until(|server| uses(server, size + 1));
+        world.delete("configmaps", "owner", Background);
+        world.run_until(|server| uses(server, 0));
+        assert_eq!(world.server.list("configmaps", "").count(), 0);
+        world.finish()
+    });
+}

@@ -1,0 +1,9 @@
+//! The engine on graphs far larger than usual. `--nocapture` shows what each costs.
+
+mod chains;
+mod crowds;
+mod kinds;
+mod meter;
+mod owners;
+mod server;
+mod world;

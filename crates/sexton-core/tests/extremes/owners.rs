@@ -1,0 +1,50 @@
+//! 1,000 owners of one object.
+
+use std::time::Duration;
+
+use sexton_core::Propagation::{self, Background, Foreground, Orphan};
+
+use crate::meter::assert_linear;
+use crate::server::{Server, path, reference};
+use crate::world::World;
+
+const OWNERS: usize = 1_000;
+
+fn shared_by(owners: usize, requests_each: usize) -> World {
+    let mut server = Server::new();
+    (0..owners).for_each(|owner| server.create("configmaps", &owner.to_string(), [], None));
+    server.create("configmaps", "shared", (0..owners).map(|owner| reference(&owner.to_string())), None);
+    World::started(server, requests_each * owners)
+}
+
+fn owners_left(server: &Server) -> Option<usize> {
+    server.get(&path("configmaps", "shared")).map(|shared| shared.owners.len())
+}
+
+fn delete_all(mut world: World, owners: usize, propagation: Propagation) -> usize {
+    (0..owners).for_each(|owner| world.delete("configmaps", &owner.to_string(), propagation));
+    world.run_until(|server| server.departures.len() == owners + usize::from(propagation != Orphan));
+    assert_eq!(owners_left(&world.server), (propagation == Orphan).then_some(0));
+    world.finish()
+}
+
+/// Each write carries all the references that remain, so only the number of requests can be linear.
+#[test]
+fn an_object_stays_until_its_last_owner_goes() {
+    let mut world = shared_by(OWNERS, 1);
+    for owner in 0..OWNERS {
+        world.delete("configmaps", &owner.to_string(), Background);
+        world.run_for(Duration::from_millis(10));
+        assert_eq!(owners_left(&world.server), Some(OWNERS - owner - 1).filter(|left| *left > 0));
+    }
+    world.finish();
+}
+
+#[test]
+fn all_owners_go_at_once() {
+    for (propagation, requests_each) in [(Background, 1), (Foreground, 3), (Orphan, 2)] {
+        assert_linear(&format!("owners at once, {propagation:?}"), OWNERS, |owners| {
+            delete_all(shared_by(owners, requests_each), owners, propagation)
+        });
+    }
+}
