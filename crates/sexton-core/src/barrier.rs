@@ -20,6 +20,11 @@ const CONCURRENT_LISTS: usize = 32;
 /// The page size that client-go uses.
 pub(crate) const PAGE_SIZE: usize = 500;
 
+/// The page size to try next, if `reply` says that a page of `limit` objects was too large.
+pub(crate) fn smaller_page(limit: usize, reply: &Reply) -> Option<usize> {
+    (limit > 1 && reply.failure()?.status == Some(413)).then(|| limit.div_ceil(8))
+}
+
 /// One object shows that a namespace is not empty. More are read only to be deleted, and the rest wait for the next round.
 const MOST_CONTENT: usize = 10 * PAGE_SIZE;
 
@@ -108,6 +113,7 @@ pub(crate) struct Probe {
     kind: KindId,
     namespace: Name,
     resume: Option<String>,
+    limit: usize,
     /// How many objects its earlier pages had.
     seen: usize,
     /// A list of the whole cluster that stands in for one of each namespace, if it fits this many objects.
@@ -243,7 +249,7 @@ impl Barrier {
     }
 
     pub(crate) fn poll(&mut self, now: Time, kinds: &Kinds) -> Option<((Probe, Slot), Request)> {
-        while let Some(mut probe) = self.probes.pop(now) {
+        while let Some(probe) = self.probes.pop(now) {
             let Some(round) = self.rounds.get_mut(&probe.depth).filter(|round| round.id == probe.round) else {
                 continue;
             };
@@ -252,8 +258,8 @@ impl Barrier {
                 count(round, &probe, -1);
                 continue;
             };
-            let (namespace, resume) = (probe.namespace.clone(), probe.resume.take());
-            let limit = probe.shortcut.unwrap_or(PAGE_SIZE);
+            let (namespace, resume) = (probe.namespace.clone(), probe.resume.clone());
+            let limit = probe.shortcut.unwrap_or(probe.limit);
             let slot = self.probes.occupy(now, probe.kind);
             return Some(((probe, slot), Request::List { resource, namespace, shape: Shape::Metadata, limit, resume }));
         }
@@ -278,6 +284,9 @@ impl Barrier {
                 if !(probe.depth.is_about_namespaces() && seen >= MOST_CONTENT) {
                     enqueue(&mut self.probes, now, round, Probe { resume, seen, ..probe });
                 }
+            }
+            _ if let Some(limit) = smaller_page(probe.limit, &reply) => {
+                enqueue(&mut self.probes, now, round, Probe { limit, ..probe });
             }
             other => {
                 let resource = kinds.resource(probe.kind).map_or_else(|| "a removed kind".into(), ToString::to_string);
@@ -333,6 +342,7 @@ fn plan_probes(depth: Depth, round: &Round, kinds: &Kinds, index: &Index) -> Vec
             kind: id,
             namespace,
             resume: None,
+            limit: PAGE_SIZE,
             seen: 0,
             shortcut,
             optional,

@@ -14,7 +14,7 @@ use self::job::{Job, RAISE_DELAY, Stage, Step};
 use self::ledger::Ledger;
 pub use self::quantity::{InvalidQuantity, Quantity};
 use self::usage::Quota;
-use crate::barrier::PAGE_SIZE;
+use crate::barrier::{PAGE_SIZE, smaller_page};
 use crate::context::Context;
 use crate::controller::{self, Controller};
 use crate::index::{Delta, Key};
@@ -31,11 +31,13 @@ struct Listing {
     serial: u64,
     kind: KindId,
     shape: Shape,
+    limit: usize,
+    resume: Option<String>,
 }
 
 enum Task {
     Step(JobId),
-    List(Listing, Option<String>),
+    List(Listing),
 }
 
 pub(crate) struct Errand(Slot, Purpose);
@@ -136,8 +138,9 @@ impl Quotas {
             Step::List(shapes) => {
                 job.stage = Stage::Listing(shapes.len());
                 for (kind, shape) in shapes {
-                    let listing = Listing { job: id.clone(), serial: self.issued, kind, shape };
-                    self.scheduler.push_urgent(cx.now, &id.0, kind, Task::List(listing, None));
+                    let listing =
+                        Listing { job: id.clone(), serial: self.issued, kind, shape, limit: PAGE_SIZE, resume: None };
+                    self.scheduler.push_urgent(cx.now, &id.0, kind, Task::List(listing));
                 }
             }
             Step::Write(used) => {
@@ -154,12 +157,7 @@ impl Quotas {
         None
     }
 
-    fn start_list(
-        &mut self,
-        cx: &Context,
-        listing: Listing,
-        resume: Option<String>,
-    ) -> Option<(KindId, Purpose, Request)> {
+    fn start_list(&mut self, cx: &Context, listing: Listing) -> Option<(KindId, Purpose, Request)> {
         let Some(resource) = cx.kinds.resource(listing.kind).cloned() else {
             self.handle_page(cx, listing, Reply::Failed(crate::Failure::default()));
             return None;
@@ -168,8 +166,8 @@ impl Quotas {
             resource,
             namespace: listing.job.0.clone(),
             shape: listing.shape,
-            limit: PAGE_SIZE,
-            resume,
+            limit: listing.limit,
+            resume: listing.resume.clone(),
         };
         Some((listing.kind, Purpose::List(listing), request))
     }
@@ -185,6 +183,9 @@ impl Quotas {
         if census.serial != listing.serial {
             return;
         }
+        if let Some(limit) = smaller_page(listing.limit, &reply) {
+            return self.scheduler.push_urgent(cx.now, &id.0, listing.kind, Task::List(Listing { limit, ..listing }));
+        }
         if let Reply::Page { objects, resume } = reply {
             for (name, meter) in &job.meters {
                 if let Some((_, total)) = census.entries.get_mut(name).filter(|(kind, _)| *kind == listing.kind) {
@@ -192,7 +193,12 @@ impl Quotas {
                 }
             }
             if resume.is_some() {
-                return self.scheduler.push_urgent(cx.now, &id.0, listing.kind, Task::List(listing, resume));
+                return self.scheduler.push_urgent(
+                    cx.now,
+                    &id.0,
+                    listing.kind,
+                    Task::List(Listing { resume, ..listing }),
+                );
             }
         } else {
             census.entries.retain(|_, (kind, _)| *kind != listing.kind);
@@ -280,7 +286,7 @@ impl Controller for Quotas {
         loop {
             let started = match self.scheduler.pop(cx.now)? {
                 Task::Step(id) => self.start_step(cx, id),
-                Task::List(listing, resume) => self.start_list(cx, listing, resume),
+                Task::List(listing) => self.start_list(cx, listing),
             };
             if let Some((kind, purpose, request)) = started {
                 return Some((

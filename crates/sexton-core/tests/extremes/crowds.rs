@@ -95,3 +95,33 @@ fn a_quota_follows_a_cascade() {
         world.finish()
     });
 }
+
+#[test]
+fn a_quota_is_counted_in_smaller_pages_when_one_is_too_large() {
+    let mut server = crowd(100);
+    server.largest_page = Some(20);
+    add_quota(&mut server);
+    World::started(server, 0).run_until(|server| uses(server, 101));
+}
+
+#[test]
+fn the_barrier_reads_smaller_pages_when_one_is_too_large() {
+    let mut server = crowd(100);
+    server.largest_page = Some(20);
+    let mut world = World::started(server, 100);
+    world.delete("configmaps", "owner", Orphan);
+    world.run_for(std::time::Duration::from_secs(10));
+    assert_eq!(world.server.departures, ["owner"]);
+    world.finish();
+}
+
+#[test]
+fn a_page_that_cannot_shrink_is_a_gap_and_is_not_asked_for_in_a_loop() {
+    let mut server = crowd(1);
+    server.largest_page = Some(0);
+    add_quota(&mut server);
+    let mut world = World::started(server, 300);
+    world.delete("configmaps", "owner", Orphan);
+    world.run_for(std::time::Duration::from_secs(10));
+    assert!(world.server.departures.is_empty() && !uses(&world.server, 0));
+}
