@@ -15,6 +15,11 @@ use crate::{KindId, Name, Object, OwnerRef, Resource, Time, Uid};
 const CONFIRMATION_LAPSES: Duration = Duration::from_secs(1);
 const CONFIRMATION_RENEWAL: Duration = Duration::from_millis(250);
 
+/// A dependent needs the confirmations of all its owners at once. With many, the first would lapse before the last
+/// came, for ever, so each owner beyond these few adds some time.
+const FEW_OWNERS: usize = 10;
+const TIME_PER_FURTHER_OWNER: Duration = Duration::from_millis(100);
+
 /// An owner that no watch shows can go unnoticed, so it is polled.
 const UNWATCHED_OWNER: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 
@@ -119,13 +124,16 @@ impl Inquiries {
 
     /// Where an owner stands by a live GET, for a dependent that has had its references since `known_since`.
     /// If that is not known yet, the GET is asked for, to be sent from `not_before`, and `dependent` waits for it.
+    /// `unconfirmed` is how many of its owners need a GET.
     pub(crate) fn consult(
         &mut self,
         (now, not_before): (Time, Time),
         kind: KindId,
         id: OwnerId,
-        (dependent, known_since): (&Key, Tick),
+        (dependent, known_since, unconfirmed): (&Key, Tick, usize),
     ) -> Standing {
+        let further = u32::try_from(unconfirmed.saturating_sub(FEW_OWNERS)).unwrap_or(u32::MAX);
+        let extra = TIME_PER_FURTHER_OWNER.saturating_mul(further);
         let (finding, progress) = (Finding::Nothing, Progress::Idle);
         let fresh = || Inquiry { kind, finding, progress, attempts: 0, waiters: BTreeSet::new() };
         let inquiry = self.table.entry(id.clone()).or_insert_with(fresh);
@@ -133,8 +141,8 @@ impl Inquiries {
             Finding::Absent => (Standing::Absent, false),
             Finding::Alive => (Standing::Alive, false),
             Finding::Failed => (Standing::Unknown, false),
-            Finding::Foreground { asked, at } if known_since < asked && now < at + CONFIRMATION_LAPSES => {
-                (Standing::Foreground, now >= at + CONFIRMATION_RENEWAL)
+            Finding::Foreground { asked, at } if known_since < asked && now < at + CONFIRMATION_LAPSES + extra => {
+                (Standing::Foreground, now >= at + CONFIRMATION_RENEWAL + extra)
             }
             Finding::Foreground { .. } | Finding::Nothing => (Standing::Pending, true),
         };

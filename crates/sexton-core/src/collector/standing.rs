@@ -80,6 +80,7 @@ pub(super) fn of_owners(
     let unserved = all.iter().any(|known| matches!(known, Known::Unserved));
     // Then the object is not deleted, whatever has become of a foreground deletion.
     let stays = all.iter().any(|known| !matches!(known, Known::Unconfirmed { .. } | Known::Is(Standing::Absent)));
+    let unconfirmed = all.iter().filter(|known| matches!(known, Known::Unconfirmed { .. })).count();
 
     let standing = |(known, reference): (Known, &OwnerRef)| match known {
         Known::Is(standing) => standing,
@@ -96,7 +97,7 @@ pub(super) fn of_owners(
             let watch = cx.kinds.get(kind).and_then(|kind| kind.watch.as_ref());
             let first_list = watch.filter(|watch| watch.state == SyncState::Listing && !watch.ever_listed);
             let not_before = first_list.map_or(cx.now, |watch| watch.started + FIRST_LIST_PATIENCE);
-            inquiries.consult((cx.now, not_before), kind, id, (key, known_since))
+            inquiries.consult((cx.now, not_before), kind, id, (key, known_since, unconfirmed))
         }
     };
     (all.into_iter().zip(&object.owners).map(standing).collect(), unserved)

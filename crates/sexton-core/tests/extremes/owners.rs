@@ -48,3 +48,18 @@ fn all_owners_go_at_once() {
         });
     }
 }
+
+#[test]
+fn owners_that_were_all_waiting_at_start_up_go_on_a_slow_server() {
+    let mut server = Server::new();
+    for owner in (0..OWNERS).map(|owner| owner.to_string()) {
+        server.create("configmaps", &owner, [], None);
+        server.delete(Default::default(), &path("configmaps", &owner), Foreground);
+    }
+    server.create("configmaps", "shared", (0..OWNERS).map(|owner| reference(&owner.to_string())), None);
+    let mut world = World::new(server, 5 * OWNERS);
+    world.latency = Duration::from_millis(50);
+    world.run_until_none("configmaps");
+    assert_eq!(world.server.departures[0], "shared");
+    world.finish();
+}
