@@ -12,6 +12,9 @@ mod client;
 mod connection;
 mod discovery;
 mod election;
+#[cfg(test)]
+#[path = "../../sexton-core/tests/parsers/mangle.rs"]
+mod mangle;
 mod metrics;
 mod signals;
 mod status;

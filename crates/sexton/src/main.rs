@@ -3,6 +3,9 @@
 mod election;
 mod flags;
 mod logging;
+#[cfg(test)]
+#[path = "../../sexton-core/tests/parsers/mangle.rs"]
+mod mangle;
 mod run;
 mod selection;
 mod up;

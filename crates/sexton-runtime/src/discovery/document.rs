@@ -119,4 +119,23 @@ mod tests {
     fn legacy_discovery_is_not_an_empty_server() {
         assert!(Groups::parse(br#"{"kind":"APIGroupList","groups":[]}"#).is_err());
     }
+
+    #[test]
+    fn any_bytes_give_named_kinds_or_an_error() {
+        let pods =
+            json!({ "resource": "pods", "responseKind": { "kind": "Pod" }, "scope": "Namespaced", "verbs": ["get"] });
+        let versions =
+            json!([{ "version": "v2", "freshness": "Stale" }, { "version": "v1", "resources": [pods, pods] }]);
+        let valid = json!({ "kind": "APIGroupDiscoveryList", "items": [{ "metadata": { "name": "g" }, "versions": versions }] });
+        let mut kinds = 0;
+        crate::mangle::for_mangled(&[&valid.to_string()], 10_000, |bytes| match Groups::parse(bytes) {
+            Ok(Groups { resources, .. }) => {
+                assert!(resources.iter().all(|resource| !resource.kind.is_empty()));
+                assert!(resources.windows(2).all(|pair| pair[0].collection != pair[1].collection));
+                kinds += resources.len();
+            }
+            Err(error) => assert!(matches!(error, RequestError::Malformed(_)), "{error}"),
+        });
+        assert!(kinds > 100, "{kinds}");
+    }
 }

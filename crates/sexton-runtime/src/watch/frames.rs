@@ -135,4 +135,16 @@ mod tests {
         let chunk = vec![b'x'; 1 << 20];
         assert_eq!(read(std::iter::repeat(chunk.as_slice())).1, Err(RequestError::TooLarge(LARGEST_REPLY)));
     }
+
+    #[test]
+    fn any_bytes_give_the_same_events_however_they_are_cut() {
+        let mut events = 0;
+        crate::mangle::for_mangled(&[STREAM], 10_000, |bytes| {
+            let whole = read([bytes]);
+            assert_eq!(read(bytes.chunks(1 + bytes.len() % 23)), whole);
+            assert!(whole.0.len() <= bytes.iter().filter(|byte| **byte == b'\n').count());
+            events += whole.0.len();
+        });
+        assert!(events > 1_000, "{events}");
+    }
 }

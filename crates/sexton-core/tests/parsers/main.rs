@@ -1,0 +1,5 @@
+//! No bytes make a parser panic, and what is printed reads back the same.
+
+mod mangle;
+mod replies;
+mod values;
