@@ -172,7 +172,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_lost_race_for_a_port_is_run_again() {
-        let binaries = Binaries::locate().await.unwrap();
+        let binaries = Binaries::locate(&Default::default()).await.unwrap();
         let sandbox = Sandbox::create().unwrap();
         let _etcd = etcd::start(&sandbox, &binaries.etcd).await.unwrap();
         let silent_rival = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();

@@ -35,6 +35,10 @@ impl Bundle {
     }
 }
 
+/// What the user has asked of the binaries.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wanted {}
+
 /// Absolute paths, because the servers run in another folder.
 #[derive(Debug)]
 pub(crate) struct Binaries {
@@ -44,7 +48,14 @@ pub(crate) struct Binaries {
 }
 
 impl Binaries {
-    pub(crate) async fn locate() -> Result<Self> {
+    /// Only `--workloads` needs it, and envtest's archives lack it.
+    pub(crate) fn controller_manager(&self) -> Result<PathBuf> {
+        let path = self.api_server.with_file_name("kube-controller-manager");
+        let reason = format!("workloads need {}, which is not there", path.display());
+        if path.is_file() { Ok(path) } else { Err(Error::Binaries { reason }) }
+    }
+
+    pub(crate) async fn locate(_: &Wanted) -> Result<Self> {
         if let Some(assets) = env::var_os("KUBEBUILDER_ASSETS").filter(|value| !value.is_empty()) {
             return Self::in_folder(&std::path::absolute(&assets).map_err(Error::io("resolve", &assets))?);
         }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use crate::api::Api;
 use crate::api_server::{self, Launcher};
-use crate::binaries::Binaries;
+use crate::binaries::{Binaries, Wanted};
 use crate::controllers::ControllerThread;
 use crate::sandbox::Sandbox;
 use crate::{Cluster, Result, crd, etcd};
@@ -14,6 +14,7 @@ use crate::{Cluster, Result, crd, etcd};
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing runs until `start` is awaited"]
 pub struct Builder {
+    pub(crate) binaries: Wanted,
     crd_paths: Vec<PathBuf>,
     api_server_flags: Vec<String>,
     without_controllers: bool,
@@ -49,7 +50,7 @@ impl Builder {
         // Mistakes in the input show before anything slow happens.
         api_server::check_flags(&self.api_server_flags)?;
         let crds = crd::read(&self.crd_paths)?;
-        let binaries = Binaries::locate().await?;
+        let binaries = Binaries::locate(&self.binaries).await?;
 
         let sandbox = Sandbox::create()?;
         let etcd = etcd::start(&sandbox, &binaries.etcd).await?;
