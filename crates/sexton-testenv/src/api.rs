@@ -31,9 +31,9 @@ impl Api {
         Ok(self.send(Request::get(path), Vec::new()).await?.into_body())
     }
 
-    /// Every group with its versions and resources, as kubectl sees them.
-    pub(crate) async fn discovery(&self) -> Result<Value, String> {
-        Ok(self.send(Request::get("/apis").header(ACCEPT, AGGREGATED_DISCOVERY), Vec::new()).await?.into_body())
+    /// Every group under `/api` or `/apis`, with its versions and resources, as kubectl sees them.
+    pub(crate) async fn discovery(&self, root: &str) -> Result<Value, String> {
+        Ok(self.send(Request::get(root).header(ACCEPT, AGGREGATED_DISCOVERY), Vec::new()).await?.into_body())
     }
 
     /// Returns the server's warnings.
@@ -41,6 +41,17 @@ impl Api {
         let reply = self.send(Request::post(path).header(CONTENT_TYPE, JSON), object.to_string().into_bytes()).await?;
         let warnings = reply.headers().get_all(WARNING).iter().map(|header| String::from_utf8_lossy(header.as_bytes()));
         Ok(warnings.map(|warning| warning.trim_start_matches("299 - ").replace(['"', '\\'], "")).collect())
+    }
+
+    /// As `create`, but an object of that name may exist already.
+    pub(crate) async fn ensure(&self, path: &str, object: &Value) -> Result<Vec<String>, String> {
+        self.create(path, object)
+            .await
+            .or_else(|reason| if reason.ends_with("already exists") { Ok(Vec::new()) } else { Err(reason) })
+    }
+
+    pub(crate) async fn delete(&self, path: &str) -> Result<(), String> {
+        self.send(Request::delete(path), Vec::new()).await.map(drop)
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Value>, String> {

@@ -19,6 +19,8 @@ const PORT_ATTEMPTS: usize = 5;
 /// With another value for one of these, the server would not be found.
 const RESERVED_FLAGS: [&str; 1] = ["--secure-port"];
 
+const DEFAULT_NAMESPACE: &str = "/api/v1/namespaces/default";
+
 const FLAGS: &[&str] = &[
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
@@ -33,7 +35,7 @@ const FLAGS: &[&str] = &[
     "--service-account-issuer=https://kubernetes.default.svc",
     "--service-account-key-file=service-account.pub",
     "--service-account-signing-key-file=service-account.key",
-    // Nothing makes the default ServiceAccount that this plugin demands of pods.
+    // As in envtest, a pod may name a ServiceAccount that does not exist.
     "--disable-admission-plugins=ServiceAccount",
     "--allow-privileged=true",
 ];
@@ -90,13 +92,15 @@ impl Instance {
     }
 
     pub(crate) async fn ready(&self) -> Result<()> {
+        self.answers(&["/readyz", DEFAULT_NAMESPACE]).await
+    }
+
+    async fn answers(&self, paths: &[&str]) -> Result<()> {
         // The probe trusts only this cluster's authority, so it cannot take another's server for ours.
         let api = Api::new(&self.config)?;
-        let probe = || async {
-            api.get("/readyz").await?;
-            api.get("/api/v1/namespaces/default").await.map(drop)
-        };
-        self.server.ready(probe).await
+        self.server
+            .ready(|| async { futures::future::try_join_all(paths.iter().map(|path| api.get(path))).await.map(drop) })
+            .await
     }
 }
 
@@ -121,6 +125,7 @@ impl Launcher {
     }
 
     /// Starts a server on a port from `choose_port`, and on another if that is taken by then.
+    /// It answers on return, but may not be ready.
     pub(crate) async fn start(
         &self,
         sandbox: &Sandbox,
@@ -147,7 +152,7 @@ impl Launcher {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let config = self.authority.superuser("admin", address)?.config().await?;
         let instance = Instance { server: Server::spawn(sandbox, name, command)?, address, config };
-        instance.ready().await?;
+        instance.answers(&[DEFAULT_NAMESPACE]).await?;
         Ok(ApiServer(Arc::new(instance)))
     }
 }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::future::pending;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::api_server::{ApiServer, Instance, Launcher, free_port};
 use crate::controllers::ControllerThread;
 use crate::sandbox::Sandbox;
 use crate::server::{EXIT_POLL_INTERVAL, Server};
-use crate::{Builder, Error, Result, Snapshot, etcd};
+use crate::{Builder, Error, Result, Snapshot, User, Webhooks, etcd};
 
 /// etcd and kube-apiserver on loopback, with Sexton's controllers on a thread of this process.
 ///
@@ -22,8 +23,10 @@ pub struct Cluster {
     pub(crate) added: Mutex<Vec<Weak<Instance>>>,
     pub(crate) kubeconfig: PathBuf,
     pub(crate) kubectl: PathBuf,
+    pub(crate) webhooks: Webhooks,
     // These drop in order, each before what it depends on.
     pub(crate) controllers: Option<ControllerThread>,
+    pub(crate) manager: Option<Server>,
     pub(crate) api_server: ApiServer,
     pub(crate) etcd: Server,
     pub(crate) sandbox: Sandbox,
@@ -64,9 +67,27 @@ impl Cluster {
         &self.kubectl
     }
 
-    /// The private folder with the servers' logs and data. It is removed with the cluster, whatever else is in it.
+    /// The private folder with the servers' data. It is removed with the cluster, whatever else is in it.
     pub fn folder(&self) -> &Path {
         self.sandbox.path()
+    }
+
+    /// The folder with the servers' logs: [`folder`](Self::folder), unless they are [kept](Builder::keep_logs).
+    pub fn logs(&self) -> &Path {
+        self.sandbox.logs()
+    }
+
+    /// Where and how to serve the webhooks that the cluster was built with.
+    pub fn webhooks(&self) -> &Webhooks {
+        &self.webhooks
+    }
+
+    /// A user of this name in up to 20 groups, for tests of RBAC.
+    pub async fn user(&self, name: &str, groups: &[&str]) -> Result<User> {
+        static ISSUED: AtomicUsize = AtomicUsize::new(1);
+        let kubeconfig = self.launcher.authority.user(name, groups, self.api_server.0.address)?;
+        let file = format!("user-{}.kubeconfig", ISSUED.fetch_add(1, Ordering::Relaxed));
+        Ok(User { kubeconfig: self.sandbox.write(&file, &kubeconfig.text())?, config: kubeconfig.config().await? })
     }
 
     /// The API server that the cluster started with, which its kubeconfig and its controllers use.
@@ -82,6 +103,7 @@ impl Cluster {
             added.len() - 1
         };
         let server = self.launcher.start(&self.sandbox, &format!("kube-apiserver-{}", place + 2), free_port).await?;
+        server.0.ready().await?;
         self.added()[place] = Arc::downgrade(&server.0);
         Ok(server)
     }
@@ -133,19 +155,22 @@ impl Cluster {
     ///
     /// Unlike a drop, it reports a part that had died or would not go. If cancelled, it finishes in the background.
     pub async fn stop(self) -> Result<()> {
-        let stopping = tokio::task::spawn_blocking(move || {
-            let (servers, running) = (self.check_servers(), self.running_api_servers());
-            let controllers = self.controllers.map_or(Ok(()), ControllerThread::stop);
-            running.iter().for_each(|each| each.server.stop());
-            drop(self.etcd);
-            servers.and(controllers).and(self.sandbox.remove())
-        });
-        match stopping.await.map_err(tokio::task::JoinError::try_into_panic) {
-            Ok(outcome) => outcome,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and has dropped the cluster.
-            Err(Err(_)) => Ok(()),
+        off_the_runtime(move || Self::stop_all(vec![self])).await
+    }
+
+    /// Each step is taken for every cluster before the next, whatever fails.
+    pub(crate) fn stop_all(mut clusters: Vec<Self>) -> Result<()> {
+        let mut outcome = clusters.iter().try_for_each(Self::check_servers);
+        for cluster in &mut clusters {
+            outcome = outcome.and(cluster.controllers.take().map_or(Ok(()), ControllerThread::stop));
+            cluster.manager = None;
         }
+        clusters.iter().flat_map(Self::running_api_servers).for_each(|each| each.server.stop());
+        for cluster in clusters {
+            drop(cluster.etcd);
+            outcome = outcome.and(cluster.sandbox.remove());
+        }
+        outcome
     }
 
     fn added(&self) -> MutexGuard<'_, Vec<Weak<Instance>>> {
@@ -160,7 +185,7 @@ impl Cluster {
     }
 
     fn check_servers(&self) -> Result<()> {
-        self.etcd.check_running()?;
+        self.manager.iter().chain([&self.etcd]).try_for_each(Server::check_running)?;
         self.running_api_servers().iter().try_for_each(|each| each.server.check_running())
     }
 
@@ -170,6 +195,16 @@ impl Cluster {
             error = self.failure() => Err(error),
             outcome = step => outcome,
         }
+    }
+}
+
+/// Runs a stop, which blocks. If cancelled, it finishes in the background.
+pub(crate) async fn off_the_runtime(stop: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    match tokio::task::spawn_blocking(stop).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and has dropped the clusters.
+        Err(Err(_)) => Ok(()),
     }
 }
 

@@ -3,15 +3,14 @@
 
 use std::future::pending;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use sexton_controllers::{Controllers, Options};
 use sexton_runtime::Connection;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use crate::environment::START_TIMEOUT;
 use crate::error::with_causes;
-use crate::server::START_TIMEOUT;
 use crate::{Error, Result};
 
 const PANICKED: &str = "their thread panicked";
@@ -32,13 +31,14 @@ pub(crate) struct ControllerThread {
 
 impl ControllerThread {
     /// Returns once every kind has been listed, or has failed to be.
-    pub(crate) async fn start(config: kube::Config) -> Result<Self> {
+    pub(crate) async fn start(config: kube::Config, options: Options) -> Result<Self> {
         let (report, state) = watch::channel(State::Starting);
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("sexton-controllers".to_owned()).spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let outcome =
-                runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(config, &report, stopped)));
+            let outcome = runtime
+                .map_err(Into::into)
+                .and_then(|runtime| runtime.block_on(run(config, options, &report, stopped)));
             if let Err(error) = outcome {
                 report.send_replace(State::Failed(with_causes(&*error)));
             }
@@ -91,12 +91,10 @@ fn failed(reason: impl Into<String>) -> Error {
 
 async fn run(
     config: kube::Config,
+    options: Options,
     report: &watch::Sender<State>,
     mut stopped: oneshot::Receiver<()>,
 ) -> Result<(), Box<dyn std::error::Error>> {
-    let mut options = Options::default();
-    // Tests delete many namespaces, and a create that lands late is swept anyway.
-    options.settings.namespace_settle_time = Duration::ZERO;
     let controllers = tokio::select! {
         started = Controllers::start(Connection::from(config), options) => started?,
         _ = &mut stopped => return Ok(()),

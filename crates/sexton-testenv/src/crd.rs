@@ -8,9 +8,12 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-pub(crate) use self::files::read;
+pub(crate) use self::files::{documents_under, read};
 pub(crate) use self::install::install;
 use crate::Error;
+
+/// Stands for the file of an object that the builder was given as a value.
+pub(crate) const FROM_CODE: &str = "a value given to the builder";
 
 #[derive(Debug)]
 pub(crate) struct Crd {
@@ -20,6 +23,10 @@ pub(crate) struct Crd {
 }
 
 impl Crd {
+    pub(crate) fn conversion_webhook(&mut self) -> Option<&mut Value> {
+        self.object.pointer_mut("/spec/conversion/webhook/clientConfig")
+    }
+
     fn error(&self, reason: impl std::fmt::Display) -> Error {
         Error::Crd { path: self.file.clone(), reason: format!("{}: {reason}", self.name) }
     }

@@ -6,18 +6,22 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::config::KubeConfigOptions;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use serde_json::{Value, json};
 
-use crate::{Error, Result};
+use crate::{Error, Result, groups};
 
 /// The name of the cluster and of the context in a kubeconfig.
 const CONTEXT: &str = "sexton";
 
 /// Its key stays in memory.
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub(crate) struct Authority {
+    params: CertificateParams,
+    key: KeyPair,
+    certificate: String,
+}
 
 /// A certificate and its key, as PEM.
 pub(crate) struct Identity {
@@ -31,11 +35,12 @@ impl Authority {
         params.distinguished_name = subject("sexton-ca");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        CertifiedIssuer::self_signed(params, generate_key()?).map(Self).map_err(Error::credentials)
+        let key = generate_key()?;
+        Ok(Self { certificate: params.self_signed(&key).map_err(Error::credentials)?.pem(), params, key })
     }
 
     pub(crate) fn certificate(&self) -> String {
-        self.0.pem()
+        self.certificate.clone()
     }
 
     /// An identity for a server on loopback.
@@ -48,9 +53,17 @@ impl Authority {
 
     /// A kubeconfig for a user who may do everything.
     pub(crate) fn superuser(&self, user: &str, server: SocketAddr) -> Result<Kubeconfig> {
+        self.user(user, &["system:masters"], server)
+    }
+
+    pub(crate) fn user(&self, user: &str, groups: &[&str], server: SocketAddr) -> Result<Kubeconfig> {
+        if user.is_empty() || groups.contains(&"") {
+            return Err(Error::Invalid { reason: "the names of a user and of their groups cannot be empty".into() });
+        }
         let mut params = CertificateParams::default();
         params.distinguished_name = subject(user);
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        groups::add(&mut params.distinguished_name, groups)
+            .map_err(|most| Error::Invalid { reason: format!("{user} is in more than {most} groups") })?;
         let identity = self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)?;
         Ok(Kubeconfig(json!({
             "apiVersion": "v1",
@@ -74,8 +87,12 @@ impl Authority {
         // Strict verifiers, such as Python's, require it.
         params.use_authority_key_identifier_extension = true;
         let key = generate_key()?;
-        let certificate = params.signed_by(&key, &self.0).map_err(Error::credentials)?;
-        Ok(Identity { certificate: certificate.pem(), key: key.serialize_pem() })
+        let issuer = Issuer::from_params(&self.params, groups::Signer(&self.key));
+        let der = groups::renumber(params.signed_by(&key, &issuer).map_err(Error::credentials)?.der());
+        // 48 bytes make one line of PEM.
+        let lines: Vec<String> = der.chunks(48).map(|chunk| STANDARD.encode(chunk)).collect();
+        let certificate = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
+        Ok(Identity { certificate, key: key.serialize_pem() })
     }
 }
 

@@ -37,6 +37,34 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// A webhook configuration could not be read, or the API server did not take it.
+    #[error("cannot install webhooks from {}: {}", printable_path(.path), printable(.reason))]
+    #[non_exhaustive]
+    Webhook {
+        /// The file or folder at fault.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// An argument or a variable makes no sense.
+    #[error("{}", printable(.reason))]
+    #[non_exhaustive]
+    Invalid {
+        /// Which, and why.
+        reason: String,
+    },
+
+    /// A request to the API server failed.
+    #[error("cannot {}: {}", printable(.action), printable(.reason))]
+    #[non_exhaustive]
+    Request {
+        /// What was tried.
+        action: String,
+        /// What came of it.
+        reason: String,
+    },
+
     /// An API server flag would cut the cluster off from its own server.
     #[error("the API server flag {flag} cannot be set: the cluster chooses it")]
     #[non_exhaustive]
@@ -94,6 +122,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { action, path: path.into(), source }
+    }
+
+    pub(crate) fn request(action: String) -> impl FnOnce(String) -> Self {
+        move |reason| Self::Request { action, reason }
     }
 
     pub(crate) fn credentials(source: impl std::error::Error + Send + Sync + 'static) -> Self {

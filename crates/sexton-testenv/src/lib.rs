@@ -9,6 +9,16 @@
 //! # }
 //! ```
 //!
+//! Tests that need only a namespace of their own share one cluster:
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let namespace = sexton_testenv::namespace().await?;
+//! let client = namespace.client();
+//! # Ok(())
+//! # }
+//! ```
+//!
 //! The servers come from the folder that `KUBEBUILDER_ASSETS` names, else from the cache, else they are downloaded
 //! once. No process and no temporary file outlives the [`Cluster`], however the process that holds it ends.
 
@@ -16,19 +26,36 @@ mod api;
 mod api_server;
 mod binaries;
 mod builder;
+mod choice;
 mod cluster;
 mod controllers;
 mod crd;
 mod credentials;
+mod environment;
 mod error;
 mod etcd;
+mod fleet;
+mod groups;
+mod leaks;
+mod namespace;
 mod sandbox;
 mod server;
+mod shared;
+mod user;
+mod webhooks;
+mod workloads;
 
 pub use api_server::ApiServer;
 #[doc(hidden)]
 pub use binaries::helm;
 pub use builder::Builder;
+pub use choice::Controller;
 pub use cluster::Cluster;
 pub use error::{Error, Result};
 pub use etcd::Snapshot;
+pub use fleet::Fleet;
+pub use leaks::{Leftover, assert_no_tasks};
+pub use namespace::TestNamespace;
+pub use shared::namespace;
+pub use user::User;
+pub use webhooks::Webhooks;

@@ -27,6 +27,7 @@ pub(crate) struct Sandbox {
     folder: TempDir,
     _janitor: Group,
     guardian: Group,
+    kept_logs: Option<PathBuf>,
 }
 
 impl Sandbox {
@@ -40,11 +41,24 @@ impl Sandbox {
         let mut guardian = Group::start(after_end_of_input(GUARDIAN).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let guardian_output = guardian.0.stdout.take().expect("the guardian's output is piped");
         let janitor = Group::start(after_end_of_input(JANITOR).arg(folder.path()).stdin(guardian_output))?;
-        Ok(Self { folder, _janitor: janitor, guardian })
+        Ok(Self { folder, _janitor: janitor, guardian, kept_logs: None })
     }
 
     pub(crate) fn path(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// The servers write there directly, so that their logs outlast even a SIGKILL.
+    pub(crate) fn keep_logs_in(&mut self, folder: &Path) -> Result<()> {
+        let logs = folder.join(self.path().file_name().unwrap_or_default());
+        self.kept_logs = Some(
+            fs::create_dir_all(&logs).and_then(|()| std::path::absolute(&logs)).map_err(Error::io("create", &logs))?,
+        );
+        Ok(())
+    }
+
+    pub(crate) fn logs(&self) -> &Path {
+        self.kept_logs.as_deref().unwrap_or(self.path())
     }
 
     /// A command that runs in the folder and dies with the sandbox.

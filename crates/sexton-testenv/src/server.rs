@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,10 +12,8 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::time::{sleep, timeout};
 
 use crate::sandbox::Sandbox;
-use crate::{Error, Result};
+use crate::{Error, Result, environment};
 
-/// A start takes about 2 s alone, but dozens may share two cores.
-pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Short beside a start, and long enough that probes do not slow it.
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 /// Exits are polled for, because a server outlives the runtime that started it.
@@ -49,9 +48,19 @@ impl Process {
 
 impl Server {
     pub(crate) fn spawn(sandbox: &Sandbox, name: &str, mut command: Command) -> Result<Self> {
-        let log = sandbox.write(&format!("{name}.log"), "")?;
+        let log = sandbox.logs().join(format!("{name}.log"));
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&log)
+            .map_err(Error::io("create", &log))?;
         let open_log = || File::options().append(true).open(&log).map_err(Error::io("open", &log));
         command.stdin(Stdio::null()).stdout(open_log()?).stderr(open_log()?);
+        if environment::attaches_output() {
+            command.stdout(io::stderr()).stderr(io::stderr());
+        }
         let server = Self { name: name.to_owned(), log, process: Mutex::new(Process { command, child: None }) };
         server.respawn().map(|()| server)
     }
@@ -88,7 +97,7 @@ impl Server {
 
     /// Waits until `probe` succeeds, the server exits or time runs out.
     pub(crate) async fn ready<F: Future<Output = Result<(), String>>>(&self, probe: impl Fn() -> F) -> Result<()> {
-        let mut reason = "no reply".to_owned();
+        let (patience, mut reason) = (environment::start_timeout()?, "no reply".to_owned());
         let probing = async {
             while let Err(finding) = probe().await {
                 reason = finding;
@@ -96,12 +105,12 @@ impl Server {
             }
         };
         let outcome = tokio::select! {
-            outcome = timeout(START_TIMEOUT, probing) => outcome,
+            outcome = timeout(patience, probing) => outcome,
             error = self.exited() => return Err(error),
         };
         outcome.map_err(|_| Error::NotReady {
             server: self.name.clone(),
-            waited: START_TIMEOUT,
+            waited: patience,
             reason,
             log: self.log_tail(),
         })

@@ -57,6 +57,27 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
     }
 }
 
+/// A list such as `*,-namespace`.
+pub(crate) struct Selection<'a>(Vec<(&'a str, bool)>);
+
+impl<'a> Selection<'a> {
+    pub(crate) fn new(list: &'a [String]) -> Self {
+        let entries = list.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty());
+        Self(entries.map(|entry| entry.strip_prefix('-').map_or((entry, true), |name| (name, false))).collect())
+    }
+
+    /// Each entry other than `*`, and whether it adds or leaves out.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&'a str, bool)> {
+        self.0.iter().copied().filter(|entry| *entry != ("*", true))
+    }
+
+    /// The first entry with one of these names decides; else `*` includes what is on by default.
+    pub(crate) fn includes(&self, names: &[&str], by_default: bool) -> bool {
+        let named = self.named().find(|(name, _)| names.contains(name));
+        named.map_or(by_default && self.0.contains(&("*", true)), |(_, wanted)| wanted)
+    }
+}
+
 /// Reads a count of workers.
 pub(crate) fn positive(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "expected a whole number above zero".into())

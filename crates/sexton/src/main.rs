@@ -20,7 +20,7 @@ use clap::Parser;
 #[command(version)]
 enum Command {
     Run(Box<run::Args>),
-    Up(up::Args),
+    Up(Box<up::Args>),
 }
 
 fn main() -> ExitCode {
@@ -38,7 +38,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Run(args) => run::run(*args).await,
             Command::Up(args) => {
                 logging::warnings_only();
-                up::run(args).await
+                up::run(*args).await
             }
         }
     });

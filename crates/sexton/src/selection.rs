@@ -3,6 +3,8 @@
 use anyhow::{bail, ensure};
 use sexton_controllers::Settings;
 
+use crate::flags::Selection;
+
 struct Choice {
     /// Its name, and its older alias.
     names: [&'static str; 2],
@@ -54,18 +56,12 @@ const THEIRS: &str = "bootstrap-signer certificatesigningrequest-approving certi
     horizontalpodautoscaling legacy-service-account-token-cleaner nodeipam nodelifecycle podgc \
     resource-claim root-ca-cert-publisher route service storage-version-gc tokencleaner";
 
-/// Applies a list such as `*,-namespace`. The first entry that names a controller decides; else `*` may turn it on.
 pub(crate) fn apply(list: &[String], settings: &mut Settings) -> anyhow::Result<()> {
-    let entries: Vec<(&str, bool)> = list
-        .iter()
-        .map(|entry| entry.trim())
-        .filter(|entry| !entry.is_empty())
-        .map(|entry| entry.strip_prefix('-').map_or((entry, true), |name| (name, false)))
-        .collect();
+    let entries = Selection::new(list);
     let choices = OURS.map(|choice| choice.names[0]).join(", ");
-    for (name, wanted) in entries.iter().filter(|entry| **entry != ("*", true)) {
+    for (name, wanted) in entries.named() {
         let theirs = THEIRS.split(' ').any(|each| each == name.strip_suffix("-controller").unwrap_or(name));
-        match OURS.iter().any(|choice| choice.names.contains(name)) {
+        match OURS.iter().any(|choice| choice.names.contains(&name)) {
             true => {}
             false if theirs && !wanted => {}
             false if theirs => bail!("--controllers: {name} stays with kube-controller-manager; Sexton runs {choices}"),
@@ -73,9 +69,7 @@ pub(crate) fn apply(list: &[String], settings: &mut Settings) -> anyhow::Result<
         }
     }
     for choice in &OURS {
-        let named = entries.iter().find(|(name, _)| choice.names.contains(name));
-        *(choice.switch)(settings) =
-            named.map_or(choice.by_default && entries.contains(&("*", true)), |(_, wanted)| *wanted);
+        *(choice.switch)(settings) = entries.includes(&choice.names, choice.by_default);
     }
     ensure!(
         OURS.iter().any(|choice| *(choice.switch)(settings)),

@@ -1,16 +1,18 @@
 //! `sexton up`: a throwaway cluster, for one command or until Ctrl-C.
 
+mod contexts;
 mod keeper;
+mod options;
 
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use rustix::process::Signal;
-use sexton_testenv::Cluster;
+use sexton_testenv::{Cluster, Fleet};
 use tokio::signal::unix::{self, SignalKind};
 
 use self::keeper::Keeper;
@@ -18,9 +20,8 @@ use self::keeper::Keeper;
 /// Start a real etcd and kube-apiserver on loopback, with Sexton's controllers
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Install the CRDs in this YAML or JSON file, or in this folder's files (repeatable)
-    #[arg(long = "crd", value_name = "PATH")]
-    crds: Vec<PathBuf>,
+    #[command(flatten)]
+    options: options::Options,
 
     /// Be the keeper of CMD for the `sexton up` with this process id
     #[arg(long, hide = true, value_name = "PID", requires = "command")]
@@ -36,21 +37,31 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         return keeper::keep(parent, &args.command).await;
     }
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
-    let builder = args.crds.iter().fold(Cluster::builder(), |builder, path| builder.crd_path(path));
-    let cluster = tokio::select! {
-        cluster = builder.start() => cluster?,
+    let start = async {
+        let fleet = Fleet::start(args.options.builders()?).await?;
+        contexts::add(&fleet, &args.options).await.map(|()| fleet)
+    };
+    let fleet = tokio::select! {
+        fleet = start => fleet?,
         signal = signals.next() => return Ok(killed_by(signal.as_raw())),
     };
     let code = if args.command.is_empty() {
-        serve(&cluster, &mut signals).await?
+        serve(&fleet, &mut signals).await?
     } else {
-        run_command(&cluster, &args.command, &mut signals).await?
+        run_command(&fleet, &args.command, &mut signals).await?
     };
-    cluster.stop().await?;
+    fleet.stop().await?;
     Ok(code)
 }
 
-async fn serve(cluster: &Cluster, signals: &mut StopSignals) -> Result<ExitCode> {
+/// Resolves only if a part of any cluster dies.
+async fn failure(fleet: &Fleet) -> sexton_testenv::Error {
+    futures::future::select_all(fleet.iter().map(|cluster| Box::pin(cluster.failure()))).await.0
+}
+
+async fn serve(fleet: &Fleet, signals: &mut StopSignals) -> Result<ExitCode> {
+    let cluster = &fleet[0];
+    let (webhooks, certificates) = (cluster.webhooks().address(), shell_word(cluster.webhooks().folder()));
     let server = cluster.config().cluster_url;
     let (kubeconfig, tools) = (shell_word(cluster.kubeconfig()), shell_word(tools_folder(cluster)));
     writeln!(
@@ -58,24 +69,25 @@ async fn serve(cluster: &Cluster, signals: &mut StopSignals) -> Result<ExitCode>
         "Kubernetes is up at {server}. To use it, in another shell:\n\n  \
          export KUBECONFIG={kubeconfig}\n  \
          export PATH={tools}:\"$PATH\"\n\n\
+         It expects webhooks at {webhooks}, with the certificate in {certificates}.\n\
          Ctrl-C stops it and removes its data."
     )
     .context("cannot print how to connect")?;
     tokio::select! {
         _ = signals.next() => Ok(ExitCode::SUCCESS),
-        error = cluster.failure() => Err(error.into()),
+        error = failure(fleet) => Err(error.into()),
     }
 }
 
-async fn run_command(cluster: &Cluster, command: &[OsString], signals: &mut StopSignals) -> Result<ExitCode> {
-    let mut keeper = Keeper::spawn(command, environment(cluster)?)?;
-    let mut failure = None;
+async fn run_command(fleet: &Fleet, command: &[OsString], signals: &mut StopSignals) -> Result<ExitCode> {
+    let mut keeper = Keeper::spawn(command, environment(&fleet[0])?)?;
+    let mut died = None;
     loop {
         tokio::select! {
-            code = keeper.wait() => return failure.map_or(code, Err),
+            code = keeper.wait() => return died.map_or(code, Err),
             signal = signals.next() => keeper.pass_on(signal),
-            error = cluster.failure(), if failure.is_none() => {
-                failure = Some(error.into());
+            error = failure(fleet), if died.is_none() => {
+                died = Some(error.into());
                 keeper.pass_on(Signal::TERM);
             }
         }
@@ -88,7 +100,16 @@ fn environment(cluster: &Cluster) -> Result<Vec<(&'static str, OsString)>> {
     let path = env::join_paths(folders).context("cannot put kubectl on PATH; choose another TMPDIR")?;
     // By default kubectl would leave a folder in the user's home for every port that it has seen.
     let kubectl_cache = cluster.folder().join("kubectl-cache");
-    Ok(vec![("KUBECONFIG", cluster.kubeconfig().into()), ("PATH", path), ("KUBECACHEDIR", kubectl_cache.into())])
+    Ok(vec![
+        ("KUBECONFIG", cluster.kubeconfig().into()),
+        ("PATH", path),
+        ("KUBECACHEDIR", kubectl_cache.into()),
+        // For envtest and for sexton-testenv, so that neither starts a cluster of its own.
+        ("USE_EXISTING_CLUSTER", "true".into()),
+        ("SEXTON_KUBECONFIG", cluster.kubeconfig().into()),
+        ("SEXTON_WEBHOOK_PORT", cluster.webhooks().address().port().to_string().into()),
+        ("SEXTON_WEBHOOK_CERT_DIR", cluster.webhooks().folder().into()),
+    ])
 }
 
 fn tools_folder(cluster: &Cluster) -> &Path {

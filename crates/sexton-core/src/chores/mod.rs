@@ -41,12 +41,14 @@ enum Step {
     NextPage(String),
 }
 
+/// The claim that a GET is for, and its kind.
+type Claim = (Arc<Resource>, Binding);
+
 pub(crate) struct Errand {
     slot: Slot,
     key: Key,
     object: Arc<Object>,
-    /// The claim that a GET is for.
-    claim: Option<(Arc<Resource>, Binding)>,
+    claim: Option<Claim>,
 }
 
 pub(crate) struct Chores {
@@ -96,7 +98,7 @@ impl Chores {
         }
     }
 
-    fn start(&mut self, cx: &Context, key: &Key) -> Option<(Arc<Object>, Option<(Arc<Resource>, Binding)>, Request)> {
+    fn start(&mut self, cx: &Context, key: &Key) -> Option<(Arc<Object>, Option<Claim>, Request)> {
         let work = self.work.get_mut(key)?;
         work.again = false;
         let (object, next) = (cx.index.get(key)?.clone(), work.next.take());

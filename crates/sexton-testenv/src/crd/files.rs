@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{Crd, documents};
+use super::{Crd, FROM_CODE, documents};
 use crate::error::{printable, printable_path};
 use crate::{Error, Result};
 
@@ -14,11 +14,15 @@ const KIND: &str = "CustomResourceDefinition";
 const API_VERSION: &str = "apiextensions.k8s.io/v1";
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
-/// Reads every CRD under `paths`. One that is given twice counts once.
-pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Crd>> {
+/// Reads every CRD under `paths` and in `values`. One that is given twice counts once.
+pub(crate) fn read(paths: &[PathBuf], values: &[Value]) -> Result<Vec<Crd>> {
     let mut crds: Vec<Crd> = Vec::new();
-    for path in paths {
-        let found = if path.is_dir() { read_folder(path)? } else { read_file(path)? };
+    let from_paths =
+        paths.iter().map(|path| (path.as_path(), if path.is_dir() { read_folder(path) } else { read_file(path) }));
+    let from_code =
+        values.iter().map(|value| (Path::new(FROM_CODE), crds_in(Path::new(FROM_CODE), vec![value.clone()])));
+    for (path, found) in from_paths.chain(from_code) {
+        let found = found?;
         if found.is_empty() {
             let hint = if path.is_dir() { " (subfolders are not searched)" } else { "" };
             return Err(blame(path, format!("it holds no {KIND}{hint}")));
@@ -75,12 +79,36 @@ fn text_of(file: &Path) -> Result<String> {
     documents::decode(&fs::read(file).map_err(|error| blame(file, error))?).map_err(|reason| blame(file, reason))
 }
 
-fn read_file(file: &Path) -> Result<Vec<Crd>> {
+fn documents_in(file: &Path) -> Result<Vec<Value>> {
     let named_json = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let mut objects = Vec::new();
-    for document in documents::parse(&text_of(file)?, named_json).map_err(|reason| blame(file, reason))? {
-        collect(document, &mut objects);
+    documents::parse(&text_of(file)?, named_json).map_err(|reason| blame(file, reason))
+}
+
+/// Every document in a file or a folder, with its file. An error is the path at fault and the reason.
+pub(crate) fn documents_under(path: &Path) -> Result<Vec<(PathBuf, Value)>, (PathBuf, String)> {
+    let files = if path.is_dir() {
+        manifests_in(path).map_err(|error| (path.to_owned(), error.to_string()))?
+    } else {
+        vec![path.to_owned()]
+    };
+    let mut all = Vec::new();
+    for file in files {
+        match documents_in(&file) {
+            Ok(documents) => all.extend(documents.into_iter().map(|document| (file.clone(), document))),
+            Err(Error::Crd { path, reason }) => return Err((path, reason)),
+            Err(other) => return Err((file, other.to_string())),
+        }
     }
+    Ok(all)
+}
+
+fn read_file(file: &Path) -> Result<Vec<Crd>> {
+    crds_in(file, documents_in(file)?)
+}
+
+fn crds_in(file: &Path, documents: Vec<Value>) -> Result<Vec<Crd>> {
+    let mut objects = Vec::new();
+    documents.into_iter().for_each(|document| collect(document, &mut objects));
     objects.into_iter().map(|object| to_crd(file, object)).collect()
 }
 

@@ -7,8 +7,9 @@ use tokio::time::{sleep, timeout};
 use super::Crd;
 use crate::Result;
 use crate::api::Api;
+use crate::environment::START_TIMEOUT;
 use crate::error::{printable, printable_path};
-use crate::server::{PROBE_INTERVAL, START_TIMEOUT};
+use crate::server::PROBE_INTERVAL;
 
 const COLLECTION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// Validating a schema keeps a core busy, so more than a few at once gain nothing.
@@ -28,7 +29,8 @@ async fn install_in_time(api: &Api, crd: &Crd) -> Result<()> {
 
 async fn install_one(api: &Api, crd: &Crd) -> Result<(), String> {
     // A plain create: `kubectl apply` would copy the CRD into an annotation, and those end at 256 KiB.
-    let warnings = api.create(COLLECTION, &crd.object).await?;
+    // On a cluster that processes share, another may have come first.
+    let warnings = api.ensure(COLLECTION, &crd.object).await?;
     for warning in warnings.iter().filter(|warning| warning.starts_with("unknown field")) {
         tracing::warn!("{}: {}: dropped {}", printable_path(&crd.file), crd.name, printable(warning));
     }
@@ -36,7 +38,7 @@ async fn install_one(api: &Api, crd: &Crd) -> Result<(), String> {
         sleep(PROBE_INTERVAL).await;
     }
     // Discovery lags behind the condition, and kubectl goes by discovery.
-    while !is_discovered(&crd.object["spec"], &api.discovery().await?) {
+    while !is_discovered(&crd.object["spec"], &api.discovery("/apis").await?) {
         sleep(PROBE_INTERVAL).await;
     }
     Ok(())

@@ -20,7 +20,7 @@ fn read_among(files: &[(&str, &[u8])], path: &str) -> Result<Vec<Crd>> {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(file, content).unwrap();
     }
-    read(&[folder.path().join(path)])
+    read(&[folder.path().join(path)], &[])
 }
 
 fn read_one(content: &[u8]) -> Result<Vec<Crd>> {

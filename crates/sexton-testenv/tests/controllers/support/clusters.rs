@@ -4,8 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use sexton_controllers::{Controllers, Options};
-use sexton_testenv::Cluster;
-use tokio::sync::OnceCell;
+use sexton_testenv::{Cluster, Controller};
 use tokio::time::timeout;
 
 use super::upstream::Upstream;
@@ -15,8 +14,9 @@ const USER: &str = "system:serviceaccount:default:sexton";
 
 /// A cluster with running controllers, for tests that break nothing and keep to their own namespaces and kinds.
 pub(crate) async fn shared() -> Api {
-    static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
-    Api::new(CLUSTER.get_or_init(async || Cluster::start().await.unwrap()).await)
+    // Those of `sexton run`: the others would finish the pods and claims that these tests hold.
+    let controllers = [Controller::GarbageCollector, Controller::Namespace, Controller::ResourceQuota];
+    Api::new(Cluster::builder().controllers(controllers).shared().await.unwrap())
 }
 
 /// A cluster whose controllers the test starts. They have a user of their own, whose requests are recorded.

@@ -1,0 +1,95 @@
+//! A namespace for one test.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::api::Api;
+use crate::leaks::{self, Leftover};
+use crate::{Error, Result};
+
+/// A drop must not hang on a cluster that has stopped answering.
+const DROP_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A namespace of one test's own. A drop deletes it, without waiting for it to go.
+#[must_use = "the namespace is deleted when this is dropped"]
+pub struct TestNamespace {
+    config: kube::Config,
+}
+
+impl TestNamespace {
+    pub(crate) async fn create(mut config: kube::Config, with_account: bool) -> Result<Self> {
+        // Not the thread's generator, which tests seed.
+        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
+        config.default_namespace = format!("test-{:012x}", random >> 16);
+        let (api, name) = (Api::new(&config)?, &config.default_namespace);
+        let created = api.create("/api/v1/namespaces", &json!({ "metadata": { "name": name } })).await;
+        created.map_err(Error::request(format!("create the namespace {name}")))?;
+        if with_account {
+            // Quicker than waiting for the controller, which may win the race.
+            let account = json!({ "metadata": { "name": "default" } });
+            let created = api.ensure(&format!("/api/v1/namespaces/{name}/serviceaccounts"), &account).await;
+            created.map_err(Error::request(format!("create the ServiceAccount of {name}")))?;
+        }
+        Ok(Self { config })
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    /// A new administrator's client with this as its default namespace, for `Api::default_namespaced`.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn client(&self) -> kube::Client {
+        kube::Client::try_from(self.config()).expect("the same configuration made the namespace")
+    }
+
+    /// The configuration of that client.
+    pub fn config(&self) -> kube::Config {
+        self.config.clone()
+    }
+
+    /// What it holds now, apart from Events and what every namespace is given.
+    pub async fn leftovers(&self) -> Result<Vec<Leftover>> {
+        leaks::leftovers(&Api::new(&self.config)?, self.name())
+            .await
+            .map_err(Error::request(format!("list the content of {}", self.name())))
+    }
+
+    /// Waits for up to `patience` until it has no [`leftovers`](Self::leftovers).
+    ///
+    /// # Panics
+    ///
+    /// If some remain, naming each with its finalizers; or if they cannot be listed.
+    pub async fn assert_empty(&self, patience: Duration) {
+        let look = || async { self.leftovers().await.unwrap_or_else(|error| panic!("{error}")) };
+        leaks::assert_none(&format!("objects are left in the namespace {}", self.name()), patience, look).await;
+    }
+}
+
+impl Drop for TestNamespace {
+    fn drop(&mut self) {
+        let delete = async {
+            let api = Api::new(&self.config).ok()?;
+            tokio::time::timeout(DROP_PATIENCE, api.delete(&format!("/api/v1/namespaces/{}", self.name()))).await.ok()
+        };
+        // On a thread of its own, since this one may belong to a runtime, which cannot be blocked on.
+        let run = || {
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| runtime.block_on(delete))
+        };
+        std::thread::scope(|scope| {
+            drop(std::thread::Builder::new().spawn_scoped(scope, run).map(|thread| thread.join()))
+        });
+    }
+}
+
+impl fmt::Debug for TestNamespace {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("TestNamespace").field(&self.name()).finish()
+    }
+}

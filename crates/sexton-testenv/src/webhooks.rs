@@ -1,0 +1,165 @@
+//! Admission and conversion webhooks that the test serves on loopback.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::api::Api;
+use crate::credentials::{Authority, Identity};
+use crate::sandbox::Sandbox;
+use crate::server::Server;
+use crate::{Error, Result, crd};
+
+const API_VERSION: &str = "admissionregistration.k8s.io/v1";
+const KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+const CANARY: &str = "canary.testenv.sexton";
+
+/// Where the API server expects the test's webhooks, and the certificate to serve them with.
+pub struct Webhooks {
+    address: SocketAddr,
+    folder: PathBuf,
+    identity: Identity,
+    authority: String,
+}
+
+impl Webhooks {
+    pub(crate) fn prepare(sandbox: &Sandbox, authority: &Authority, port: u16) -> Result<Self> {
+        let (identity, folder) = (authority.server("webhooks")?, sandbox.path().join("webhooks"));
+        std::fs::create_dir(&folder).map_err(Error::io("create", &folder))?;
+        sandbox.write("webhooks/tls.crt", &identity.certificate)?;
+        sandbox.write("webhooks/tls.key", &identity.key)?;
+        sandbox.write("webhooks/ca.crt", &authority.certificate())?;
+        Ok(Self { address: (Ipv4Addr::LOCALHOST, port).into(), folder, identity, authority: authority.certificate() })
+    }
+
+    /// The address to listen on. It was free when the cluster started.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The serving certificate, as PEM.
+    pub fn certificate(&self) -> &str {
+        &self.identity.certificate
+    }
+
+    /// Its private key, as PEM.
+    pub fn key(&self) -> &str {
+        &self.identity.key
+    }
+
+    /// A folder with both, as `tls.crt` and `tls.key`, and with their authority as `ca.crt`.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Points a `clientConfig` that names a Service at the test. One with a URL is only made to trust the test's
+    /// certificate, unless it trusts another.
+    pub(crate) fn redirect(&self, client_config: &mut Value) {
+        let Some(fields) = client_config.as_object_mut() else { return };
+        let service = fields.remove("service").filter(|service| !service.is_null());
+        if let Some(service) = &service {
+            let path = service["path"].as_str().unwrap_or_default().trim_start_matches('/');
+            fields.insert("url".into(), format!("https://{}/{path}", self.address).into());
+        }
+        if service.is_some() || fields.get("caBundle").is_none_or(Value::is_null) {
+            fields.insert("caBundle".into(), STANDARD.encode(&self.authority).into());
+        }
+    }
+
+    /// Creates the configurations, and waits until the API server goes by them.
+    pub(crate) async fn install(&self, api: &Api, server: &Server, configurations: Vec<Configuration>) -> Result<()> {
+        for kind in KINDS {
+            let collection = format!("/apis/{API_VERSION}/{}s", kind.to_lowercase());
+            let mut last = None;
+            for Configuration { file, mut object } in
+                configurations.iter().filter(|each| each.object["kind"] == kind).cloned()
+            {
+                let hooks = object["webhooks"].as_array_mut().into_iter().flatten();
+                hooks.filter_map(|hook| hook.get_mut("clientConfig")).for_each(|config| self.redirect(config));
+                api.create(&collection, &object).await.map_err(|reason| blame(&file, reason))?;
+                last = Some(file);
+            }
+            let Some(file) = last else { continue };
+            // The server takes up configurations in order, so one more that is seen to work vouches for the others.
+            api.create(&collection, &self.canary(kind)).await.map_err(|reason| blame(&file, reason))?;
+            let probe = json!({ "metadata": { "name": CANARY, "labels": { CANARY: kind } }, "value": 0 });
+            let refused = || async {
+                let outcome = api.create("/apis/scheduling.k8s.io/v1/priorityclasses?dryRun=All", &probe).await;
+                outcome
+                    .err()
+                    .filter(|reason| reason.contains("webhook"))
+                    .map(drop)
+                    .ok_or("it calls no webhook yet".to_owned())
+            };
+            server.ready(refused).await?;
+            api.delete(&format!("{collection}/{CANARY}")).await.map_err(|reason| blame(&file, reason))?;
+        }
+        Ok(())
+    }
+
+    /// A webhook that matches only the probe, and fails for want of a trusted certificate.
+    fn canary(&self, kind: &str) -> Value {
+        let hook = json!({
+            "name": CANARY,
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "timeoutSeconds": 1,
+            "clientConfig": { "url": format!("https://{}/", self.address) },
+            "objectSelector": { "matchLabels": { CANARY: kind } },
+            "rules": [{ "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["priorityclasses"], "operations": ["CREATE"] }],
+        });
+        json!({ "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": CANARY }, "webhooks": [hook] })
+    }
+}
+
+impl fmt::Debug for Webhooks {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Webhooks")
+            .field("address", &self.address)
+            .field("folder", &self.folder)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A validating or mutating webhook configuration.
+#[derive(Clone, Debug)]
+pub(crate) struct Configuration {
+    file: PathBuf,
+    object: Value,
+}
+
+/// The configurations under `paths`, and those given as values.
+pub(crate) fn read(paths: &[PathBuf], values: &[Value]) -> Result<Vec<Configuration>> {
+    let mut sources = Vec::new();
+    for path in paths {
+        sources.push((path.as_path(), crd::documents_under(path).map_err(|(file, reason)| blame(&file, reason))?));
+    }
+    sources
+        .extend(values.iter().map(|value| (Path::new(crd::FROM_CODE), vec![(crd::FROM_CODE.into(), value.clone())])));
+    let mut configurations = Vec::new();
+    for (path, documents) in sources {
+        let before = configurations.len();
+        for (file, document) in documents {
+            let items = document["items"].as_array().cloned().unwrap_or_else(|| vec![document]);
+            for mut object in items.into_iter().filter(|object| KINDS.iter().any(|kind| object["kind"] == *kind)) {
+                // An export from another cluster has a resourceVersion, which is refused.
+                object["metadata"] =
+                    json!({ "name": object["metadata"]["name"], "labels": object["metadata"]["labels"] });
+                configurations.push(Configuration { file: file.clone(), object });
+            }
+        }
+        if configurations.len() == before {
+            return Err(blame(path, format!("it holds no {}", KINDS.join(" or "))));
+        }
+    }
+    Ok(configurations)
+}
+
+fn blame(path: &Path, reason: String) -> Error {
+    Error::Webhook { path: path.to_owned(), reason }
+}

@@ -1,0 +1,39 @@
+//! The real kube-controller-manager, for the controllers that Sexton does not replace.
+
+use std::path::Path;
+
+use crate::Result;
+use crate::api::Api;
+use crate::credentials::Kubeconfig;
+use crate::sandbox::Sandbox;
+use crate::server::Server;
+
+const FLAGS: &[&str] = &[
+    "--controllers=*,-garbagecollector,-namespace,-resourcequota,-pvc-protection,-pv-protection,-serviceaccount",
+    "--kubeconfig=kube-controller-manager.kubeconfig",
+    "--leader-elect=false",
+    "--secure-port=0",
+    "--root-ca-file=ca.crt",
+    "--service-account-private-key-file=service-account.key",
+    "--kube-api-qps=1000",
+    "--kube-api-burst=1000",
+    // By default it makes a folder under /usr.
+    "--flex-volume-plugin-dir=flex-volumes",
+];
+
+pub(crate) fn spawn(
+    sandbox: &Sandbox,
+    program: &Path,
+    kubeconfig: &Kubeconfig,
+    feature_gates: &[String],
+) -> Result<Server> {
+    sandbox.write("kube-controller-manager.kubeconfig", &kubeconfig.text())?;
+    let mut command = sandbox.command(program);
+    command.args(FLAGS).args(feature_gates);
+    Server::spawn(sandbox, "kube-controller-manager", command)
+}
+
+/// It serves no port, so its first piece of work stands for readiness.
+pub(crate) async fn ready(server: &Server, api: &Api) -> Result<()> {
+    server.ready(|| async { api.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await.map(drop) }).await
+}
