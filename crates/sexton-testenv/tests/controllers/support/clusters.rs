@@ -71,7 +71,7 @@ impl OwnCluster {
         controllers
     }
 
-    /// Runs one controller of kube-controller-manager, as the administrator.
+    /// Runs the controllers of kube-controller-manager that a `--controllers` value names, as the administrator.
     pub(crate) fn run_upstream(&self, controller: &str) -> Upstream {
         Upstream::start(&self.cluster, controller)
     }

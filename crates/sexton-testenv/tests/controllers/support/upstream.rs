@@ -1,23 +1,30 @@
 //! The real kube-controller-manager, to compare with.
 
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
-use std::{env, thread};
+use std::process::{Child, Command, Stdio};
+use std::thread;
 
 use sexton_testenv::Cluster;
 
-/// Killed on drop.
+/// Kills its process group once its input ends, which even a SIGKILL of the test brings about.
+const GUARDIAN: &str = "read -r _; kill -s KILL 0";
+
+/// Killed on drop, or with the test's process.
 pub(crate) struct Upstream {
     process: Child,
+    guardian: Child,
     log: PathBuf,
 }
 
 impl Upstream {
     pub(super) fn start(cluster: &Cluster, controller: &str) -> Self {
-        let folder = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).unwrap_or_default();
-        let program = folder.join("kube-controller-manager");
-        assert!(program.is_file(), "set KUBEBUILDER_ASSETS to a folder that also has kube-controller-manager");
+        // The link leads to the folder that the cluster's own programs came from.
+        let program = fs::read_link(cluster.kubectl()).unwrap().with_file_name("kube-controller-manager");
+        assert!(program.is_file(), "{} is missing", program.display());
+        let guardian =
+            Command::new("/bin/sh").args(["-c", GUARDIAN]).stdin(Stdio::piped()).process_group(0).spawn().unwrap();
         let log = cluster.folder().join("kube-controller-manager.log");
         let process = Command::new(program)
             .arg(format!("--kubeconfig={}", cluster.kubeconfig().display()))
@@ -26,15 +33,17 @@ impl Upstream {
             // Only a resync shows it that a pod has outlived its grace.
             .arg("--resource-quota-sync-period=1s")
             .stderr(File::create(&log).unwrap())
+            .process_group(guardian.id().try_into().unwrap())
             .spawn()
             .unwrap();
-        Self { process, log }
+        Self { process, guardian, log }
     }
 }
 
 impl Drop for Upstream {
     fn drop(&mut self) {
-        _ = self.process.kill();
+        // Waiting closes its input.
+        _ = self.guardian.wait();
         _ = self.process.wait();
         if thread::panicking() {
             let log = fs::read_to_string(&self.log).unwrap_or_default();
