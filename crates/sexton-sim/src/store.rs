@@ -165,6 +165,11 @@ impl Store {
         self.create_with(place, owners, finalizers, body)
     }
 
+    /// Stores the CRD of a custom kind, which serves it at v1.
+    pub fn define(&mut self, kind: Kind) {
+        self.create_with(Place::of_definition(kind), Vec::new(), &[], Body::Definition("v1"));
+    }
+
     pub(crate) fn create_with(
         &mut self,
         place: Place,

@@ -65,7 +65,7 @@ impl Kind {
             "metadata": {"name": self.crd_name()},
             "spec": {
                 "group": self.group,
-                "scope": "Namespaced",
+                "scope": if self.namespaced { "Namespaced" } else { "Cluster" },
                 "names": {"kind": self.name, "plural": self.plural()},
                 "versions": Self::versions(&["v1beta1", "v1"]),
             },

@@ -1,0 +1,46 @@
+//! The same seeded graphs and deletes on kube-controller-manager, on Sexton and on the simulator's model.
+//!
+//! `SEXTON_SEEDS=0..200 cargo test --workspace --test comparison -- --nocapture` runs more seeds than the default.
+//! [`orders`] has the rule that keeps out steps whose outcome depends on the order of work.
+
+mod case;
+mod generator;
+mod model;
+mod orders;
+mod runner;
+mod side;
+#[expect(unused, reason = "the tests of the controllers use the rest")]
+#[path = "../controllers/support/mod.rs"]
+mod support;
+
+use std::env;
+
+use self::generator::{Setting, generate};
+use self::side::Side;
+
+const DEFAULT_SEEDS: &str = "0..10";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn upstream_sexton_and_the_model_agree() {
+    let (upstream, sexton) = tokio::join!(Side::start("kube-controller-manager"), Side::start("Sexton"));
+    let _upstream = upstream.cluster.run_upstream("garbagecollector,namespace");
+    let _controllers = sexton.cluster.run(|_| {}).await;
+    check(Setting::Controlled, &[&upstream, &sexton]).await;
+}
+
+#[tokio::test]
+async fn the_model_agrees_with_a_server_that_has_no_controllers() {
+    check(Setting::Bare, &[&Side::start("kube-apiserver").await]).await;
+}
+
+async fn check(setting: Setting, sides: &[&Side]) {
+    let seeds = env::var("SEXTON_SEEDS").unwrap_or_else(|_| DEFAULT_SEEDS.to_owned());
+    let range = seeds.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    let cases: Vec<_> = range.expect("SEXTON_SEEDS is like 0..200").map(|seed| generate(seed, setting)).collect();
+    let report = runner::compare(&cases, setting, sides).await;
+    assert!(report.failures.is_empty(), "seeds {:?} failed: {report}", report.failures);
+    assert!(report.changes > 0, "nothing happened: {report}");
+    // One seed alone, as when a failure is repeated, may well be mostly races.
+    assert!(report.seeds < 10 || report.left_out * 4 < report.steps, "too little was compared: {report}");
+    println!("{}: {report}", sides.iter().map(|side| side.name).collect::<Vec<_>>().join(" and "));
+}

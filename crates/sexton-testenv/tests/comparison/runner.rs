@@ -1,0 +1,121 @@
+//! Takes cases through real clusters, and compares each with the model after every step.
+//!
+//! The cases of a batch move in step, so that one list of each kind and one round of canaries serve them all.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+
+use crate::case::{Case, State};
+use crate::generator::Setting;
+use crate::model;
+use crate::side::{Side, Snapshot};
+use crate::support::wait_until;
+
+const BATCH: usize = 100;
+const WRITERS: usize = 8;
+/// A side that differs for this long is wrong. Upstream looks at a namespace that waits only every 8 s.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub(crate) seeds: usize,
+    pub(crate) steps: usize,
+    pub(crate) left_out: usize,
+    pub(crate) objects: usize,
+    /// How often an object's line differed from the one before the step.
+    pub(crate) changes: usize,
+    /// The seeds with a difference.
+    pub(crate) failures: Vec<u64>,
+}
+
+/// One case on one side.
+struct Run<'a> {
+    case: &'a Case,
+    expected: &'a [State],
+    uids: Vec<String>,
+}
+
+pub(crate) async fn compare(cases: &[Case], setting: Setting, sides: &[&Side]) -> Report {
+    let mut report = Report { seeds: cases.len(), ..Report::default() };
+    for batch in cases.chunks(BATCH) {
+        let expected: Vec<_> = batch.iter().map(|case| model::states(case, setting)).collect();
+        for (case, states) in batch.iter().zip(&expected) {
+            report.steps += case.steps.len();
+            report.left_out += case.left_out;
+            report.objects += case.nodes.len();
+            let pairs = states.windows(2).flat_map(|pair| pair[0].iter().zip(&pair[1]));
+            report.changes += pairs.filter(|(before, after)| before != after).count();
+        }
+        let failures = join_all(sides.iter().map(|side| run_batch(side, setting, batch, &expected))).await;
+        report.failures.extend(failures.into_iter().flatten());
+    }
+    report
+}
+
+/// A case is taken no further than its first difference.
+async fn run_batch(side: &Side, setting: Setting, cases: &[Case], expected: &[Vec<State>]) -> Vec<u64> {
+    let batch = cases[0].seed;
+    let build = async |(case, expected)| {
+        let expected: &Vec<State> = expected;
+        Run { case, expected, uids: side.build(case, batch).await }
+    };
+    let mut runs: Vec<Run> = stream::iter(cases.iter().zip(expected)).map(build).buffered(WRITERS).collect().await;
+    let (mut failures, mut taken) = (Vec::new(), 0);
+    let mut refusals: Vec<Result<(), String>> = vec![Ok(()); runs.len()];
+    while !runs.is_empty() {
+        if setting == Setting::Controlled {
+            settle(side, batch, &runs, taken).await;
+        }
+        let snapshot = side.read(batch).await;
+        let mut refusals_in_order = refusals.into_iter();
+        runs.retain(|run| {
+            let refusal = refusals_in_order.next().unwrap().err().unwrap_or_default();
+            let (case, fault) = (run.case, refusal + run.difference(&snapshot, taken).as_str());
+            if !fault.is_empty() {
+                // At once, since a long run may be cut short.
+                eprintln!("seed {}: {} differs after step {taken}\n{case}{fault}", case.seed, side.name);
+                failures.push(case.seed);
+            }
+            fault.is_empty() && taken < case.steps.len()
+        });
+        let steps = runs.iter().map(|run| side.take(run.case, &run.uids, &snapshot, &run.case.steps[taken]));
+        refusals = stream::iter(steps).buffered(WRITERS).collect().await;
+        taken += 1;
+    }
+    failures
+}
+
+/// Waits until the side agrees with the model, then gives it the chance to go too far.
+async fn settle(side: &Side, batch: u64, runs: &[Run<'_>], taken: usize) {
+    let deadline = Instant::now() + PATIENCE;
+    side.catch_up().await;
+    wait_until("a side to agree with the model", async || {
+        let snapshot = side.read(batch).await;
+        let agrees = runs.iter().all(|run| run.difference(&snapshot, taken).is_empty());
+        (agrees || Instant::now() > deadline).then_some(()).ok_or_else(String::new)
+    })
+    .await;
+    side.catch_up().await;
+}
+
+impl Run<'_> {
+    /// Empty if there is none.
+    fn difference(&self, snapshot: &Snapshot, taken: usize) -> String {
+        let lines = snapshot.state(self.case, &self.uids).into_iter().zip(&self.expected[taken]).enumerate();
+        let differing = lines.filter(|(_, (real, model))| real != *model);
+        differing
+            .map(|(node, (real, model))| format!("  object {node} is {real}\n    in the model {model}\n"))
+            .collect()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seeds, steps, left_out, objects, changes, failures } = self;
+        write!(f, "{seeds} seeds, {objects} objects compared after each step and none masked, ")?;
+        write!(f, "{steps} steps taken and {left_out} left out, {changes} changes, {} differences", failures.len())
+    }
+}

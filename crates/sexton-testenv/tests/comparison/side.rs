@@ -1,0 +1,140 @@
+//! Cases on a real cluster.
+
+use std::collections::HashMap;
+
+use futures::future::join_all;
+use http::Method;
+use serde_json::{Value, json};
+use sexton_core::OwnerRef;
+use sexton_sim::Kind;
+
+use crate::case::{Case, GONE, KINDS, State, Step, describe};
+use crate::support::{self, Api, OwnCluster};
+
+/// A cluster that serves the model's kinds.
+pub(crate) struct Side {
+    pub(crate) name: &'static str,
+    pub(crate) cluster: OwnCluster,
+}
+
+/// The metadata of a batch's objects, by name.
+pub(crate) struct Snapshot(HashMap<String, Value>);
+
+impl Side {
+    pub(crate) async fn start(name: &'static str) -> Self {
+        let cluster = OwnCluster::start().await;
+        for kind in [Kind::Widget, Kind::Gadget] {
+            cluster.api.define(&served(kind)).await;
+            // Upstream would take 30 s to find a kind that it missed at its start.
+            cluster.api.wait_for_status(&format!("/apis/{}", served(kind).api_version()), 200).await;
+        }
+        Self { name, cluster }
+    }
+
+    fn api(&self) -> &Api {
+        &self.cluster.api
+    }
+
+    /// Creates the graph, and gives the uids.
+    pub(crate) async fn build(&self, case: &Case, batch: u64) -> Vec<String> {
+        let mut uids = Vec::new();
+        for (position, node) in case.nodes.iter().enumerate() {
+            let owners: Vec<_> = node.owners.iter().map(|reference| case.spell(reference, &uids)).collect();
+            let metadata = json!({
+                "name": case.name(position),
+                "labels": {"batch": batch.to_string()},
+                "finalizers": node.finalizers,
+                "ownerReferences": owners,
+            });
+            let kind = served(node.kind);
+            let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata});
+            let created = self.api().create(&kind.collection(&case.namespace(position)), object).await;
+            uids.push(created["metadata"]["uid"].as_str().unwrap().to_owned());
+        }
+        uids
+    }
+
+    /// Takes a step from the settled state that `before` shows. An error is the server's refusal.
+    pub(crate) async fn take(
+        &self,
+        case: &Case,
+        uids: &[String],
+        before: &Snapshot,
+        step: &Step,
+    ) -> Result<(), String> {
+        let send = async |method, node: usize, body: Value| {
+            let path = served(case.nodes[node].kind).path(&case.namespace(node), &case.name(node));
+            match self.api().send(method, &path, &body).await {
+                (200..300, _) => Ok(()),
+                (status, reply) => Err(format!("  {} answered {status} {reply}\n", self.name)),
+            }
+        };
+        let list = |node, field: &str| {
+            before.0.get(&case.name(node)).and_then(|metadata| metadata[field].as_array().cloned()).unwrap_or_default()
+        };
+        match step {
+            Step::Delete(node, policy) => {
+                let policy = policy.map(|policy| format!("{policy:?}"));
+                let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": policy});
+                send(Method::DELETE, *node, options).await
+            }
+            Step::Refer(node, reference) => {
+                let mut owners = list(*node, "ownerReferences");
+                owners.push(json!(case.spell(reference, uids)));
+                send(Method::PATCH, *node, json!({"metadata": {"ownerReferences": owners}})).await
+            }
+            Step::Release(nodes, finalizer) => {
+                for node in nodes {
+                    let mut finalizers = list(*node, "finalizers");
+                    finalizers.retain(|each| each != finalizer);
+                    send(Method::PATCH, *node, json!({"metadata": {"finalizers": finalizers}})).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub(crate) async fn read(&self, batch: u64) -> Snapshot {
+        let mut all = HashMap::new();
+        for kind in KINDS.into_iter().chain([Kind::Namespace]) {
+            let everywhere = support::Kind { namespaced: false, ..served(kind) }.collection("");
+            for mut object in self.api().list(&format!("{everywhere}?labelSelector=batch%3D{batch}")).await {
+                all.insert(object["metadata"]["name"].as_str().unwrap().to_owned(), object["metadata"].take());
+            }
+        }
+        Snapshot(all)
+    }
+
+    /// Has the collector delete a piece of garbage of each kind. That comes later on the same watches and queue, so
+    /// by then it has seen every earlier change.
+    pub(crate) async fn catch_up(&self) {
+        let canaries = KINDS.map(async |kind| {
+            let (kind, name) = (served(kind), format!("canary-{}", fastrand::u64(..)));
+            let owner = json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": "never", "uid": name});
+            let metadata = json!({"name": name, "ownerReferences": [owner]});
+            let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata});
+            self.api().create(&kind.collection("default"), object).await;
+            self.api().wait_until_gone(&kind.path("default", &name)).await;
+        });
+        join_all(canaries).await;
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn state(&self, case: &Case, uids: &[String]) -> State {
+        let line = |node| {
+            let Some(metadata) = self.0.get(&case.name(node)) else { return GONE.to_owned() };
+            let list = |field: &str| metadata[field].as_array().into_iter().flatten();
+            let finalizers: Vec<_> = list("finalizers").map(|each| each.as_str().unwrap()).collect();
+            let owners: Vec<OwnerRef> =
+                list("ownerReferences").map(|each| serde_json::from_value(each.clone()).unwrap()).collect();
+            describe(!metadata["deletionTimestamp"].is_null(), &finalizers, &owners, uids)
+        };
+        (0..case.nodes.len()).map(line).collect()
+    }
+}
+
+fn served(kind: Kind) -> support::Kind {
+    let (group, name, _) = kind.names();
+    support::Kind { name: name.to_owned(), group: group.to_owned(), namespaced: kind.is_namespaced() }
+}
