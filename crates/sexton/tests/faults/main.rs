@@ -1,3 +1,10 @@
 //! `sexton run` as a process, behind a proxy that injects faults, against a real etcd and kube-apiserver.
+//!
+//! Each case must reach its end with nothing wrongly deleted, within a number of requests that the proxy counts.
 
+mod connections;
+mod crashes;
+mod lag;
+mod replies;
 mod servers;
+mod support;
