@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::index::{Key, with_uid};
 use crate::object::Cascade;
 use crate::time::{Backoff, Timers, earliest};
-use crate::{Edit, Name, Object, OwnerRef, Reason, Time, Uid};
+use crate::{Edit, KindId, Name, Object, OwnerRef, Reason, Time, Uid};
 
 /// Between barriers for one owner. The first delay lets the dependents that the last one found be dealt with.
 const BARRIER_RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
@@ -48,6 +48,8 @@ struct Job {
     unblock: BTreeSet<Uid>,
     /// Set by a waiver: the job outlives its owner, so that late dependents lose the reference and not their life.
     lingers: bool,
+    /// A restore may have undone the deletion, until the owner's kind is listed again.
+    doubted: bool,
 }
 
 pub(super) struct Finalizing {
@@ -79,6 +81,24 @@ impl Finalizing {
         with_uid(&self.jobs, uid).any(|(_, job)| job.cascade == Cascade::Orphan)
     }
 
+    /// Whether the owner may not be orphaning after all. One that was waived has gone, or may go, on our word.
+    pub(super) fn is_doubted(&self, uid: &Uid) -> bool {
+        with_uid(&self.jobs, uid).any(|(_, job)| job.doubted && !job.lingers)
+    }
+
+    /// Doubts the owners of the chosen kinds that no watch vouches for.
+    pub(super) fn doubt_owners(&mut self, cx: &Context, of_kind: impl Fn(KindId) -> bool) {
+        for (key, job) in &mut self.jobs {
+            job.doubted |= of_kind(key.kind) && cx.kinds.get(key.kind).is_some_and(|kind| !kind.is_synced());
+        }
+    }
+
+    /// A list has shown how the owners of a kind stand. Returns those that were doubted.
+    pub(super) fn trust_owners(&mut self, kind: KindId) -> Vec<Uid> {
+        let of_kind = self.jobs.iter_mut().filter(|(key, _)| key.kind == kind);
+        of_kind.filter_map(|(key, job)| std::mem::take(&mut job.doubted).then(|| key.uid.clone())).collect()
+    }
+
     /// Follows an object's state in the index.
     pub(super) fn track(&mut self, cx: &mut Context, key: &Key, object: Option<&Object>) {
         let cascade = object.and_then(Object::cascade);
@@ -100,7 +120,17 @@ impl Finalizing {
         let (began, proof) = (cx.now, Proof::Needed);
         self.jobs.insert(
             key.clone(),
-            Job { cascade, namespace, began, proof, attempts: 0, witness: None, unblock, lingers: false },
+            Job {
+                cascade,
+                namespace,
+                began,
+                proof,
+                attempts: 0,
+                witness: None,
+                unblock,
+                lingers: false,
+                doubted: false,
+            },
         );
     }
 

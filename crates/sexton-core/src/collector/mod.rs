@@ -169,6 +169,7 @@ impl Controller for Collector {
         self.wake(cx, wakes);
         if listed {
             self.agenda.revive(cx.now, kind);
+            self.finalizing.trust_owners(kind).iter().for_each(|owner| self.wake_dependents(cx, owner));
             let resting = self.finalizing.retry_resting(cx);
             self.consider_all(cx, &resting);
         }
@@ -177,6 +178,7 @@ impl Controller for Collector {
     fn doubt(&mut self, cx: &mut Context, doubted: &dyn Fn(KindId) -> bool) {
         let wakes = self.inquiries.forget_absences(doubted);
         self.wake(cx, wakes);
+        self.finalizing.doubt_owners(cx, doubted);
         let owners = self.finalizing.doubt_proofs(cx);
         self.consider_all(cx, &owners);
     }

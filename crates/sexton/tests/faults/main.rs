@@ -7,4 +7,5 @@ mod crashes;
 mod lag;
 mod replies;
 mod servers;
+mod storage;
 mod support;
