@@ -148,6 +148,8 @@ impl Job {
             self.proved_empty = false;
         } else {
             self.removed.remove(&key);
+            // Progress, so the next step does not inherit the backoff of those that are done.
+            self.attempts = 0;
         }
         self.wake_by(now);
     }

@@ -5,6 +5,7 @@
 mod connections;
 mod crashes;
 mod lag;
+mod refusals;
 mod replies;
 mod servers;
 mod storage;
