@@ -1,43 +1,33 @@
-//! Finding etcd, kube-apiserver, kubectl and helm.
-//!
-//! The cache is a stored format: `sexton/kubernetes/<version>-<os>-<arch>/` in the user's cache folder holds the
-//! programs side by side, and appears there whole, by a rename. So does `sexton/helm/<version>-<os>-<arch>/`.
+//! Finding etcd, kube-apiserver, kubectl and helm, in the order that `docs/binaries.md` gives.
 
+#[cfg(feature = "download")]
+mod conda;
 #[cfg(feature = "download")]
 mod download;
+mod environment;
+#[cfg(feature = "download")]
+mod index;
+mod inventory;
+mod store;
 #[cfg(feature = "download")]
 mod unpack;
+mod version;
+mod wanted;
 
-use std::env::{self, consts};
 use std::path::{Path, PathBuf};
 
-#[cfg(feature = "download")]
-use self::download::download;
+use self::environment::Environment;
+pub use self::inventory::{Pruned, StoredBinaries};
+use self::store::Store;
+use self::version::Choice;
+pub(crate) use self::wanted::Wanted;
 use crate::{Error, Result};
 
-const KUBERNETES_VERSION: &str = "1.34.3";
-const HELM_VERSION: &str = "4.2.0";
-
-/// Programs that are cached together.
-#[derive(Clone, Copy)]
-enum Bundle {
-    Kubernetes,
-    Helm,
-}
-
-impl Bundle {
-    fn entry(self) -> Result<PathBuf> {
-        let (name, version) = match self {
-            Self::Kubernetes => ("kubernetes", KUBERNETES_VERSION),
-            Self::Helm => ("helm", HELM_VERSION),
-        };
-        Ok(cache()?.join(name).join(format!("{version}-{}-{}", consts::OS, consts::ARCH)))
-    }
-}
-
-/// What the user has asked of the binaries.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Wanted {}
+/// What every cluster needs.
+const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+const HELM_VERSION: version::Version = version::Version(4, 2, 0);
+const ASSETS_HINT: &str = "set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl";
 
 /// Absolute paths, because the servers run in another folder.
 #[derive(Debug)]
@@ -50,55 +40,109 @@ pub(crate) struct Binaries {
 impl Binaries {
     /// Only `--workloads` needs it, and envtest's archives lack it.
     pub(crate) fn controller_manager(&self) -> Result<PathBuf> {
-        let path = self.api_server.with_file_name("kube-controller-manager");
-        let reason = format!("workloads need {}, which is not there", path.display());
+        let path = self.api_server.with_file_name(CONTROLLER_MANAGER);
+        let reason = format!(
+            "workloads need {}, which is not there; envtest's archives lack it, and the packages that \
+             `sexton binaries fetch` takes from conda-forge have it",
+            path.display()
+        );
         if path.is_file() { Ok(path) } else { Err(Error::Binaries { reason }) }
     }
 
-    pub(crate) async fn locate(_: &Wanted) -> Result<Self> {
-        if let Some(assets) = env::var_os("KUBEBUILDER_ASSETS").filter(|value| !value.is_empty()) {
-            return Self::in_folder(&std::path::absolute(&assets).map_err(Error::io("resolve", &assets))?);
-        }
-        let entry = Bundle::Kubernetes.entry()?;
-        if let Ok(cached) = Self::in_folder(&entry) {
-            return Ok(cached);
-        }
-        download(Bundle::Kubernetes, entry.clone()).await?;
-        Self::in_folder(&entry)
+    pub(crate) async fn locate(wanted: &Wanted) -> Result<Self> {
+        Self::locate_in(wanted, &Environment::of_process()).await
     }
 
-    fn in_folder(folder: &Path) -> Result<Self> {
-        let find = |name| match folder.join(name) {
-            path if path.is_file() => Ok(path),
-            _ => Err(Error::Binaries { reason: format!("there is no {name} in {}", folder.display()) }),
+    async fn locate_in(wanted: &Wanted, environment: &Environment) -> Result<Self> {
+        let choice = wanted.check()?;
+        let [etcd, api_server, kubectl] = PROGRAMS.map(|program| environment.named(program));
+        let (etcd, api_server, kubectl) = (etcd?, api_server?, kubectl?);
+        if let (Some(named), Some(_)) = (&api_server, &wanted.version) {
+            named.check_version(choice).await?;
+        }
+        let [etcd, api_server, kubectl] = [etcd, api_server, kubectl].map(|named| named.map(|named| named.path));
+        if let (Some(etcd), Some(api_server), Some(kubectl)) = (etcd.clone(), api_server.clone(), kubectl.clone()) {
+            return Ok(Self { etcd, api_server, kubectl });
+        }
+
+        let folder = match stores(wanted, environment).iter().find_map(|store| store.newest(choice)) {
+            Some(folder) => folder,
+            None => fetch(wanted, environment).await?,
         };
-        Ok(Self { etcd: find("etcd")?, api_server: find("kube-apiserver")?, kubectl: find("kubectl")? })
+        Ok(Self {
+            etcd: etcd.unwrap_or_else(|| folder.join("etcd")),
+            api_server: api_server.unwrap_or_else(|| folder.join("kube-apiserver")),
+            kubectl: kubectl.unwrap_or_else(|| folder.join("kubectl")),
+        })
     }
+}
+
+/// Where to look before a download. Whoever names an index gets that index's binaries and no others.
+fn stores(wanted: &Wanted, environment: &Environment) -> Vec<Store> {
+    let cache = environment.cache().ok();
+    match &wanted.index {
+        Some(url) => cache.iter().map(|cache| Store::of_index(cache, url)).collect(),
+        None => {
+            let own = cache.iter().flat_map(|cache| [Store::pinned(cache), Store::envtest(cache)]);
+            own.chain(environment.setup_envtest_store()).collect()
+        }
+    }
+}
+
+/// The cache's entry for what is wanted, which is downloaded if need be.
+async fn fetch(wanted: &Wanted, environment: &Environment) -> Result<PathBuf> {
+    let (choice, cache) = (wanted.check()?, environment.cache()?);
+    let cached = match &wanted.index {
+        Some(url) => Store::of_index(&cache, url).newest(choice),
+        // Only the pinned packages have kube-controller-manager, so no other entry stands in for them.
+        None if version::pinned(choice).is_some() => Store::pinned(&cache).newest(choice),
+        None => Store::pinned(&cache).newest(choice).or_else(|| Store::envtest(&cache).newest(choice)),
+    };
+    match cached {
+        Some(entry) => Ok(entry),
+        None if wanted.offline => Err(not_cached(choice, &cache, "offline nothing is downloaded")),
+        None => download_kubernetes(choice, wanted.index.as_deref(), &cache).await,
+    }
+}
+
+#[cfg(feature = "download")]
+async fn download_kubernetes(choice: Choice, index: Option<&str>, cache: &Path) -> Result<PathBuf> {
+    let (store, (version, packages)) = match (index, version::pinned(choice)) {
+        (Some(url), _) => (Store::of_index(cache, url), index::look_up(url, choice).await?),
+        (None, Some(version)) => (Store::pinned(cache), (version, conda::kubernetes(version))),
+        (None, None) => (Store::envtest(cache), index::look_up(index::ENVTEST, choice).await?),
+    };
+    let entry = store.entry(version);
+    download::download(format!("Kubernetes {version} and etcd"), packages, entry.clone()).await?;
+    Ok(entry)
+}
+
+#[cfg(not(feature = "download"))]
+async fn download_kubernetes(choice: Choice, _: Option<&str>, cache: &Path) -> Result<PathBuf> {
+    Err(not_cached(choice, cache, "the `download` feature is off"))
+}
+
+fn not_cached(choice: Choice, cache: &Path, obstacle: &str) -> Error {
+    let cache = cache.display();
+    let advice = format!("run `sexton binaries fetch` with the same version and index, or {ASSETS_HINT}");
+    Error::Binaries { reason: format!("Kubernetes {choice} is not cached in {cache}, and {obstacle}; {advice}") }
 }
 
 /// The helm that `HELM` names, else the cached one, which is downloaded once. Only for Sexton's own chart test.
 pub async fn helm() -> Result<PathBuf> {
-    if let Some(helm) = env::var_os("HELM").filter(|value| !value.is_empty()) {
-        return Ok(helm.into());
+    let environment = Environment::of_process();
+    if let Some(helm) = environment.get("HELM") {
+        return Ok(helm.to_owned());
     }
-    let entry = Bundle::Helm.entry()?;
+    let entry = Store::helm(&environment.cache()?).entry(HELM_VERSION);
     let helm = entry.join("helm");
-    if !helm.is_file() {
-        download(Bundle::Helm, entry).await?;
+    #[cfg(feature = "download")]
+    if !helm.is_file() && version::HAS_PINNED_PACKAGES {
+        download::download(format!("Helm {HELM_VERSION}"), conda::helm(), entry).await?;
     }
-    Ok(helm)
+    let reason = format!("there is no {}, and no download for it; set HELM", helm.display());
+    if helm.is_file() { Ok(helm) } else { Err(Error::Binaries { reason }) }
 }
 
-fn cache() -> Result<PathBuf> {
-    let from_xdg = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let from_home = env::home_dir().map(|home| home.join(".cache"));
-    match from_xdg.into_iter().chain(from_home).find(|folder| folder.is_absolute()) {
-        Some(folder) => Ok(folder.join("sexton")),
-        None => Err(Error::Binaries { reason: "neither XDG_CACHE_HOME nor HOME names a place for the cache".into() }),
-    }
-}
-
-#[cfg(not(feature = "download"))]
-async fn download(_: Bundle, entry: PathBuf) -> Result<()> {
-    Err(Error::Binaries { reason: format!("{} is not cached, and the `download` feature is off", entry.display()) })
-}
+#[cfg(test)]
+mod tests;

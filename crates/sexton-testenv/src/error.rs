@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The control plane's binaries are not to be had.
-    #[error("{}; set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl", printable(.reason))]
+    #[error("{}", printable(.reason))]
     #[non_exhaustive]
     Binaries {
         /// What is missing.

@@ -48,6 +48,7 @@ mod workloads;
 pub use api_server::ApiServer;
 #[doc(hidden)]
 pub use binaries::helm;
+pub use binaries::{Pruned, StoredBinaries};
 pub use builder::Builder;
 pub use choice::Controller;
 pub use cluster::Cluster;

@@ -1,5 +1,6 @@
 //! The `sexton` command line.
 
+mod binaries;
 mod election;
 mod flags;
 mod logging;
@@ -21,6 +22,7 @@ use clap::Parser;
 enum Command {
     Run(Box<run::Args>),
     Up(Box<up::Args>),
+    Binaries(binaries::Args),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +37,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Binaries(args) => binaries::run(args).await,
             Command::Run(args) => run::run(*args).await,
             Command::Up(args) => {
                 logging::warnings_only();

@@ -23,6 +23,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     options: options::Options,
 
+    #[command(flatten)]
+    binaries: crate::binaries::Flags,
+
     /// Be the keeper of CMD for the `sexton up` with this process id
     #[arg(long, hide = true, value_name = "PID", requires = "command")]
     keeper_for: Option<i32>,
@@ -38,7 +41,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     }
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
     let start = async {
-        let fleet = Fleet::start(args.options.builders()?).await?;
+        let builders = args.options.builders()?.into_iter().map(|builder| args.binaries.apply(builder));
+        let fleet = Fleet::start(builders).await?;
         contexts::add(&fleet, &args.options).await.map(|()| fleet)
     };
     let fleet = tokio::select! {

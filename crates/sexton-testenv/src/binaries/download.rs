@@ -1,22 +1,21 @@
-//! Filling the cache from conda-forge.
+//! Filling an entry of the cache with verified packages.
 
-use std::env::consts;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rattler_conda_types::{Channel, ChannelConfig, Subdir};
-use sha2::{Digest, Sha256};
+use sha2::{Digest, Sha256, Sha512};
 use tokio::sync::oneshot;
 use ureq::tls::{RootCerts, TlsConfig};
 
+use super::store::{self, hex};
 use super::unpack::unpack;
-use super::{Bundle, HELM_VERSION, KUBERNETES_VERSION};
-use crate::error::{printable_path, with_causes};
+use crate::error::{printable, printable_path, with_causes};
 use crate::{Error, Result};
 
 /// A connection that is silent for this long is dead. A slow one may take as long as it needs.
@@ -26,62 +25,52 @@ const ATTEMPTS: u32 = 3;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// The lock is polled, so that a wait for it can be given up.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The limit for a package of unknown size. envtest's have about 50 MB.
+const MAX_PACKAGE_BYTES: u64 = 1 << 30;
 
-struct Package<'a> {
-    file_name: &'a str,
-    bytes: u64,
-    sha256: &'a str,
-    programs: &'a [&'a str],
+pub(super) struct Package {
+    pub(super) url: String,
+    /// Its ending tells the format.
+    pub(super) file_name: String,
+    pub(super) bytes: Option<u64>,
+    pub(super) checksum: Checksum,
+    pub(super) programs: &'static [&'static str],
 }
 
-const KUBERNETES_LINUX_64: [Package<'static>; 3] = [
-    Package {
-        file_name: "etcd-3.4.16-ha8f183a_0.tar.bz2",
-        bytes: 23_939_076,
-        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
-        programs: &["etcd"],
-    },
-    Package {
-        file_name: "kubernetes-server-1.34.3-h6950dcc_0.conda",
-        bytes: 62_080_794,
-        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-        programs: &["kube-apiserver", "kube-controller-manager"],
-    },
-    Package {
-        file_name: "kubernetes-client-1.34.3-h6950dcc_0.conda",
-        bytes: 26_335_888,
-        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
-        programs: &["kubectl"],
-    },
-];
-
-const HELM_LINUX_64: [Package<'static>; 1] = [Package {
-    file_name: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
-    bytes: 14_583_884,
-    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
-    programs: &["helm"],
-}];
+/// A digest in lower-case hexadecimal.
+pub(super) enum Checksum {
+    Sha256(String),
+    Sha512(String),
+}
 
 /// Fills the cache entry `entry`. If cancelled, the work ends at its next step.
-pub(super) async fn download(bundle: Bundle, entry: PathBuf) -> Result<()> {
-    if (consts::OS, consts::ARCH) != ("linux", "x86_64") {
-        let reason = format!("there is no download for {} on {}", consts::OS, consts::ARCH);
-        return Err(Error::Binaries { reason });
-    }
-    let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::from("/")));
-    let base_url = channel.platform_url(Subdir::Linux64).to_string();
-    let (title, packages): (_, &[Package]) = match bundle {
-        Bundle::Kubernetes => (format!("Kubernetes {KUBERNETES_VERSION} and etcd"), &KUBERNETES_LINUX_64),
-        Bundle::Helm => (format!("Helm {HELM_VERSION}"), &HELM_LINUX_64),
-    };
+pub(super) async fn download(title: String, packages: Vec<Package>, entry: PathBuf) -> Result<()> {
+    on_a_thread(move |is_cancelled| Download { title: &title, packages: &packages, is_cancelled }.fill(&entry)).await
+}
 
-    // Not a blocking task: a runtime that shuts down waits for those, so a stalled read would hold up Ctrl-C.
+/// Reads a small document whole.
+pub(super) async fn read(url: String, max_bytes: u64) -> Result<Vec<u8>> {
+    on_a_thread(move |is_cancelled| {
+        let attempt = || {
+            let mut content = Vec::new();
+            get(&url)?.take(max_bytes + 1).read_to_end(&mut content)?;
+            if content.len() as u64 > max_bytes {
+                return Err(io::Error::other(format!("it has more than {max_bytes} bytes")));
+            }
+            Ok(content)
+        };
+        with_retries(is_cancelled, attempt).map_err(|error| blame(&url, &error))
+    })
+    .await
+}
+
+/// Not a blocking task: a runtime that shuts down waits for those, so a stalled read would hold up Ctrl-C.
+async fn on_a_thread<T: Send + 'static>(
+    work: impl FnOnce(&dyn Fn() -> bool) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (finished, outcome) = oneshot::channel();
     let worker = thread::Builder::new().name("sexton-download".to_owned()).spawn(move || {
-        let is_cancelled = || finished.is_closed();
-        let download =
-            Download { title: &title, base_url: &base_url, packages, agent: agent(), is_cancelled: &is_cancelled };
-        let outcome = download.fill(&entry);
+        let outcome = work(&|| finished.is_closed());
         let _ = finished.send(outcome);
     });
     let worker = worker.map_err(Error::io("start a thread for", "the download"))?;
@@ -90,19 +79,47 @@ pub(super) async fn download(bundle: Bundle, entry: PathBuf) -> Result<()> {
     outcome.expect("a worker that did not panic has sent its outcome")
 }
 
-fn agent() -> ureq::Agent {
+fn get(url: &str) -> io::Result<impl Read + use<>> {
+    let uri: http::Uri = url.parse().map_err(io::Error::other)?;
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let config = ureq::Agent::config_builder().tls_config(tls.build());
-    config.timeout_connect(Some(STALL_TIMEOUT)).timeout_per_read(Some(STALL_TIMEOUT)).build().new_agent()
+    let mut config = ureq::Agent::config_builder().tls_config(tls.build());
+    // A proxy's loopback is not ours.
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        config = config.proxy(None);
+    }
+    let agent = config.timeout_connect(Some(STALL_TIMEOUT)).timeout_per_read(Some(STALL_TIMEOUT)).build().new_agent();
+    Ok(agent.get(uri).call().map_err(ureq::Error::into_io)?.into_body().into_reader())
+}
+
+fn with_retries<T>(is_cancelled: &dyn Fn() -> bool, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for failures in 1..ATTEMPTS {
+        match attempt() {
+            Err(_) if !is_cancelled() => thread::sleep(RETRY_DELAY * failures),
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}
+
+/// The address may come from an index, and may hold a password or a signed query.
+pub(super) fn refuse(url: &str, reason: String) -> Error {
+    let url = url.split('?').next().unwrap_or_default();
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |end| end + 3));
+    let authority = rest.split('/').next().unwrap_or_default();
+    let host_and_path = &rest[authority.rfind('@').map_or(0, |end| end + 1)..];
+    Error::Download { url: printable(&format!("{scheme}{host_and_path}")), reason }
+}
+
+fn blame(url: &str, error: &io::Error) -> Error {
+    refuse(url, with_causes(error))
 }
 
 struct Download<'a> {
     title: &'a str,
-    base_url: &'a str,
-    packages: &'a [Package<'a>],
-    agent: ureq::Agent,
+    packages: &'a [Package],
     is_cancelled: &'a dyn Fn() -> bool,
 }
 
@@ -110,8 +127,7 @@ impl Download<'_> {
     fn fill(&self, entry: &Path) -> Result<()> {
         let cache = entry.parent().expect("an entry is in the cache");
         fs::create_dir_all(cache).map_err(Error::io("create", cache))?;
-        let lock_path = entry.with_added_extension("lock");
-        let _lock = self.lock(&lock_path).map_err(Error::io("lock", &lock_path))?;
+        let _lock = self.lock(entry).map_err(Error::io("lock", entry))?;
         if self.packages.iter().flat_map(|package| package.programs).all(|program| entry.join(program).is_file()) {
             return Ok(());
         }
@@ -120,22 +136,19 @@ impl Download<'_> {
         let fetched = self.packages.iter().map(|package| self.fetch_with_retries(package, cache, &progress));
         let files = fetched.collect::<Result<Vec<_>>>()?;
         progress.set_message("Unpacking");
-        let staging = entry.with_added_extension("partial");
+        let staging = store::staging(entry);
         let installed = self.install(files, &staging, entry);
         let _ = fs::remove_dir_all(&staging);
         installed
     }
 
-    /// The lock ends with its holder, however that ends.
-    fn lock(&self, path: &Path) -> io::Result<File> {
-        let file = File::options().append(true).create(true).open(path)?;
+    fn lock(&self, entry: &Path) -> io::Result<File> {
         let mut notice = Some(format!("Waiting for another download of {}", self.title));
         loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::WouldBlock) => self.check_wanted()?,
-                Err(TryLockError::Error(error)) => return Err(error),
+            if let Some(lock) = store::try_lock(entry)? {
+                return Ok(lock);
             }
+            self.check_wanted()?;
             if let Some(notice) = notice.take() {
                 eprintln!("{notice}");
             }
@@ -144,38 +157,44 @@ impl Download<'_> {
     }
 
     fn show_progress(&self, entry: &Path) -> ProgressBar {
-        let bytes: u64 = self.packages.iter().map(|package| package.bytes).sum();
-        let (megabytes, place) = (bytes / 1_000_000, printable_path(entry));
-        eprintln!("Downloading {} ({megabytes} MB, once) into {place}", self.title);
+        let bytes: Option<u64> = self.packages.iter().map(|package| package.bytes).sum();
+        let size = bytes.map(|bytes| format!("{} MB, ", bytes / 1_000_000)).unwrap_or_default();
+        eprintln!("Downloading {} ({size}once) into {}", self.title, printable_path(entry));
         if !io::stderr().is_terminal() {
             return ProgressBar::hidden();
         }
-        let style = ProgressStyle::with_template("{msg:11} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}");
-        let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
-        bar.with_message("Downloading").with_finish(ProgressFinish::AndClear)
+        let (bar, template) = match bytes {
+            Some(bytes) => (ProgressBar::new(bytes), "{msg:11} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}"),
+            None => (ProgressBar::no_length(), "{msg:11} {decimal_bytes}"),
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        bar.with_style(style).with_message("Downloading").with_finish(ProgressFinish::AndClear)
     }
 
     fn fetch_with_retries(&self, package: &Package, cache: &Path, progress: &ProgressBar) -> Result<File> {
         let start = progress.position();
-        let mut attempt = 1;
-        loop {
-            match self.fetch(package, cache, progress) {
-                Ok(file) => return Ok(file),
-                Err(error) if attempt == ATTEMPTS || (self.is_cancelled)() => return Err(self.blame(package, &error)),
-                Err(_) => thread::sleep(RETRY_DELAY * attempt),
-            }
+        let attempt = || {
             progress.set_position(start);
-            attempt += 1;
-        }
+            match &package.checksum {
+                Checksum::Sha256(due) => self.fetch::<Sha256>(package, ("SHA-256", due), cache, progress),
+                Checksum::Sha512(due) => self.fetch::<Sha512>(package, ("SHA-512", due), cache, progress),
+            }
+        };
+        with_retries(self.is_cancelled, attempt).map_err(|error| blame(&package.url, &error))
     }
 
     /// Returns the verified package in a file without a name, which no interruption can leave behind.
-    fn fetch(&self, package: &Package, cache: &Path, progress: &ProgressBar) -> io::Result<File> {
+    fn fetch<Hasher: Digest>(
+        &self,
+        package: &Package,
+        (algorithm, due): (&str, &str),
+        cache: &Path,
+        progress: &ProgressBar,
+    ) -> io::Result<File> {
         let mut file = tempfile::tempfile_in(cache)?;
-        let reply = self.agent.get(self.url(package)).call().map_err(ureq::Error::into_io)?;
         // One byte more than is due spoils the digest, and an endless reply cannot fill the disk.
-        let mut body = reply.into_body().into_reader().take(package.bytes + 1);
-        let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 64 * 1024]);
+        let mut body = get(&package.url)?.take(package.bytes.unwrap_or(MAX_PACKAGE_BYTES) + 1);
+        let (mut hasher, mut buffer) = (Hasher::new(), vec![0; 64 * 1024]);
         while let length @ 1.. = body.read(&mut buffer)? {
             self.check_wanted()?;
             hasher.update(&buffer[..length]);
@@ -183,8 +202,8 @@ impl Download<'_> {
             progress.inc(length as u64);
         }
         let digest = hex(&hasher.finalize());
-        if digest != package.sha256 {
-            return Err(io::Error::other(format!("its SHA-256 is {digest}, and should be {}", package.sha256)));
+        if digest != due {
+            return Err(io::Error::other(format!("its {algorithm} is {digest}, and should be {due}")));
         }
         file.rewind()?;
         Ok(file)
@@ -198,8 +217,8 @@ impl Download<'_> {
         fs::create_dir(staging).map_err(Error::io("create", staging))?;
         for (package, file) in self.packages.iter().zip(files) {
             let unpacked =
-                self.check_wanted().and_then(|()| unpack(package.file_name, file, package.programs, staging));
-            unpacked.map_err(|error| self.blame(package, &error))?;
+                self.check_wanted().and_then(|()| unpack(&package.file_name, file, package.programs, staging));
+            unpacked.map_err(|error| blame(&package.url, &error))?;
         }
         fs::rename(staging, entry).map_err(Error::io("create", entry))
     }
@@ -207,18 +226,6 @@ impl Download<'_> {
     fn check_wanted(&self) -> io::Result<()> {
         if (self.is_cancelled)() { Err(io::Error::other("cancelled")) } else { Ok(()) }
     }
-
-    fn url(&self, package: &Package) -> String {
-        format!("{}/{}", self.base_url.trim_end_matches('/'), package.file_name)
-    }
-
-    fn blame(&self, package: &Package, error: &io::Error) -> Error {
-        Error::Download { url: self.url(package), reason: with_causes(error) }
-    }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

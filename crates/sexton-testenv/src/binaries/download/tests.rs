@@ -105,14 +105,13 @@ impl Fixture {
 
     fn fill_unless(&self, is_cancelled: &dyn Fn() -> bool) -> Result<()> {
         let packages = self.archives.each_ref().map(|archive| Package {
-            file_name: archive.file_name,
-            bytes: archive.content.len() as u64,
-            sha256: &archive.sha256,
+            url: format!("http://{}/{}", self.address(), archive.file_name),
+            file_name: archive.file_name.to_owned(),
+            bytes: Some(archive.content.len() as u64),
+            checksum: Checksum::Sha256(archive.sha256.clone()),
             programs: archive.programs,
         });
-        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-        let base_url = &format!("http://{}/", self.address());
-        Download { title: "the programs", base_url, packages: &packages, agent, is_cancelled }.fill(&self.entry())
+        Download { title: "the programs", packages: &packages, is_cancelled }.fill(&self.entry())
     }
 
     fn fill(&self) -> Result<()> {

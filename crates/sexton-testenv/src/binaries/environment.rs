@@ -1,0 +1,105 @@
+//! What environment variables say about binaries.
+
+use std::collections::HashMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+
+use super::ASSETS_HINT;
+use super::store::Store;
+use super::version::{Choice, Version};
+use crate::{Error, Result};
+
+/// It takes a tenth of a second on an idle machine.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A copy of the variables, so that tests can each have their own.
+pub(super) struct Environment(pub(super) HashMap<OsString, OsString>);
+
+impl Environment {
+    pub(super) fn of_process() -> Self {
+        let home = env::home_dir().map(|home| (OsString::from("HOME"), home.into_os_string()));
+        Self(env::vars_os().chain(home).collect())
+    }
+
+    /// An empty variable counts as unset.
+    pub(super) fn get(&self, variable: &str) -> Option<&Path> {
+        self.0.get(OsStr::new(variable)).filter(|value| !value.is_empty()).map(Path::new)
+    }
+
+    pub(super) fn cache(&self) -> Result<PathBuf> {
+        let folder = self.folder("XDG_CACHE_HOME", "sexton").or_else(|| self.folder("HOME", ".cache/sexton"));
+        let reason = format!("neither XDG_CACHE_HOME nor HOME names a place for the cache; {ASSETS_HINT}");
+        folder.ok_or(Error::Binaries { reason })
+    }
+
+    pub(super) fn setup_envtest_store(&self) -> Option<Store> {
+        let home = if cfg!(target_os = "macos") {
+            self.folder("HOME", "Library/Application Support/io.kubebuilder.envtest")
+        } else {
+            let from_xdg = self.folder("XDG_DATA_HOME", "kubebuilder-envtest");
+            from_xdg.or_else(|| self.folder("HOME", ".local/share/kubebuilder-envtest"))
+        };
+        home.map(|home| Store::of_setup_envtest(&home))
+    }
+
+    fn folder(&self, variable: &str, below: &str) -> Option<PathBuf> {
+        self.get(variable).filter(|base| base.is_absolute()).map(|base| base.join(below))
+    }
+
+    /// The program that envtest's variables name. One that is named and missing is an error.
+    pub(super) fn named(&self, program: &str) -> Result<Option<Named>> {
+        let own = format!("TEST_ASSET_{}", program.to_uppercase().replace('-', "_"));
+        let resolve = |path: &Path| std::path::absolute(path).map_err(Error::io("resolve", path));
+        let (path, reason, variable) = if let Some(value) = self.get(&own) {
+            let path = resolve(&self.on_path(value).unwrap_or_else(|| value.to_owned()))?;
+            (path, format!("{own} names {}, which is not a file", value.display()), own)
+        } else if let Some(folder) = self.get("KUBEBUILDER_ASSETS") {
+            let folder = resolve(folder)?;
+            let reason = format!("there is no {program} in {}; {ASSETS_HINT}", folder.display());
+            (folder.join(program), reason, "KUBEBUILDER_ASSETS".to_owned())
+        } else {
+            return Ok(None);
+        };
+        if path.is_file() { Ok(Some(Named { path, variable })) } else { Err(Error::Binaries { reason }) }
+    }
+
+    /// envtest runs a name without a slash from `PATH`.
+    fn on_path(&self, name: &Path) -> Option<PathBuf> {
+        let folders = self.get("PATH").filter(|_| !name.to_string_lossy().contains('/'))?;
+        env::split_paths(folders).map(|folder| folder.join(name)).find(|path| path.is_file())
+    }
+}
+
+/// A program, and the variable that led to it.
+pub(super) struct Named {
+    pub(super) path: PathBuf,
+    variable: String,
+}
+
+impl Named {
+    /// Asks an API server for its version, since its path proves nothing.
+    pub(super) async fn check_version(&self, choice: Choice) -> Result<()> {
+        let (path, variable) = (self.path.display(), &self.variable);
+        let found = match self.version().await? {
+            Some(version) if choice.admits(version) => return Ok(()),
+            Some(version) => format!("is {version}"),
+            None => "does not tell its version".to_owned(),
+        };
+        let conflict = format!("Kubernetes {choice} is chosen, but {path} {found}");
+        Err(Error::Binaries { reason: format!("{conflict}; unset {variable}, or choose no version") })
+    }
+
+    pub(super) async fn version(&self) -> Result<Option<Version>> {
+        let mut command = Command::new(&self.path);
+        let output = command.arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
+        let Ok(output) = tokio::time::timeout(VERSION_TIMEOUT, output).await else { return Ok(None) };
+        let output = output.map_err(Error::io("run", &self.path))?;
+        // Such as `Kubernetes v1.33.4`, to which a vendor may add `+build`.
+        Ok(String::from_utf8_lossy(&output.stdout).split([' ', '\n', '-', '+']).find_map(Version::parse))
+    }
+}

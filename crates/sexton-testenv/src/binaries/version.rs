@@ -1,0 +1,92 @@
+//! Versions of Kubernetes: those that exist, and those that are asked for.
+
+use std::env::consts;
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use crate::{Error, Result};
+
+const MINORS: RangeInclusive<u32> = 31..=34;
+/// The versions whose conda-forge packages have their digests in the source.
+pub(super) const PINNED: [Version; 4] = [Version(1, 31, 4), Version(1, 32, 3), Version(1, 33, 4), Version(1, 34, 3)];
+/// conda-forge builds both Kubernetes and etcd for one platform only.
+pub(super) const HAS_PINNED_PACKAGES: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+
+/// Numbers only, so that a version from an index is safe in a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Version(pub(super) u32, pub(super) u32, pub(super) u32);
+
+impl Version {
+    /// A pre-release is not a version.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        match numbers(text)?[..] {
+            [major, minor, patch] => Some(Self(major, minor, patch)),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}
+
+/// A supported minor, or one of its patch releases.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Choice {
+    minor: u32,
+    patch: Option<u32>,
+}
+
+impl Choice {
+    pub(super) const DEFAULT: Self = Self { minor: *MINORS.end(), patch: None };
+
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        // setup-envtest writes a minor as `1.33.x`.
+        match (numbers(text).as_deref(), text.strip_suffix(".x").and_then(numbers).as_deref()) {
+            (Some(&[1, minor]), _) | (_, Some(&[1, minor])) if MINORS.contains(&minor) => {
+                Ok(Self { minor, patch: None })
+            }
+            (Some(&[1, minor, patch]), _) if MINORS.contains(&minor) => Ok(Self { minor, patch: Some(patch) }),
+            _ => {
+                let (oldest, newest) = MINORS.into_inner();
+                let advice = format!("choose 1.{oldest} to 1.{newest}, as a minor (1.33) or in full (1.33.4)");
+                Err(Error::Binaries { reason: format!("`{text}` is not a supported Kubernetes version; {advice}") })
+            }
+        }
+    }
+
+    pub(super) fn admits(self, Version(major, minor, patch): Version) -> bool {
+        (major, minor) == (1, self.minor) && self.patch.is_none_or(|chosen| chosen == patch)
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "1.{}", self.minor)?;
+        self.patch.map_or(Ok(()), |patch| write!(f, ".{patch}"))
+    }
+}
+
+/// The version that conda-forge supplies for this choice on this platform.
+pub(super) fn pinned(choice: Choice) -> Option<Version> {
+    PINNED.into_iter().find(|version| HAS_PINNED_PACKAGES && choice.admits(*version))
+}
+
+/// This platform as Go, and so envtest, names it.
+pub(super) fn go_platform() -> String {
+    let os = if consts::OS == "macos" { "darwin" } else { consts::OS };
+    let architecture = match consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "powerpc64" => "ppc64le",
+        other => other,
+    };
+    format!("{os}-{architecture}")
+}
+
+fn numbers(text: &str) -> Option<Vec<u32>> {
+    let number = |part: &str| part.parse().ok().filter(|number: &u32| number.to_string() == part);
+    text.strip_prefix('v').unwrap_or(text).split('.').map(number).collect()
+}

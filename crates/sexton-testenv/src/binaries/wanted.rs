@@ -1,0 +1,58 @@
+//! The builder's choices about binaries.
+
+use std::path::PathBuf;
+
+use super::environment::Environment;
+use super::version::Choice;
+use crate::{Builder, Error, Result};
+
+/// What the user has asked of the binaries.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wanted {
+    pub(super) version: Option<String>,
+    pub(super) offline: bool,
+    pub(super) index: Option<String>,
+}
+
+impl Wanted {
+    /// Refuses bad input, even where this machine would not need it.
+    pub(super) fn check(&self) -> Result<Choice> {
+        if self.index.as_deref().is_some_and(|url| !is_web_address(url)) {
+            return Err(Error::Binaries { reason: "the assets index is not an http:// or https:// URL".into() });
+        }
+        self.version.as_deref().map_or(Ok(Choice::DEFAULT), Choice::parse)
+    }
+}
+
+pub(super) fn is_web_address(text: &str) -> bool {
+    text.parse().is_ok_and(|uri: http::Uri| matches!(uri.scheme_str(), Some("http" | "https")))
+}
+
+impl Builder {
+    /// Runs this version of Kubernetes, from 1.31 to 1.34: a minor such as `1.33`, or a full one such as `1.33.4`.
+    ///
+    /// If `KUBEBUILDER_ASSETS` or `TEST_ASSET_KUBE_APISERVER` names a server of another version, the start fails.
+    pub fn kubernetes_version(mut self, version: impl Into<String>) -> Self {
+        self.binaries.version = Some(version.into());
+        self
+    }
+
+    /// Never downloads: the start fails unless the binaries are on this machine.
+    pub fn offline(mut self) -> Self {
+        self.binaries.offline = true;
+        self
+    }
+
+    /// Takes the binaries from the index at this URL, which has the format of envtest's `envtest-releases.yaml`.
+    pub fn assets_index(mut self, url: impl Into<String>) -> Self {
+        self.binaries.index = Some(url.into());
+        self
+    }
+
+    /// Puts the chosen binaries into the cache, unless they are there, and returns their folder. Starts nothing.
+    ///
+    /// envtest's variables and setup-envtest's store play no part in this.
+    pub async fn fetch_binaries(&self) -> Result<PathBuf> {
+        super::fetch(&self.binaries, &Environment::of_process()).await
+    }
+}
