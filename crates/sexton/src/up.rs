@@ -39,6 +39,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     if let Some(parent) = args.keeper_for {
         return keeper::keep(parent, &args.command).await;
     }
+    contexts::check_names(&args.options)?;
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
     let start = async {
         let builders = args.options.builders()?.into_iter().map(|builder| args.binaries.apply(builder));

@@ -58,6 +58,21 @@ impl Up {
         assert!(self.read("stdout").contains(text), "{}{}", self.read("stdout"), self.read("stderr"));
     }
 
+    /// Has a command that is a shell run one line, and returns all that the line printed.
+    #[track_caller]
+    fn ask(&mut self, line: &str) -> String {
+        let mark = format!("<{}>", self.read("stdout").len());
+        self.type_in(&format!("({line}) </dev/null >answer 2>&1; echo '{mark}'\n"));
+        self.wait_for_output(&mark);
+        self.read("answer").trim().to_owned()
+    }
+
+    #[track_caller]
+    fn expect(&mut self, line: &str, part: &str) {
+        let answer = self.ask(line);
+        assert!(answer.contains(part), "{line}: {answer}");
+    }
+
     #[track_caller]
     fn wait_for_process(&self, name: &str) -> Pid {
         let find = || self.scratch.processes().into_iter().find(|process| process.1 == name);
@@ -177,6 +192,133 @@ fn bad_input_is_named_and_the_command_does_not_run() {
         fs::write(scratch.folder.path().join("crd.yaml"), crd).unwrap();
         let mut command = scratch.command(SEXTON);
         let mut up = Up::spawn(command.args(["up", flag, "--", "echo", "ran"]).env("KUBEBUILDER_ASSETS", "."), scratch);
+        assert_eq!(up.finish(), Some(1));
+        assert_eq!(up.read("stdout"), "");
+        assert!(up.read("stderr").contains(complaint), "{}", up.read("stderr"));
+    }
+}
+
+const GUARD_OF_SECRETS: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: guard}
+webhooks:
+- name: guard.example.test
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {service: {namespace: system, name: operator, path: /hook}}
+  rules: [{apiGroups: [''], apiVersions: [v1], resources: [secrets], operations: [CREATE]}]
+";
+
+const CLAIM_IN_USE: &str = "
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: user}
+spec:
+  nodeName: node
+  terminationGracePeriodSeconds: 3600
+  containers: [{name: main, image: none}]
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+";
+
+#[test]
+fn the_flags_describe_the_clusters() {
+    let scratch = Scratch::new();
+    fs::write(scratch.folder.path().join("guard.yaml"), GUARD_OF_SECRETS).unwrap();
+    let mut command = scratch.command(SEXTON);
+    command.args(["up", "--user=ann=dev,ops", "--user=bob", "--leaf=edge", "--webhook=guard.yaml", "--keep-logs=logs"]);
+    command.args(["--controllers=*,-serviceaccount", "--feature-gates=APIResponseCompression=false"]);
+    command.args(["--api-server-flag", "--runtime-config=batch/v1=false", "--", "sh"]);
+    let mut up = Up::spawn(command.env("KUBEBUILDER_CONTROLPLANE_START_TIMEOUT", "2m30s"), scratch);
+
+    assert_eq!(up.ask("echo $USE_EXISTING_CLUSTER"), "true");
+    assert_eq!(up.ask(r#"test "$SEXTON_KUBECONFIG" = "$KUBECONFIG" && stat -c %a "$KUBECONFIG""#), "600");
+    users_have_their_groups_and_no_rights(&mut up);
+    only_the_main_cluster_calls_the_webhook(&mut up);
+    for kubectl in ["kubectl", "kubectl --context=edge"] {
+        up.expect(&format!("{kubectl} get --raw /metrics | grep 'APIResponseCompression.* 0$'"), "feature_enabled");
+        up.expect(&format!("{kubectl} get --raw /apis/batch/v1"), "NotFound");
+        // With its controller, the account is there before the command starts.
+        up.expect(&format!("{kubectl} get serviceaccount default"), "NotFound");
+    }
+
+    up.type_in("exit\n");
+    assert_eq!(up.finish(), Some(0));
+    let kept: Vec<_> = up.scratch.folder.path().join("logs").read_dir().unwrap().flatten().collect();
+    assert_eq!(kept.len(), 2);
+    for log in kept.iter().flat_map(|folder| ["etcd.log", "kube-apiserver.log"].map(|log| folder.path().join(log))) {
+        assert!(log.metadata().unwrap().len() > 0, "{log:?}");
+    }
+}
+
+fn users_have_their_groups_and_no_rights(up: &mut Up) {
+    let whoami = "auth whoami -o 'jsonpath={.status.userInfo.username} {.status.userInfo.groups[*]}'";
+    assert_eq!(up.ask(&format!("kubectl --context=ann {whoami}")), "ann dev ops system:authenticated");
+    assert_eq!(up.ask(&format!("kubectl --context=bob {whoami}")), "bob system:authenticated");
+    up.expect("kubectl --context=ann get secrets", "Forbidden");
+}
+
+fn only_the_main_cluster_calls_the_webhook(up: &mut Up) {
+    let url = up.ask("echo https://127.0.0.1:$SEXTON_WEBHOOK_PORT/hook");
+    up.expect("kubectl create secret generic key", &url);
+    assert_eq!(up.ask("kubectl --context=edge create secret generic key"), "secret/key created");
+    up.expect("kubectl get secret key", "NotFound");
+
+    let trusted = "kubectl get validatingwebhookconfiguration guard -o 'jsonpath={..caBundle}' | base64 -d";
+    assert_eq!(up.ask(trusted), up.ask(r#"cat "$SEXTON_WEBHOOK_CERT_DIR/ca.crt""#));
+    up.expect(r#"cat "$SEXTON_WEBHOOK_CERT_DIR/tls.crt""#, "BEGIN CERTIFICATE");
+    up.expect(r#"head -n 1 "$SEXTON_WEBHOOK_CERT_DIR/tls.key""#, "BEGIN PRIVATE KEY");
+}
+
+#[test]
+fn a_namespace_with_a_claim_and_a_scheduled_pod_is_deleted() {
+    let mut up = Up::start(&["--", "sh"]);
+    fs::write(up.scratch.folder.path().join("objects.yaml"), CLAIM_IN_USE).unwrap();
+    up.expect("kubectl create namespace doomed && kubectl -n doomed create -f objects.yaml", "pod/user created");
+    up.expect("kubectl -n doomed get pvc data -o 'jsonpath={.metadata.finalizers}'", "pvc-protection");
+    up.expect("kubectl delete namespace doomed --timeout=100s; kubectl get namespace doomed", "NotFound");
+    up.type_in("exit\n");
+    assert_eq!(up.finish(), Some(0));
+}
+
+#[test]
+fn bad_values_are_named_before_a_server_is_looked_for() {
+    let cases = [
+        ("--user==dev", 1, "--user: the name is empty"),
+        ("--user=admin", 1, r#"--user: the name "admin" is taken"#),
+        ("--leaf=sexton", 1, r#"--leaf: the name "sexton" is taken"#),
+        ("--user=edge --leaf=edge", 1, r#"--leaf: the name "edge" is taken"#),
+        ("--controllers=*,-deployment", 1, r#"unknown controller "deployment""#),
+        ("--webhook=missing.yaml", 1, "cannot install webhooks from missing.yaml"),
+        ("--api-server-flag=--secure-port=1", 1, "--secure-port cannot be set"),
+        ("--webhook-port=0", 2, "--webhook-port"),
+        ("--feature-gates=Gate", 2, "expected NAME=true or NAME=false"),
+        ("--feature-gates=Gate=maybe", 2, "Gate=maybe"),
+    ];
+    for (flags, code, complaint) in cases {
+        let scratch = Scratch::new();
+        let mut command = scratch.command(SEXTON);
+        command.arg("up").args(flags.split(' ')).args(["--", "echo", "ran"]).env("KUBEBUILDER_ASSETS", ".");
+        let mut up = Up::spawn(&mut command, scratch);
+        assert_eq!(up.finish(), Some(code), "{flags}");
+        assert_eq!(up.read("stdout"), "");
+        assert!(up.read("stderr").contains(complaint), "{flags}: {}", up.read("stderr"));
+    }
+}
+
+#[test]
+fn envtests_start_timeout_is_honoured() {
+    for (value, complaint) in [("1ms", "is not ready after 1ms"), ("soon", "must be a duration such as 90s, not soon")]
+    {
+        let scratch = Scratch::new();
+        let mut command = scratch.command(SEXTON);
+        command.args(["up", "--", "echo", "ran"]).env("KUBEBUILDER_CONTROLPLANE_START_TIMEOUT", value);
+        let mut up = Up::spawn(&mut command, scratch);
         assert_eq!(up.finish(), Some(1));
         assert_eq!(up.read("stdout"), "");
         assert!(up.read("stderr").contains(complaint), "{}", up.read("stderr"));
