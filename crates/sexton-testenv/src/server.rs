@@ -27,6 +27,7 @@ const LOG_TAIL_BYTES: u64 = 8 * 1024;
 pub(crate) struct Server {
     name: String,
     log: PathBuf,
+    log_is_kept: bool,
     process: Mutex<Process>,
 }
 
@@ -61,7 +62,8 @@ impl Server {
         if environment::attaches_output() {
             command.stdout(io::stderr()).stderr(io::stderr());
         }
-        let server = Self { name: name.to_owned(), log, process: Mutex::new(Process { command, child: None }) };
+        let process = Mutex::new(Process { command, child: None });
+        let server = Self { name: name.to_owned(), log, log_is_kept: sandbox.logs() != sandbox.path(), process };
         server.respawn().map(|()| server)
     }
 
@@ -145,6 +147,10 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.stop();
+        // Otherwise servers that are made in a loop would fill the cluster's folder.
+        if !self.log_is_kept {
+            let _ = std::fs::remove_file(&self.log);
+        }
     }
 }
 
