@@ -33,12 +33,13 @@ impl Builder {
 
     /// A fresh namespace on the [`shared`](Self::shared) cluster.
     ///
-    /// Under `sexton up`, a builder that asks for nothing but CRDs uses that cluster instead. That is how nextest,
-    /// which gives each test a process, shares one.
+    /// Under `sexton up`, a builder that asks for nothing but CRDs without conversion webhooks uses that cluster
+    /// instead. That is how nextest, which gives each test a process, shares one.
     pub async fn namespace(self) -> Result<TestNamespace> {
-        let Some(kubeconfig) =
-            std::env::var_os(OUTER_CLUSTER).filter(|path| !path.is_empty() && self.asks_only_for_crds())
-        else {
+        let outer = std::env::var_os(OUTER_CLUSTER).filter(|path| !path.is_empty() && self.asks_only_for_crds());
+        let mut crds = if outer.is_some() { crd::read(&self.crd_paths, &self.crds)? } else { Vec::new() };
+        // A conversion webhook is served by this process, for a cluster of its own.
+        let Some(kubeconfig) = outer.filter(|_| crds.iter_mut().all(|crd| crd.conversion_webhook().is_none())) else {
             let with_account = self.controllers.runs(Controller::ServiceAccount);
             return TestNamespace::create(self.shared().await?.config(), with_account).await;
         };
@@ -50,7 +51,6 @@ impl Builder {
             .await
             .map_err(Error::credentials)?;
         config.proxy_url = None;
-        let crds = crd::read(&self.crd_paths, &self.crds)?;
         if !crds.is_empty() {
             crd::install(&Api::new(&config)?, &crds).await?;
         }

@@ -3,6 +3,7 @@
 mod deletions;
 mod isolation;
 mod options;
+mod outer;
 
 use std::time::{Duration, Instant};
 

@@ -7,7 +7,7 @@ use crate::{get, send, wait_for, wait_until_gone};
 
 const SERVICE: &str = r#"{ "service": { "namespace": "system", "name": "operator", "path": "/hook" } }"#;
 
-fn converted_crd() -> Value {
+pub(crate) fn converted_crd() -> Value {
     let version = |name, storage| json!({ "name": name, "served": true, "storage": storage, "schema": { "openAPIV3Schema": { "type": "object" } } });
     let webhook = json!({ "conversionReviewVersions": ["v1"], "clientConfig": SERVICE.parse::<Value>().unwrap() });
     json!({
