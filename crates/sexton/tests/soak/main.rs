@@ -92,7 +92,14 @@ async fn nothing_is_left_of_what_came_and_went() {
     }
 
     if length.is_some() {
-        let last = rest(&mut sexton, &fresh, 0, ROUND_MEMORY + PATIENCE).await;
+        // The API server's own objects need not be as they were, so the measure is a fresh start on today's state.
+        let other_home = Home::new();
+        let mut newcomer = other_home.run(&shared.kubeconfig(), &[]).watching().await;
+        churn::until_prepared(&shared, &mut newcomer).await;
+        let entries = Sample::of(&mut newcomer).await.entries;
+        newcomer.stop().await;
+        println!("entries of a fresh start: {} at first, {entries} now", fresh.entries);
+        let last = rest(&mut sexton, &Sample { entries, ..fresh }, 0, ROUND_MEMORY + PATIENCE).await;
         println!("{}", last.row(start, ends.len()));
         let quarter = samples.len() / 4;
         let (warm, late) = (median_memory(&samples[quarter..2 * quarter]), median_memory(&samples[3 * quarter..]));
