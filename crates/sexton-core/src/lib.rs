@@ -12,6 +12,7 @@ mod context;
 mod controller;
 mod discovery;
 mod engine;
+pub mod explain;
 mod index;
 mod kinds;
 mod namespace;

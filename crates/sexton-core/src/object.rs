@@ -1,6 +1,6 @@
 //! What is kept of an object.
 
-use crate::{Binding, Name, NamespaceState, Quota, Time, Uid, Usage};
+use crate::{Binding, Name, NamespaceState, Propagation, Quota, Time, Uid, Usage};
 
 pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
 pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
@@ -76,6 +76,11 @@ impl OwnerRef {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// The server validates a reference only loosely. One whose name cannot be a path segment cannot be looked up.
+    pub(crate) fn is_addressable(&self) -> bool {
+        !self.uid.is_missing() && !matches!(self.name.as_str(), "" | "." | "..") && !self.name.contains(['/', '%'])
+    }
+
     pub(crate) fn blocks(&self) -> bool {
         self.block_owner_deletion == Some(true)
     }
@@ -119,6 +124,23 @@ impl Object {
     /// Whether the two differ in nothing that ownership or deletion depends on.
     pub(crate) fn same_lifecycle(&self, other: &Self) -> bool {
         self.owners == other.owners && self.finalizers == other.finalizers && self.is_deleting() == other.is_deleting()
+    }
+
+    /// What the API server does to an object on a DELETE; it then goes with its last finalizer. A policy replaces
+    /// whichever the finalizers chose, even in a second DELETE.
+    pub fn begin_deletion(&mut self, now: Time, policy: Option<Propagation>) {
+        let mut finalizers = self.finalizers.to_vec();
+        for (finalizer, chosen_by) in
+            [(ORPHAN_FINALIZER, Propagation::Orphan), (FOREGROUND_FINALIZER, Propagation::Foreground)]
+        {
+            match policy {
+                Some(policy) if policy != chosen_by => finalizers.retain(|each| each != finalizer),
+                Some(_) if !self.has_finalizer(finalizer) => finalizers.push(finalizer.into()),
+                _ => {}
+            }
+        }
+        self.finalizers = finalizers.into();
+        self.deleted_at.get_or_insert(now);
     }
 
     /// `namespace/name`, or the name alone.

@@ -228,8 +228,9 @@ impl Failure {
         Self { message: message.into(), ..Self::default() }
     }
 
-    /// A missing CRD, group, version or proxy route also answers 404, but does not name the object.
-    pub(crate) fn proves_absent(&self, resource: &Resource, name: &str) -> bool {
+    /// Whether it proves that the object does not exist. A missing CRD, group, version or proxy route also answers
+    /// 404, but does not name the object.
+    pub fn proves_absent(&self, resource: &Resource, name: &str) -> bool {
         let names_it = |(kind, named): &(Name, Name)| {
             named == name && (kind.is_empty() || *kind == resource.plural || kind.eq_ignore_ascii_case(&resource.kind))
         };

@@ -199,22 +199,10 @@ impl Store {
         }
     }
 
-    /// A DELETE. A policy replaces whichever the object's finalizers chose, even in a second DELETE.
+    /// A DELETE, by the model that `plan` uses too.
     pub fn delete(&mut self, place: &Place, policy: Option<Propagation>) {
         let now = self.now;
-        self.update(place, |stored| {
-            for (finalizer, chosen_by) in [(ORPHAN, Propagation::Orphan), (FOREGROUND, Propagation::Foreground)] {
-                match policy {
-                    Some(policy) if policy != chosen_by => stored.remove_finalizer(finalizer),
-                    Some(_) if !stored.object.finalizers.iter().any(|each| each == finalizer) => {
-                        stored.object.finalizers =
-                            stored.object.finalizers.iter().cloned().chain([finalizer.into()]).collect();
-                    }
-                    _ => {}
-                }
-            }
-            stored.object.deleted_at.get_or_insert(now);
-        });
+        self.update(place, |stored| stored.object.begin_deletion(now, policy));
     }
 
     /// Gives an object a new resourceVersion, as a change to a field that the model lacks would.

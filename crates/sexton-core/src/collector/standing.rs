@@ -39,7 +39,7 @@ pub(super) fn known(
     if finalizing.is_orphaning(&reference.uid) {
         return Known::Is(if finalizing.is_doubted(&reference.uid) { Standing::Unknown } else { Standing::Orphaning });
     }
-    let Some((kind, served)) = cx.kinds.of_owner(reference).filter(|_| is_addressable(reference)) else {
+    let Some((kind, served)) = cx.kinds.of_owner(reference).filter(|_| reference.is_addressable()) else {
         // The last DELETED events of a removed CRD still count.
         let deleted = |namespace: &Name| inquiries.is_absent(&OwnerId::named_by(reference, namespace.clone()));
         return if deleted(&object.namespace) || deleted(&Name::default()) {
@@ -58,13 +58,6 @@ pub(super) fn known(
         return Known::Is(Standing::Alive);
     }
     Known::Unconfirmed { kind, id: OwnerId::named_by(reference, namespace), in_foreground: owner.is_some() }
-}
-
-/// The server validates a reference only loosely. One whose name cannot be a path segment cannot be looked up.
-fn is_addressable(reference: &OwnerRef) -> bool {
-    !reference.uid.is_missing()
-        && !matches!(reference.name.as_str(), "" | "." | "..")
-        && !reference.name.contains(['/', '%'])
 }
 
 /// Where each owner of a live object stands, and whether one of them is of a kind that is not served.

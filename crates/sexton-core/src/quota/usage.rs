@@ -153,6 +153,21 @@ impl Quota {
             .collect()
     }
 
+    /// Each entry that is measured in objects of this kind, and the least that must be read of them.
+    pub fn entries_counting(&self, resource: &Resource) -> Vec<(Name, Shape)> {
+        self.meters()
+            .into_iter()
+            .filter(|(_, meter)| meter.measures(resource))
+            .map(|(name, meter)| (name, meter.shape))
+            .collect()
+    }
+
+    /// What these objects, of the kind and in the shape that `entry` needs, add up to.
+    pub fn count<'a>(&self, now: Time, entry: &str, objects: impl IntoIterator<Item = &'a Object>) -> Quantity {
+        let Some(meter) = Meter::for_name(entry, !self.scopes.is_empty()) else { return Quantity::default() };
+        objects.into_iter().fold(Quantity::default(), |total, object| total + self.charge(now, &meter, object))
+    }
+
     /// What `object`, of the meter's kind, adds to it.
     pub(crate) fn charge(&self, now: Time, meter: &Meter, object: &Object) -> Quantity {
         let usage = Usage::of(object);

@@ -74,7 +74,8 @@ fn collection_path(resource: &Resource, namespace: &str) -> String {
     }
 }
 
-fn object_path(resource: &Resource, namespace: &str, name: &str) -> String {
+/// The escaped path of one object.
+pub fn object_path(resource: &Resource, namespace: &str, name: &str) -> String {
     format!("{}/{}", collection_path(resource, namespace), escape(name))
 }
 

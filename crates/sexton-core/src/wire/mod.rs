@@ -9,7 +9,7 @@ mod volumes;
 
 pub use claims::{DeviceClaim, Service, VolumeClaim};
 pub use decode::{ApiService, Metadata, decode_reply};
-pub use encode::{Http, encode_request};
+pub use encode::{Http, encode_request, object_path};
 pub use pod::Pod;
 pub use status::{Namespace, Quota};
 pub use volumes::Volume;

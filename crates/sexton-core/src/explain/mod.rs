@@ -1,0 +1,8 @@
+//! Questions about one reading of a cluster: who owns what, and what a deletion would take with it.
+
+mod graph;
+mod plan;
+mod rehearsal;
+
+pub use graph::{Graph, Item, Owner};
+pub use plan::{Fate, Outcome};

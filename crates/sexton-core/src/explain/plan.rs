@@ -1,0 +1,169 @@
+//! What a deletion would do.
+
+use std::collections::BTreeSet;
+
+use super::rehearsal::{Rehearsal, place};
+use super::{Graph, Item, Owner};
+use crate::{Name, OwnerRef, Propagation};
+
+/// What becomes of an object.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It goes, once other controllers have taken these finalizers off it.
+    Deleted(Vec<Name>),
+    /// It loses its last owner and stays.
+    Orphaned,
+    /// It stays through these other owners.
+    Survives(Vec<OwnerRef>),
+    /// It loses an owner, but stays because it cannot be told what became of these others.
+    Undecided(Vec<OwnerRef>),
+    /// Its deletion begins, but waits for ever for an object that is undecided.
+    Stuck,
+}
+
+/// One object that a deletion affects.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The object as it is now.
+    pub item: Item,
+    /// What becomes of it.
+    pub fate: Fate,
+}
+
+impl Graph {
+    /// `target` and all that its deletion could affect, each after something that leads to it.
+    pub fn reach(&self, target: &Item) -> Vec<Item> {
+        let (mut seen, mut reached) = (BTreeSet::from([place(target)]), vec![target.clone()]);
+        let mut next = 0;
+        while let Some(item) = reached.get(next) {
+            let below = self.dependents(item).into_iter().map(|(dependent, _)| dependent).chain(self.contents(item));
+            let new: Vec<Item> = below.filter(|each| seen.insert(place(each))).collect();
+            reached.extend(new);
+            next += 1;
+        }
+        reached
+    }
+
+    /// Runs the real controllers on a model of the API server, in which every foreign finalizer is taken off in the
+    /// end. Look up the owners of the [`reach`](Self::reach) first: one that is unknown keeps its dependent.
+    pub fn plan(&self, target: &Item, policy: Propagation) -> Vec<Outcome> {
+        let reach = self.reach(target);
+        let after = Rehearsal::new(self, &reach).run(Some((target, policy)));
+        // What would go anyway is not this deletion's doing.
+        let unsettled = |item: &Item| {
+            let found = |reference| matches!(self.owner(&item.object, reference), Owner::Found(owner) if !owner.object.is_deleting());
+            item.object.is_deleting() || !item.object.owners.iter().all(found)
+        };
+        let anyway = (!target.object.is_deleting() && reach.iter().any(unsettled))
+            .then(|| Rehearsal::new(self, &reach).run(None));
+
+        let fate = |item: &Item| {
+            let otherwise = anyway.as_ref().map_or(Some(&item.object), |anyway| anyway.object(item));
+            let Some(object) = after.object(item) else {
+                return (otherwise.is_some() || item == target).then(|| Fate::Deleted(after.waited_for(item)));
+            };
+            let is_gone = |reference: &OwnerRef| matches!(self.owner(object, reference), Owner::Found(owner) if after.is_going(&owner));
+            let undecided = object
+                .owners
+                .iter()
+                .filter(|each| !matches!(self.owner(object, each), Owner::Found(_) | Owner::Absent(_)));
+            match () {
+                () if object.is_deleting() => Some(Fate::Stuck),
+                () if object.owners.iter().any(is_gone) => Some(Fate::Undecided(undecided.cloned().collect())),
+                () if !item.object.owners.iter().any(is_gone) => None,
+                () if object.owners.is_empty() => Some(Fate::Orphaned),
+                () => Some(Fate::Survives(object.owners.to_vec())),
+            }
+        };
+        reach.iter().filter_map(|item| Some(Outcome { fate: fate(item)?, item: item.clone() })).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{Catalog, Object, Resource};
+
+    fn resource(group: &str, kind: &str, plural: &str, namespaced: bool) -> Resource {
+        let verbs = ["get", "list", "watch", "delete"].into_iter().collect();
+        Resource {
+            group: group.into(),
+            version: "v1".into(),
+            kind: kind.into(),
+            plural: plural.into(),
+            namespaced,
+            verbs,
+        }
+    }
+
+    /// Objects are `name[+finalizer] [owner]...`. `ns` is their namespace, `crd` their CRD, and `?` an unserved owner.
+    fn plan(objects: &str, target: &str, policy: Propagation) -> String {
+        let resources = vec![
+            resource("g", "Widget", "widgets", true),
+            resource("", "Namespace", "namespaces", false),
+            resource("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions", false),
+        ];
+        let mut graph = Graph::new(Catalog { resources: resources.clone(), ..Catalog::default() });
+        let reference = |name: &str| OwnerRef {
+            api_version: "g/v1".into(),
+            kind: if name == "?" { "Unheard" } else { "Widget" }.into(),
+            name: name.into(),
+            uid: name.into(),
+            block_owner_deletion: Some(true),
+            controller: None,
+        };
+        for text in objects.split("; ").chain(["ns", "crd"]) {
+            let mut words = text.split(' ');
+            let mut parts = words.next().unwrap().split('+');
+            let uid = parts.next().unwrap();
+            let (kind, namespace, name) = match uid {
+                "ns" => (1, "", "ns"),
+                "crd" => (2, "", "widgets.g"),
+                name => (0, "ns", name),
+            };
+            let (finalizers, owners) = (parts.map(Name::from).collect(), words.map(reference).collect());
+            let object = Object {
+                uid: uid.into(),
+                namespace: namespace.into(),
+                name: name.into(),
+                owners,
+                finalizers,
+                ..Object::default()
+            };
+            graph.insert(&resources[kind], Arc::new(object));
+        }
+        let target = graph.items().find(|item| item.object.uid == target.into()).unwrap();
+        let describe = |Outcome { item, fate }| match fate {
+            Fate::Deleted(waits) => {
+                format!("-{}{}", item.object.uid, waits.iter().map(|each| format!("+{each}")).collect::<String>())
+            }
+            other => format!("{}:{}", item.object.uid, format!("{other:?}").split('(').next().unwrap()),
+        };
+        graph.plan(&target, policy).into_iter().map(describe).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn plans() {
+        use Propagation::{Background, Foreground, Orphan};
+        let table = [
+            ("a; b a; c b; x; y x", "a", Background, "-a -b -c"),
+            ("a; b a; c b", "a", Orphan, "-a b:Orphaned"),
+            ("a; x; b a x; c b", "a", Foreground, "-a b:Survives"),
+            ("a; b+hold a; c b", "a", Background, "-a -b+hold -c"),
+            ("a; b+orphan a; c b", "a", Background, "-a -b c:Orphaned"),
+            ("a; b+orphan a; c b", "a", Foreground, "-a -b -c"),
+            ("a b; b a", "a", Foreground, "-a -b"),
+            ("a; b a ?", "a", Background, "-a b:Undecided"),
+            ("a; b a ?", "a", Foreground, "a:Stuck b:Undecided"),
+            ("a+hold; b+orphan", "ns", Background, "-ns -a+hold -b"),
+            ("a+hold; b a", "crd", Background, "-crd -a+hold -b"),
+        ];
+        for (objects, target, policy, expected) in table {
+            assert_eq!(plan(objects, target, policy), expected, "{policy:?} of {target} among {objects}");
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! The real engine on a few objects in memory.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Graph, Item, Owner};
+use crate::object::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
+use crate::{
+    Catalog, Detail, Edit, Engine, Failure, KindId, Name, NamespaceState, Object, Propagation, Reply, Request,
+};
+use crate::{Resource, Settings, Time, WatchCommand};
+
+/// With no write for this long, the controllers are waiting for somebody else.
+const QUIET: Duration = Duration::from_secs(1);
+
+/// The API server takes it off a CRD whose objects have gone.
+const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
+
+/// A group, a plural, a namespace and a name.
+pub(super) type Place = (Name, Name, Name, Name);
+
+fn place_of(resource: &Resource, namespace: &Name, name: &Name) -> Place {
+    (resource.group.clone(), resource.plural.clone(), namespace.clone(), name.clone())
+}
+
+pub(super) fn place(item: &Item) -> Place {
+    place_of(&item.resource, &item.object.namespace, &item.object.name)
+}
+
+pub(super) struct Rehearsal<'a> {
+    graph: &'a Graph,
+    now: Time,
+    revision: u64,
+    objects: BTreeMap<Place, Item>,
+    /// Owners that the deletion cannot affect, and places that are known to be empty.
+    outside: BTreeMap<Place, Option<Arc<Object>>>,
+    /// Objects that are being deleted and have foreign finalizers; and CRDs that wait for their objects.
+    held: BTreeSet<Place>,
+    emptying: BTreeSet<Place>,
+    waited_for: BTreeMap<Place, Vec<Name>>,
+    /// For the watches, each with whether the object went.
+    changes: VecDeque<(Item, bool)>,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub(super) fn new(graph: &'a Graph, reach: &[Item]) -> Self {
+        let (objects, mut outside, held, emptying, waited_for, changes) = Default::default();
+        for (dependent, reference) in
+            reach.iter().flat_map(|item| item.object.owners.iter().map(|each| (&item.object, each)))
+        {
+            match graph.owner(dependent, reference) {
+                Owner::Found(owner) => _ = BTreeMap::insert(&mut outside, place(&owner), Some(owner.object)),
+                Owner::Absent(_) => {
+                    let kinds = graph.catalog.resources.iter().filter(|each| {
+                        each.group == reference.group() && each.kind.eq_ignore_ascii_case(&reference.kind)
+                    });
+                    for resource in kinds {
+                        let namespace = if resource.namespaced { dependent.namespace.clone() } else { Name::default() };
+                        outside.entry(place_of(resource, &namespace, &reference.name)).or_insert(None);
+                    }
+                }
+                _ => {}
+            }
+        }
+        outside.extend(reach.iter().map(|item| (place(item), None)));
+        let mut rehearsal =
+            Self { graph, now: Time::default(), revision: 0, objects, outside, held, emptying, waited_for, changes };
+        for item in reach {
+            let mut object = Object::clone(&item.object);
+            let unfinalized = NamespaceState { finalizers: vec!["kubernetes".into()], ..NamespaceState::default() };
+            object.detail =
+                (item.is("", "namespaces") && object.is_deleting()).then(|| Box::new(Detail::Namespace(unfinalized)));
+            rehearsal.objects.insert(place(item), Item::new(item.resource.clone(), Arc::new(object)));
+        }
+        reach.iter().filter(|item| item.object.is_deleting()).for_each(|item| rehearsal.delete(&place(item), None));
+        rehearsal.changes.clear();
+        rehearsal
+    }
+
+    /// The object as it is now, unless it has gone.
+    pub(super) fn object(&self, item: &Item) -> Option<&Arc<Object>> {
+        self.objects.get(&place(item)).map(|each| &each.object)
+    }
+
+    pub(super) fn is_going(&self, item: &Item) -> bool {
+        self.object(item).map_or(self.outside.get(&place(item)) == Some(&None), |object| object.is_deleting())
+    }
+
+    pub(super) fn waited_for(&self, item: &Item) -> Vec<Name> {
+        self.waited_for.get(&place(item)).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn run(mut self, deletion: Option<(&Item, Propagation)>) -> Self {
+        let settings = Settings { count_quotas: false, namespace_settle_time: Duration::ZERO, ..Settings::default() };
+        let (mut engine, mut watches) = (Engine::new(settings, 0), BTreeMap::new());
+        engine.set_leading(self.now, true);
+        self.settle(&mut engine, &mut watches);
+        deletion.into_iter().for_each(|(target, policy)| self.delete(&place(target), Some(policy)));
+        loop {
+            self.settle(&mut engine, &mut watches);
+            if self.held.is_empty() {
+                return self;
+            }
+            for place in std::mem::take(&mut self.held) {
+                let foreign = self.objects.get(&place).map(|item| foreign_finalizers(&item.object)).unwrap_or_default();
+                self.update(&place, |object| {
+                    object.finalizers =
+                        object.finalizers.iter().filter(|each| !foreign.contains(each)).cloned().collect()
+                });
+            }
+        }
+    }
+
+    fn settle(&mut self, engine: &mut Engine, watches: &mut BTreeMap<(Name, Name), KindId>) {
+        let mut quiet_from = self.now + QUIET;
+        loop {
+            self.finish_definitions();
+            if let Some((Item { resource, object }, gone)) = self.changes.pop_front() {
+                quiet_from = self.now + QUIET;
+                match watches.get(&(resource.group.clone(), resource.plural.clone())) {
+                    Some(kind) if gone => engine.handle_deleted(self.now, *kind, &object),
+                    Some(kind) => engine.handle_applied(self.now, *kind, object),
+                    None => {}
+                }
+            } else if let Some(command) = engine.poll_watch() {
+                if let WatchCommand::Start(kind, resource, _) = command {
+                    watches.insert((resource.group.clone(), resource.plural.clone()), kind);
+                    engine.handle_listed(
+                        self.now,
+                        kind,
+                        self.list(&resource, &Name::default()).map(|item| item.object.clone()).collect(),
+                    );
+                }
+            } else if let Some((id, request)) = engine.poll_request(self.now) {
+                let reply = self.answer(request);
+                engine.handle_reply(self.now, id, reply);
+            } else if let Some(deadline) = engine.next_deadline(self.now).filter(|deadline| *deadline <= quiet_from) {
+                self.now = deadline.max(self.now + Duration::from_nanos(1));
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn list<'b>(&'b self, resource: &'b Resource, namespace: &'b Name) -> impl Iterator<Item = &'b Item> {
+        let from = self.objects.range(place_of(resource, namespace, &Name::default())..).map(|(_, item)| item);
+        from.take_while(move |item| {
+            item.is(&resource.group, &resource.plural) && (namespace.is_empty() || item.object.namespace == *namespace)
+        })
+    }
+
+    fn answer(&mut self, request: Request) -> Reply {
+        match request {
+            // An API that is down only delays the outcome.
+            Request::Discover { .. } => {
+                Reply::Catalog(Catalog { resources: self.graph.catalog.resources.clone(), ..Catalog::default() })
+            }
+            Request::List { resource, namespace, .. } => Reply::Page {
+                objects: self.list(&resource, &namespace).map(|item| item.object.clone()).collect(),
+                resume: None,
+            },
+            Request::Get { resource, namespace, name } => {
+                let place = place_of(&resource, &namespace, &name);
+                match self
+                    .objects
+                    .get(&place)
+                    .map(|item| Some(item.object.clone()))
+                    .or_else(|| self.outside.get(&place).cloned())
+                {
+                    Some(Some(object)) => Reply::Object(object),
+                    Some(None) => Reply::Failed(Failure {
+                        subject: Some((resource.plural.clone(), name)),
+                        ..Failure::refused(404, "gone")
+                    }),
+                    None => Reply::Failed(Failure::refused(403, "it was not read")),
+                }
+            }
+            Request::Write { resource, object, edit, .. } => {
+                let place = place_of(&resource, &object.namespace, &object.name);
+                match edit {
+                    _ if self
+                        .objects
+                        .get(&place)
+                        .is_none_or(|item| item.object.resource_version != object.resource_version) =>
+                    {
+                        return Reply::Failed(Failure::refused(409, "it has changed"));
+                    }
+                    Edit::Delete(policy) => self.delete(&place, Some(policy)),
+                    Edit::Owners(owners) => self.update(&place, |object| object.owners = owners.into()),
+                    Edit::Finalizers(finalizers) => self.update(&place, |object| object.finalizers = finalizers.into()),
+                    Edit::Finalize(_) => self.update(&place, |object| object.detail = None),
+                    Edit::Conditions(conditions) => self.update(&place, |object| {
+                        if let Some(Detail::Namespace(state)) = object.detail.as_deref_mut() {
+                            state.conditions = conditions;
+                        }
+                    }),
+                    _ => {}
+                }
+                Reply::Done
+            }
+            _ => Reply::Done,
+        }
+    }
+
+    fn delete(&mut self, place: &Place, policy: Option<Propagation>) {
+        let Some(item) = self.objects.get(place).cloned() else { return };
+        let (now, defined) = (self.now, self.graph.defined_by(&item));
+        self.update(place, |object| {
+            if item.is("", "namespaces") && !object.is_deleting() {
+                let state = NamespaceState { finalizers: vec!["kubernetes".into()], ..NamespaceState::default() };
+                object.detail = Some(Box::new(Detail::Namespace(state)));
+            }
+            if defined.is_some() && !object.has_finalizer(CLEANUP_FINALIZER) {
+                object.finalizers = object.finalizers.iter().cloned().chain([CLEANUP_FINALIZER.into()]).collect();
+            }
+            object.begin_deletion(now, policy);
+        });
+        let foreign = foreign_finalizers(&item.object);
+        if !foreign.is_empty() {
+            self.held.insert(place.clone());
+            self.waited_for.insert(place.clone(), foreign);
+        }
+        if let Some(resource) = defined.filter(|_| self.emptying.insert(place.clone())) {
+            let instances: Vec<Place> = self.list(&resource, &Name::default()).map(self::place).collect();
+            instances.iter().for_each(|instance| self.delete(instance, None));
+        }
+    }
+
+    fn finish_definitions(&mut self) {
+        let is_empty = |place: &&Place| {
+            let defined = self.objects.get(*place).and_then(|definition| self.graph.defined_by(definition));
+            defined.is_none_or(|resource| self.list(&resource, &Name::default()).next().is_none())
+        };
+        for place in self.emptying.iter().filter(is_empty).cloned().collect::<Vec<_>>() {
+            self.emptying.remove(&place);
+            self.update(&place, |object| {
+                object.finalizers =
+                    object.finalizers.iter().filter(|each| *each != CLEANUP_FINALIZER).cloned().collect()
+            });
+        }
+    }
+
+    fn update(&mut self, place: &Place, change: impl FnOnce(&mut Object)) {
+        let Some(item) = self.objects.get_mut(place) else { return };
+        let object = Arc::make_mut(&mut item.object);
+        change(object);
+        self.revision += 1;
+        object.resource_version = smol_str::format_smolstr!("r{}", self.revision);
+        let gone = object.is_deleting() && object.finalizers.is_empty() && object.detail.is_none();
+        self.changes.push_back((item.clone(), gone));
+        if gone {
+            self.objects.remove(place);
+        }
+    }
+}
+
+fn foreign_finalizers(object: &Object) -> Vec<Name> {
+    let ours = [ORPHAN_FINALIZER, FOREGROUND_FINALIZER, CLEANUP_FINALIZER];
+    object.finalizers.iter().filter(|finalizer| !ours.contains(&finalizer.as_str())).cloned().collect()
+}
