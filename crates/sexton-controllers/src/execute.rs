@@ -26,8 +26,10 @@ impl Executor {
                 let call = http.body.into_iter().fold(call, |call, (content_type, body)| call.body(content_type, body));
                 self.client.send(call).await.map(|body| wire::decode_reply(request, &body))
             }
-            None if *request == Request::Discover { confirm: true } => self.discovery.confirm().await.map(catalog),
-            None => self.discovery.read().await.map(catalog),
+            None if *request == Request::Discover { confirm: true } => {
+                self.discovery.confirm().await.map(|served| Reply::Catalog(catalog(&served)))
+            }
+            None => self.discovery.read().await.map(|served| Reply::Catalog(catalog(&served))),
         };
         let reply = outcome.unwrap_or_else(|error| Reply::Failed(failure(&error)));
         self.log(request, &reply);
@@ -80,7 +82,8 @@ fn verbs(edit: &Edit) -> (&'static str, &'static str) {
     }
 }
 
-pub(crate) fn failure(error: &RequestError) -> Failure {
+/// A failed request, in the core's terms.
+pub fn failure(error: &RequestError) -> Failure {
     match error {
         RequestError::Refused(status) => {
             let mut failure = Failure::refused(status.code, &status.message);
@@ -96,7 +99,8 @@ pub(crate) fn failure(error: &RequestError) -> Failure {
     }
 }
 
-fn catalog(served: Served) -> Reply {
+/// A reading of discovery, in the core's terms.
+pub fn catalog(served: &Served) -> Catalog {
     let mut catalog = Catalog::default();
     for each in served.resources() {
         let mut resource = Resource::default();
@@ -109,7 +113,7 @@ fn catalog(served: Served) -> Reply {
         catalog.resources.push(resource);
     }
     catalog.stale = served.stale().map(Into::into).collect();
-    catalog.undiscovered = served.undiscovered.into_iter().map(Into::into).collect();
-    catalog.unserved = served.unserved.into_iter().map(Into::into).collect();
-    Reply::Catalog(catalog)
+    catalog.undiscovered = served.undiscovered.iter().map(Into::into).collect();
+    catalog.unserved = served.unserved.iter().map(Into::into).collect();
+    catalog
 }

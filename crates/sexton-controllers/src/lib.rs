@@ -27,6 +27,8 @@ use sexton_runtime::{
 use tokio::time::Instant;
 
 use crate::driver::{Driver, Reporter};
+#[doc(hidden)]
+pub use crate::execute::{catalog, failure};
 use crate::status::StatusPages;
 
 /// All of shutdown fits in this, which leaves a margin within the 2 s that SIGTERM is promised.

@@ -21,7 +21,11 @@ impl ConnectError {
 
 /// A source of addresses and credentials. Files are read again when the server stops accepting what they said.
 #[derive(Clone)]
-pub struct Connection(Source);
+pub struct Connection {
+    source: Source,
+    /// A user and their groups.
+    impersonation: Option<(String, Vec<String>)>,
+}
 
 #[derive(Clone)]
 enum Source {
@@ -31,20 +35,40 @@ enum Source {
 
 impl From<kube::Config> for Connection {
     fn from(config: kube::Config) -> Self {
-        Self(Source::Fixed(Box::new(config)))
+        Self { source: Source::Fixed(Box::new(config)), impersonation: None }
     }
 }
 
 impl Connection {
     /// Uses `kubeconfig`; else the files in `KUBECONFIG`; else `~/.kube/config`; else the pod's service account.
     pub fn infer(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
-        Self(Source::Files { kubeconfig, context: context.filter(|name| !name.is_empty()) })
+        Self {
+            source: Source::Files { kubeconfig, context: context.filter(|name| !name.is_empty()) },
+            impersonation: None,
+        }
     }
 
+    /// Acts as another user, as kubectl's `--as` and `--as-group` do.
+    pub fn impersonating(self, user: String, groups: Vec<String>) -> Self {
+        Self { impersonation: Some((user, groups)), ..self }
+    }
+
+    pub(crate) async fn load(&mut self) -> Result<kube::Config, ConnectError> {
+        let mut config = self.source.load().await?;
+        if let Some((user, groups)) = self.impersonation.clone() {
+            let identity = &mut config.auth_info;
+            (identity.impersonate, identity.impersonate_groups) = (Some(user), Some(groups));
+            (identity.impersonate_uid, identity.impersonate_user_extra) = (None, None);
+        }
+        Ok(config)
+    }
+}
+
+impl Source {
     /// Reads the configuration, and fixes the context so that a later reading cannot follow `kubectl config
     /// use-context` to another cluster.
-    pub(crate) async fn load(&mut self) -> Result<kube::Config, ConnectError> {
-        let (kubeconfig, context) = match &mut self.0 {
+    async fn load(&mut self) -> Result<kube::Config, ConnectError> {
+        let (kubeconfig, context) = match self {
             Source::Fixed(config) => return Ok((**config).clone()),
             Source::Files { kubeconfig, context } => (kubeconfig, context),
         };

@@ -2,6 +2,7 @@
 
 mod binaries;
 mod election;
+mod explain;
 mod flags;
 mod logging;
 #[cfg(test)]
@@ -14,7 +15,7 @@ mod up;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Kubernetes lifecycle controllers: what should go, goes, and what should stay, stays
 #[derive(Parser)]
@@ -23,6 +24,12 @@ enum Command {
     Run(Box<run::Args>),
     Up(Box<up::Args>),
     Binaries(binaries::Args),
+    #[command(flatten)]
+    Explain(Box<explain::Command>),
+    /// Print the completions for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -39,6 +46,12 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         match command {
             Command::Binaries(args) => binaries::run(args).await,
             Command::Run(args) => run::run(*args).await,
+            Command::Explain(command) => explain::run(*command).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Command::command(), "sexton", &mut script);
+                explain::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+            }
             Command::Up(args) => {
                 logging::warnings_only();
                 up::run(*args).await

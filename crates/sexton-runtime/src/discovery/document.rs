@@ -1,6 +1,6 @@
 //! The aggregated discovery document.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -45,6 +45,8 @@ struct Resource {
     resource: String,
     response_kind: Option<ResponseKind>,
     scope: Option<String>,
+    singular_resource: Option<String>,
+    short_names: Option<Vec<String>>,
     verbs: Option<Vec<String>>,
 }
 
@@ -65,19 +67,24 @@ impl Groups {
         let mut groups = Self::default();
         for Group { metadata, versions } in document.items.into_iter().flatten() {
             let group = metadata.and_then(|metadata| metadata.name).unwrap_or_default();
-            let mut seen = BTreeSet::new();
+            let mut positions: BTreeMap<String, usize> = BTreeMap::new();
             for Version { version, freshness, resources } in versions.into_iter().flatten() {
                 groups.api_services.insert(format!("{version}.{group}"));
                 if freshness.as_deref() == Some("Stale") {
                     groups.stale.push(if group.is_empty() { version } else { format!("{group}/{version}") });
                     continue;
                 }
-                for Resource { resource, response_kind, scope, verbs } in resources.into_iter().flatten() {
+                for Resource { resource, response_kind, scope, singular_resource, short_names, verbs } in
+                    resources.into_iter().flatten()
+                {
                     // An entry that only carries subresources has no kind.
                     let Some(kind) = response_kind.and_then(|kind| kind.kind).filter(|kind| !kind.is_empty()) else {
                         continue;
                     };
-                    if seen.insert(resource.clone()) {
+                    if let Some(position) = positions.get(&resource) {
+                        groups.resources[*position].other_versions.push(version.clone());
+                    } else {
+                        positions.insert(resource.clone(), groups.resources.len());
                         let collection = Collection::new(&group, &version, resource);
                         let namespaced = scope.as_deref() == Some("Namespaced");
                         groups.resources.push(ApiResource {
@@ -85,6 +92,8 @@ impl Groups {
                             kind,
                             namespaced,
                             verbs: verbs.unwrap_or_default(),
+                            aliases: singular_resource.into_iter().chain(short_names.into_iter().flatten()).collect(),
+                            other_versions: Vec::new(),
                         });
                     }
                 }

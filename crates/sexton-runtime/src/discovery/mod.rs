@@ -25,6 +25,10 @@ pub struct ApiResource {
     pub namespaced: bool,
     /// What can be done with it.
     pub verbs: Vec<String>,
+    /// Its singular and its short names, as kubectl takes them.
+    pub aliases: Vec<String>,
+    /// The available versions at which it is served besides that of `collection`.
+    pub other_versions: Vec<String>,
 }
 
 /// One reading of discovery.
