@@ -19,6 +19,7 @@ const PORT_ATTEMPTS: usize = 5;
 /// With another value for one of these, the server would not be found.
 const RESERVED_FLAGS: [&str; 1] = ["--secure-port"];
 
+const RBAC_HOOK: &str = "/readyz/poststarthook/rbac/bootstrap-roles";
 const DEFAULT_NAMESPACE: &str = "/api/v1/namespaces/default";
 
 const FLAGS: &[&str] = &[
@@ -92,15 +93,23 @@ impl Instance {
     }
 
     pub(crate) async fn ready(&self) -> Result<()> {
-        self.answers(&["/readyz", DEFAULT_NAMESPACE]).await
+        // The hook ends last, and asking after it alone does not slow it as the checks of etcd in /readyz do.
+        self.answers(&[RBAC_HOOK, "/readyz", DEFAULT_NAMESPACE]).await
     }
 
+    /// Waits for each path in turn.
     async fn answers(&self, paths: &[&str]) -> Result<()> {
         // The probe trusts only this cluster's authority, so it cannot take another's server for ours.
         let api = Api::new(&self.config)?;
-        self.server
-            .ready(|| async { futures::future::try_join_all(paths.iter().map(|path| api.get(path))).await.map(drop) })
-            .await
+        for path in paths {
+            // A flag may have left out RBAC, and with it the hook.
+            let passes =
+                |reason: &String| *path == RBAC_HOOK && (reason.starts_with("404") || reason.contains("not found"));
+            self.server
+                .ready(|| async { api.get(path).await.err().filter(|reason| !passes(reason)).map_or(Ok(()), Err) })
+                .await?;
+        }
+        Ok(())
     }
 }
 
