@@ -1,7 +1,11 @@
-//! The benchmark: `cargo run --release -p sexton-bench -- [WORKLOAD]...`, on a quiet machine.
+//! The benchmark: `cargo run --release --bin sexton-bench -- [WORKLOAD]...`, on a quiet machine.
 
+mod api;
 mod plain;
+mod population;
+mod process;
 mod report;
+mod specimens;
 mod workloads;
 
 use anyhow::Result;
@@ -28,9 +32,10 @@ async fn main() -> Result<()> {
         eprintln!("warning: this is a debug build; take figures with --release");
     }
     let chosen = if args.workloads.is_empty() { Workload::value_variants() } else { &args.workloads };
+    let sexton = process::sexton()?;
     report::heading();
     for workload in chosen {
-        workload.run(args.rounds).await?;
+        workload.run(args.rounds, &sexton).await?;
     }
     Ok(())
 }

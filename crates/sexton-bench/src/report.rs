@@ -10,6 +10,10 @@ pub(crate) fn times(measure: &str, samples: &[Duration]) {
     println!("{}", row(measure, samples.iter().map(|time| time.as_secs_f64() * 1000.0).collect(), 1, " ms"));
 }
 
+pub(crate) fn figures(measure: &str, samples: Vec<f64>, unit: &str) {
+    println!("{}", row(measure, samples, 1, unit));
+}
+
 /// Divides round by round, so that a slow spell of the machine cancels out.
 pub(crate) fn ratios(measure: &str, ours: &[Duration], theirs: &[Duration]) {
     let ratios = ours.iter().zip(theirs).map(|(ours, theirs)| ours.div_duration_f64(*theirs));
