@@ -5,5 +5,6 @@ mod crowds;
 mod kinds;
 mod meter;
 mod owners;
+mod plans;
 mod server;
 mod world;

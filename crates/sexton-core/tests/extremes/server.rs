@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use sexton_core::explain::Graph;
 use sexton_core::{Catalog, Detail, Edit, Failure, Name, NamespaceState, Object, OwnerRef, Propagation};
 use sexton_core::{Reply, Request, Resource, Time};
 
@@ -78,6 +79,14 @@ impl Server {
         (object.uid, object.namespace, object.name) = (uid_of(name), path.1.clone(), name.into());
         (object.owners, object.detail) = (owners.into_iter().collect(), detail.map(Box::new));
         self.store(&path, object);
+    }
+
+    pub(crate) fn into_graph(self) -> Graph {
+        let mut graph = Graph::new(self.catalog.clone());
+        for ((plural, ..), object) in self.objects {
+            graph.insert(self.catalog.resources.iter().find(|each| each.plural == plural).unwrap(), object);
+        }
+        graph
     }
 
     pub(crate) fn get(&self, path: &Path) -> Option<&Arc<Object>> {

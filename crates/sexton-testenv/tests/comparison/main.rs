@@ -2,8 +2,10 @@
 //!
 //! `SEXTON_SEEDS=0..200 cargo test --workspace --test comparison -- --nocapture` runs more seeds than the default.
 //! [`orders`] has the rule that keeps out steps whose outcome depends on the order of work.
+//! [`forecast`] holds the plan of each delete against what follows.
 
 mod case;
+mod forecast;
 mod generator;
 mod model;
 mod orders;
@@ -42,5 +44,7 @@ async fn check(setting: Setting, sides: &[&Side]) {
     assert!(report.changes > 0, "nothing happened: {report}");
     // One seed alone, as when a failure is repeated, may well be mostly races.
     assert!(report.seeds < 10 || report.left_out * 4 < report.steps, "too little was compared: {report}");
+    let enough_plans = setting == Setting::Bare || report.seeds < 10 || report.plans.ended * 3 > report.plans.compared;
+    assert!(enough_plans, "too few plans were followed to their end: {report}");
     println!("{}: {report}", sides.iter().map(|side| side.name).collect::<Vec<_>>().join(" and "));
 }

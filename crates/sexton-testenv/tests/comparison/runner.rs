@@ -1,4 +1,4 @@
-//! Takes cases through real clusters, and compares each with the model after every step.
+//! Takes cases through real clusters, and compares each with the model, and with the plan, after every step.
 //!
 //! The cases of a batch move in step, so that one list of each kind and one round of canaries serve them all.
 
@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 
-use crate::case::{Case, State};
+use crate::case::{Case, State, Step};
+use crate::forecast::Forecast;
 use crate::generator::Setting;
 use crate::model;
 use crate::side::{Side, Snapshot};
@@ -27,8 +28,17 @@ pub(crate) struct Report {
     pub(crate) objects: usize,
     /// How often an object's line differed from the one before the step.
     pub(crate) changes: usize,
+    pub(crate) plans: Plans,
     /// The seeds with a difference.
     pub(crate) failures: Vec<u64>,
+}
+
+/// Counted over all sides.
+#[derive(Default)]
+pub(crate) struct Plans {
+    pub(crate) compared: usize,
+    /// Those that were also compared once no finalizer held anything up.
+    pub(crate) ended: usize,
 }
 
 /// One case on one side.
@@ -36,6 +46,7 @@ struct Run<'a> {
     case: &'a Case,
     expected: &'a [State],
     uids: Vec<String>,
+    forecast: Option<Forecast>,
 }
 
 pub(crate) async fn compare(cases: &[Case], setting: Setting, sides: &[&Side]) -> Report {
@@ -49,21 +60,24 @@ pub(crate) async fn compare(cases: &[Case], setting: Setting, sides: &[&Side]) -
             let pairs = states.windows(2).flat_map(|pair| pair[0].iter().zip(&pair[1]));
             report.changes += pairs.filter(|(before, after)| before != after).count();
         }
-        let failures = join_all(sides.iter().map(|side| run_batch(side, setting, batch, &expected))).await;
-        report.failures.extend(failures.into_iter().flatten());
+        for (failures, plans) in join_all(sides.iter().map(|side| run_batch(side, setting, batch, &expected))).await {
+            report.failures.extend(failures);
+            report.plans.compared += plans.compared;
+            report.plans.ended += plans.ended;
+        }
     }
     report
 }
 
 /// A case is taken no further than its first difference.
-async fn run_batch(side: &Side, setting: Setting, cases: &[Case], expected: &[Vec<State>]) -> Vec<u64> {
+async fn run_batch(side: &Side, setting: Setting, cases: &[Case], expected: &[Vec<State>]) -> (Vec<u64>, Plans) {
     let batch = cases[0].seed;
     let build = async |(case, expected)| {
         let expected: &Vec<State> = expected;
-        Run { case, expected, uids: side.build(case, batch).await }
+        Run { case, expected, uids: side.build(case, batch).await, forecast: None }
     };
     let mut runs: Vec<Run> = stream::iter(cases.iter().zip(expected)).map(build).buffered(WRITERS).collect().await;
-    let (mut failures, mut taken) = (Vec::new(), 0);
+    let (mut failures, mut plans, mut taken) = (Vec::new(), Plans::default(), 0);
     let mut refusals: Vec<Result<(), String>> = vec![Ok(()); runs.len()];
     while !runs.is_empty() {
         if setting == Setting::Controlled {
@@ -71,9 +85,10 @@ async fn run_batch(side: &Side, setting: Setting, cases: &[Case], expected: &[Ve
         }
         let snapshot = side.read(batch).await;
         let mut refusals_in_order = refusals.into_iter();
-        runs.retain(|run| {
+        runs.retain_mut(|run| {
             let refusal = refusals_in_order.next().unwrap().err().unwrap_or_default();
             let (case, fault) = (run.case, refusal + run.difference(&snapshot, taken).as_str());
+            let fault = fault + run.check_plan(&snapshot, taken, &mut plans).as_str();
             if !fault.is_empty() {
                 // At once, since a long run may be cut short.
                 eprintln!("seed {}: {} differs after step {taken}\n{case}{fault}", case.seed, side.name);
@@ -81,11 +96,14 @@ async fn run_batch(side: &Side, setting: Setting, cases: &[Case], expected: &[Ve
             }
             fault.is_empty() && taken < case.steps.len()
         });
+        if setting == Setting::Controlled {
+            join_all(runs.iter_mut().map(|run| run.plan(side, &snapshot, taken))).await;
+        }
         let steps = runs.iter().map(|run| side.take(run.case, &run.uids, &snapshot, &run.case.steps[taken]));
         refusals = stream::iter(steps).buffered(WRITERS).collect().await;
         taken += 1;
     }
-    failures
+    (failures, plans)
 }
 
 /// Waits until the side agrees with the model, then gives it the chance to go too far.
@@ -102,6 +120,27 @@ async fn settle(side: &Side, batch: u64, runs: &[Run<'_>], taken: usize) {
 }
 
 impl Run<'_> {
+    /// Comes before the next step is taken.
+    async fn plan(&mut self, side: &Side, snapshot: &Snapshot, taken: usize) {
+        self.forecast = match &self.case.steps[taken] {
+            Step::Delete(node, policy) => {
+                let graph = side.resolved_graph(self.case, snapshot).await;
+                Some(Forecast::new(graph, &self.case.name(*node), *policy))
+            }
+            step => self.forecast.take().and_then(|forecast| forecast.through(self.case, step)),
+        };
+    }
+
+    /// Empty if the plan, where there is one, has held so far.
+    fn check_plan(&mut self, snapshot: &Snapshot, taken: usize, plans: &mut Plans) -> String {
+        let Some(forecast) = &self.forecast else { return String::new() };
+        let now = snapshot.graph(self.case);
+        let difference = forecast.difference(&now);
+        plans.compared += usize::from(matches!(self.case.steps[taken - 1], Step::Delete(..)));
+        plans.ended += usize::from(self.forecast.take_if(|forecast| forecast.is_due(&now)).is_some());
+        difference
+    }
+
     /// Empty if there is none.
     fn difference(&self, snapshot: &Snapshot, taken: usize) -> String {
         let lines = snapshot.state(self.case, &self.uids).into_iter().zip(&self.expected[taken]).enumerate();
@@ -114,8 +153,9 @@ impl Run<'_> {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seeds, steps, left_out, objects, changes, failures } = self;
+        let Self { seeds, steps, left_out, objects, changes, plans: Plans { compared, ended }, failures } = self;
         write!(f, "{seeds} seeds, {objects} objects compared after each step and none masked, ")?;
-        write!(f, "{steps} steps taken and {left_out} left out, {changes} changes, {} differences", failures.len())
+        write!(f, "{steps} steps taken and {left_out} left out, {changes} changes, ")?;
+        write!(f, "{compared} plans compared and {ended} of them to their end, {} differences", failures.len())
     }
 }

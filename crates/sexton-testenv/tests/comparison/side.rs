@@ -1,11 +1,13 @@
 //! Cases on a real cluster.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use futures::future::join_all;
 use http::Method;
 use serde_json::{Value, json};
-use sexton_core::OwnerRef;
+use sexton_core::explain::{Graph, Owner};
+use sexton_core::{Catalog, Failure, Object, OwnerRef, Reply, Resource, wire};
 use sexton_sim::Kind;
 
 use crate::case::{Case, GONE, KINDS, State, Step, describe};
@@ -105,6 +107,26 @@ impl Side {
         Snapshot(all)
     }
 
+    /// The case's objects, with the owners that they lack looked up as `sexton plan` does.
+    pub(crate) async fn resolved_graph(&self, case: &Case, snapshot: &Snapshot) -> Graph {
+        let mut graph = snapshot.graph(case);
+        for item in graph.items().collect::<Vec<_>>() {
+            for reference in &item.object.owners {
+                let Owner::Unknown(resource, namespace) = graph.owner(&item.object, reference) else { continue };
+                let reply = match self.api().get(&wire::object_path(&resource, &namespace, &reference.name)).await {
+                    Some(owner) => Reply::Object(decode(&owner["metadata"])),
+                    None => {
+                        let mut failure = Failure::refused(404, "not found");
+                        failure.subject = Some((resource.plural.clone(), reference.name.clone()));
+                        Reply::Failed(failure)
+                    }
+                };
+                graph.record_lookup(&resource, &namespace, reference, reply).unwrap();
+            }
+        }
+        graph
+    }
+
     /// Has the collector delete a piece of garbage of each kind. That comes later on the same watches and queue, so
     /// by then it has seen every earlier change.
     pub(crate) async fn catch_up(&self) {
@@ -121,6 +143,18 @@ impl Side {
 }
 
 impl Snapshot {
+    pub(crate) fn graph(&self, case: &Case) -> Graph {
+        let mut catalog = Catalog::default();
+        catalog.resources = KINDS.into_iter().chain([Kind::Namespace]).map(resource).collect();
+        let mut graph = Graph::new(catalog);
+        for (position, node) in case.nodes.iter().enumerate() {
+            if let Some(metadata) = self.0.get(&case.name(position)) {
+                graph.insert(&resource(node.kind), decode(metadata));
+            }
+        }
+        graph
+    }
+
     pub(crate) fn state(&self, case: &Case, uids: &[String]) -> State {
         let line = |node| {
             let Some(metadata) = self.0.get(&case.name(node)) else { return GONE.to_owned() };
@@ -132,6 +166,19 @@ impl Snapshot {
         };
         (0..case.nodes.len()).map(line).collect()
     }
+}
+
+fn decode(metadata: &Value) -> Arc<Object> {
+    let text = json!({"metadata": metadata}).to_string();
+    Arc::new(serde_json::from_str::<wire::Metadata>(&text).unwrap().into())
+}
+
+fn resource(kind: Kind) -> Resource {
+    let (kind, mut resource) = (served(kind), Resource::default());
+    (resource.plural, resource.namespaced) = (kind.plural().into(), kind.namespaced);
+    (resource.group, resource.version, resource.kind) = (kind.group.into(), "v1".into(), kind.name.into());
+    resource.verbs = ["get", "list", "watch", "patch", "delete", "deletecollection"].into_iter().collect();
+    resource
 }
 
 fn served(kind: Kind) -> support::Kind {
