@@ -54,9 +54,9 @@ impl StatusPages {
     }
 
     fn metrics(&self, report: &Report) -> Metrics {
-        let mut metrics = Metrics::default();
+        let mut metrics = Metrics::of_process(env!("CARGO_PKG_VERSION"));
         let leads = u8::from(self.leadership.held_until().is_some());
-        metrics.add("sexton_build_info", "The version that runs.", &[("version", env!("CARGO_PKG_VERSION"))], 1);
+
         metrics.add("sexton_leader", "Whether this process leads.", &[], leads);
         for queue in &report.queues {
             let labels = [("controller", queue.controller)];
@@ -72,10 +72,7 @@ impl StatusPages {
             let labels = [("kind", &*resource.to_string()), ("reason", reason.label())];
             metrics.add("sexton_deletions_total", "Deletions that the API server accepted.", &labels, count);
         }
-        for (verb, code, count) in self.client.request_counts() {
-            let labels = [("verb", verb), ("code", &*code.map_or("none".into(), |code| code.to_string()))];
-            metrics.add("sexton_requests_total", "Requests to the API server.", &labels, count);
-        }
+        metrics.add_requests(&self.client, &[]);
         for state in ["listing", "synced", "failed"] {
             let count = report.kinds.iter().filter(|kind| label(&kind.state) == state).count();
             metrics.add("sexton_kinds", "Watched kinds.", &[("state", state)], count);
@@ -99,9 +96,6 @@ impl StatusPages {
         let objects: usize = report.kinds.iter().map(|kind| kind.objects).sum();
         metrics.add("sexton_objects_indexed", "Objects in the index.", &[], objects);
         metrics.add("sexton_table_entries", "Entries in all of the controllers' tables.", &[], report.entries);
-        // Asked of the runtime, so that a task which belongs to no group is counted too.
-        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-        metrics.add("sexton_tasks", "Asynchronous tasks that are alive.", &[], tasks);
         let overdue = report.oldest_deletion.unwrap_or_default().as_secs();
         metrics.add(
             "sexton_oldest_deletion_seconds",

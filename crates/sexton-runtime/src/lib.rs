@@ -22,6 +22,7 @@ mod tasks;
 mod text;
 mod watch;
 
+pub use backoff::Backoff;
 pub use client::{Call, Client, RequestError, Status};
 pub use connection::{ConnectError, Connection};
 pub use discovery::{ApiResource, Discovery, Served};

@@ -11,6 +11,29 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// Begins with `sexton_build_info` and `sexton_tasks`.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn of_process(version: &str) -> Self {
+        let mut metrics = Self::default();
+        metrics.add("sexton_build_info", "The version that runs.", &[("version", version)], 1);
+        // Asked of the runtime, so that a task which belongs to no group is counted too.
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        metrics.add("sexton_tasks", "Asynchronous tasks that are alive.", &[], tasks);
+        metrics
+    }
+
+    /// Adds `sexton_requests_total` for one client, by verb and HTTP status.
+    pub fn add_requests(&mut self, client: &crate::Client, labels: &[(&str, &str)]) {
+        for (verb, code, count) in client.request_counts() {
+            let code = code.map_or("none".into(), |code| code.to_string());
+            let labels = [labels, &[("verb", verb), ("code", &code)]].concat();
+            self.add("sexton_requests_total", "Requests to the API server.", &labels, count);
+        }
+    }
+
     /// Adds a sample. A name that ends in `_total` is a counter, and any other a gauge.
     pub fn add(&mut self, name: &'static str, help: &'static str, labels: &[(&str, &str)], value: impl fmt::Display) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

@@ -1,13 +1,7 @@
 //! The `sexton` command line.
 
 mod binaries;
-mod election;
 mod explain;
-mod flags;
-mod logging;
-#[cfg(test)]
-#[path = "../../sexton-core/tests/parsers/mangle.rs"]
-mod mangle;
 mod run;
 mod selection;
 mod up;
@@ -53,7 +47,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
                 explain::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
             }
             Command::Up(args) => {
-                logging::warnings_only();
+                sexton_flags::logging::warnings_only();
                 up::run(*args).await
             }
         }

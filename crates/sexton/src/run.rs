@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use clap::ArgAction;
 use sexton_controllers::{Controllers, Options};
+use sexton_flags::{self as flags, election, logging};
 use sexton_runtime::{Connection, Signals};
 
-use crate::{election, flags, logging, selection};
+use crate::selection;
 
 /// Run the controllers on a cluster, in place of kube-controller-manager's
 #[derive(Debug, clap::Args)]
@@ -87,7 +88,7 @@ impl Args {
     fn options(&self) -> anyhow::Result<Options> {
         let mut options = Options::default();
         options.dry_run = self.dry_run;
-        options.election = self.election.election();
+        options.election = self.election.election("sexton");
         options.http_address = flags::listen_address(&self.http_address)?;
         options.http_show_names = self.http_show_names;
         let settings = &mut options.settings;
@@ -107,23 +108,15 @@ impl Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.logging.install();
-    let as_json = args.logging.is_json();
-    match run_until_stopped(args).await {
-        // Whatever reads the log expects every line to be JSON.
-        Err(error) if as_json => {
-            tracing::error!("{error:#}");
-            Ok(ExitCode::FAILURE)
-        }
-        outcome => outcome,
-    }
+    args.logging.report(run_until_stopped(&args).await)
 }
 
-async fn run_until_stopped(args: Args) -> anyhow::Result<ExitCode> {
+async fn run_until_stopped(args: &Args) -> anyhow::Result<ExitCode> {
     let options = args.options()?;
     let mut signals = Signals::listen()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "starting");
     let controllers = tokio::select! {
-        started = Controllers::start(Connection::infer(args.kubeconfig, args.context), options) => started?,
+        started = Controllers::start(Connection::infer(args.kubeconfig.clone(), args.context.clone()), options) => started?,
         _ = signals.next() => return Ok(ExitCode::SUCCESS),
     };
     // Stopping reports a task's death too.

@@ -3,7 +3,7 @@
 use anyhow::{bail, ensure};
 use sexton_controllers::Settings;
 
-use crate::flags::Selection;
+use sexton_flags::Selection;
 
 struct Choice {
     /// Its name, and its older alias.

@@ -31,6 +31,11 @@ pub struct Quantity {
 }
 
 impl Quantity {
+    /// The least whole number that is not below it, if that fits.
+    pub fn rounded_up(self) -> Option<i64> {
+        (self.whole().nanos() / NANOS).try_into().ok()
+    }
+
     fn nanos(self) -> i128 {
         self.nanos
     }

@@ -21,7 +21,8 @@ pub use self::error::{RequestError, Status};
 use self::identity::Identity;
 use self::pool::{Link, Pool};
 use crate::tasks::Spawner;
-use crate::{ConnectError, Connection, Tasks, lock};
+use crate::watch::list_all;
+use crate::{Collection, ConnectError, Connection, Tasks, lock};
 
 const AGENT: &str = concat!("sexton/", env!("CARGO_PKG_VERSION"));
 
@@ -163,7 +164,7 @@ impl Client {
     }
 
     /// How many requests have ended, by verb and HTTP status; `None` stands for no reply.
-    pub fn request_counts(&self) -> Vec<(&'static str, Option<u16>, u64)> {
+    pub(crate) fn request_counts(&self) -> Vec<(&'static str, Option<u16>, u64)> {
         lock(&self.0.counts).iter().map(|((verb, code), count)| (*verb, *code, *count)).collect()
     }
 
@@ -171,6 +172,16 @@ impl Client {
     /// the server may still carry out.
     pub async fn send(&self, call: Call) -> Result<Vec<u8>, RequestError> {
         within_timeout(async { self.request(call).await?.bytes().await }).await
+    }
+
+    /// Gives `each` every object that exists now, read in pages and past any cache. Unless it succeeds, what it gave
+    /// proves no absence.
+    pub async fn list<T: serde::de::DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        mut each: impl FnMut(T),
+    ) -> Result<(), RequestError> {
+        list_all(self, collection, false, |json| serde_json::from_str(json).map(&mut each)).await.map(drop)
     }
 
     /// Whether no connection is open, as when the server is down.

@@ -123,7 +123,7 @@ impl Pool {
                 lock(&self.links).push(link.clone());
                 Ok(link)
             }
-            Err(error) => Err(outage.insert(Outage { error, until: Instant::now() + backoff.next() }).error.clone()),
+            Err(error) => Err(outage.insert(Outage { error, until: Instant::now() + backoff.delay() }).error.clone()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::watch::{escape, list_all};
+use crate::watch::list_all;
 use crate::{Call, Client, Collection, RequestError, Served};
 
 fn crds() -> Collection {
@@ -104,7 +104,7 @@ pub(super) async fn compare(
 }
 
 async fn read(client: &Client, collection: Collection, name: &str) -> Result<Option<Definition>, RequestError> {
-    match client.get_json(Call::new("GET", format!("{}/{}", collection.path(), escape(name)))).await {
+    match client.get_json(Call::new("GET", collection.path("", name))).await {
         Err(error) if error.proves_absent(name) => Ok(None),
         outcome => outcome.map(Some),
     }

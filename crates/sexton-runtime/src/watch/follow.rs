@@ -59,7 +59,7 @@ impl<T> Follower<T> {
                 backoff.reset();
             }
             self.report(&error);
-            let mut delay = backoff.next();
+            let mut delay = backoff.delay();
             if matches!(error, RequestError::Unreachable(_)) && self.source.client.is_disconnected() {
                 delay = delay.min(LONGEST_OUTAGE_DELAY.mul_f64(0.5 + fastrand::f64() / 2.0));
             }
@@ -98,7 +98,7 @@ impl<T> Follower<T> {
             if began.elapsed() >= HEALTHY_AFTER {
                 pause.reset();
             } else {
-                tokio::time::sleep(pause.next()).await;
+                tokio::time::sleep(pause.delay()).await;
             }
         }
     }
@@ -160,7 +160,7 @@ impl<T> Follower<T> {
 
     async fn open(&self, from: &str) -> Result<Events, RequestError> {
         let seconds = fastrand::u64(WATCH_SECONDS..2 * WATCH_SECONDS);
-        let path = self.shared.collection.path();
+        let path = self.shared.collection.path("", "");
         let call =
             Call::new("GET", format!("{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&{from}"));
         let response =

@@ -37,7 +37,7 @@ pub(crate) async fn list_all(
 ) -> Result<String, RequestError> {
     let (mut limit, mut resume) = (PAGE_SIZE, None::<String>);
     loop {
-        let mut path = format!("{}?limit={limit}", collection.path());
+        let mut path = format!("{}?limit={limit}", collection.path("", ""));
         if let Some(token) = &resume {
             _ = write!(path, "&continue={}", escape(token));
         }

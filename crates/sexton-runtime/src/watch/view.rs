@@ -31,9 +31,13 @@ impl Collection {
         Self { group: group.into(), version: version.into(), plural: plural.into() }
     }
 
-    pub(crate) fn path(&self) -> String {
+    /// The path of an object of this kind, escaped for a [`Call`](crate::Call). An empty `namespace` or `name` is
+    /// left out.
+    pub fn path(&self, namespace: &str, name: &str) -> String {
         let root = if self.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&self.group)) };
-        format!("{root}/{}/{}", escape(&self.version), escape(&self.plural))
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+        let slash = if name.is_empty() { "" } else { "/" };
+        format!("{root}/{}{scope}/{}{slash}{}", escape(&self.version), escape(&self.plural), escape(name))
     }
 }
 

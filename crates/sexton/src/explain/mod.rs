@@ -22,7 +22,6 @@ use sexton_runtime::{Connection, Tasks, printable};
 pub(crate) use self::format::print;
 use self::reader::Reader;
 use self::shell::Kubectl;
-use crate::flags;
 
 /// The exit code of a scan that could not tell.
 const UNKNOWN: u8 = 2;
@@ -71,7 +70,7 @@ struct Access {
     groups: Vec<String>,
 
     /// How long one request may take before its kind counts as unreadable; 0 for the API server's own limit
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = sexton_flags::duration)]
     request_timeout: Duration,
 }
 

@@ -14,12 +14,11 @@ use super::format::{Format, Page, Style, age};
 use super::reader::Reader;
 use super::report::{Identity, Unreadable, now, overdue, show_unreadable};
 use super::{Access, UNKNOWN, why};
-use crate::flags;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Report a deletion once it has been stuck this long
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = sexton_flags::duration)]
     older_than: Duration,
 
     /// The format

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use sexton_testenv::{Builder, Cluster, Controller};
 
-use crate::flags;
-
 /// Each with kube-controller-manager's name and alias for it, where that has one.
 const CONTROLLERS: [([&str; 2], Controller); 7] = [
     (["garbage-collector-controller", "garbagecollector"], Controller::GarbageCollector),
@@ -63,7 +61,7 @@ pub(super) struct Options {
 
 fn feature_gate(text: &str) -> Result<(String, bool), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=true or NAME=false")?;
-    Ok((name.trim().to_owned(), flags::boolean(value.trim())?))
+    Ok((name.trim().to_owned(), sexton_flags::boolean(value.trim())?))
 }
 
 impl Options {
@@ -85,7 +83,7 @@ impl Options {
 }
 
 fn choose(list: &[String]) -> Result<Vec<Controller>> {
-    let entries = flags::Selection::new(list);
+    let entries = sexton_flags::Selection::new(list);
     let known = |name: &str| name == "none" || CONTROLLERS.iter().any(|(names, _)| names.contains(&name));
     if let Some((name, _)) = entries.named().find(|(name, _)| !known(name)) {
         bail!(

@@ -15,7 +15,7 @@ const UNITS: [(&str, u128); 8] = [
 ];
 
 /// Reads a duration such as `1h30m`, `1.5s` or `0`.
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     if text.starts_with('-') {
         return Err("a duration cannot be negative".into());
     }
@@ -49,7 +49,7 @@ fn nanoseconds(number: &str, scale: u128) -> Option<u64> {
 }
 
 /// Reads what Go's `strconv.ParseBool` reads.
-pub(crate) fn boolean(text: &str) -> Result<bool, String> {
+pub fn boolean(text: &str) -> Result<bool, String> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
@@ -58,38 +58,39 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
 }
 
 /// A list such as `*,-namespace`.
-pub(crate) struct Selection<'a>(Vec<(&'a str, bool)>);
+pub struct Selection<'a>(Vec<(&'a str, bool)>);
 
 impl<'a> Selection<'a> {
-    pub(crate) fn new(list: &'a [String]) -> Self {
+    /// Takes the entries as clap has split them.
+    pub fn new(list: &'a [String]) -> Self {
         let entries = list.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty());
         Self(entries.map(|entry| entry.strip_prefix('-').map_or((entry, true), |name| (name, false))).collect())
     }
 
     /// Each entry other than `*`, and whether it adds or leaves out.
-    pub(crate) fn named(&self) -> impl Iterator<Item = (&'a str, bool)> {
+    pub fn named(&self) -> impl Iterator<Item = (&'a str, bool)> {
         self.0.iter().copied().filter(|entry| *entry != ("*", true))
     }
 
     /// The first entry with one of these names decides; else `*` includes what is on by default.
-    pub(crate) fn includes(&self, names: &[&str], by_default: bool) -> bool {
+    pub fn includes(&self, names: &[&str], by_default: bool) -> bool {
         let named = self.named().find(|(name, _)| names.contains(name));
         named.map_or(by_default && self.0.contains(&("*", true)), |(_, wanted)| wanted)
     }
 }
 
 /// Reads a count of workers.
-pub(crate) fn positive(text: &str) -> Result<usize, String> {
+pub fn positive(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "expected a whole number above zero".into())
 }
 
 /// Reads a rate, of which zero or less stands for no limit.
-pub(crate) fn rate(text: &str) -> Result<f64, String> {
+pub fn rate(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|rate: &f64| rate.is_finite()).ok_or_else(|| "expected a number".into())
 }
 
 /// Reads `HOST:PORT`, or `:PORT` for every interface. Empty text stands for no address.
-pub(crate) fn listen_address(text: &str) -> anyhow::Result<Option<SocketAddr>> {
+pub fn listen_address(text: &str) -> anyhow::Result<Option<SocketAddr>> {
     let full = match text.rsplit_once(':') {
         None if text.is_empty() => return Ok(None),
         Some(("", port)) => format!("0.0.0.0:{port}"),

@@ -1,12 +1,14 @@
 //! Logs, on standard error.
 
+use std::process::ExitCode;
+
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub(crate) enum Format {
+pub enum Format {
     Text,
     Json,
 }
@@ -14,7 +16,7 @@ pub(crate) enum Format {
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Logging")]
-pub(crate) struct Args {
+pub struct Args {
     /// How much to log: each deletion from 0, each other write and failed read from 3
     #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0)]
     verbosity: u8,
@@ -25,18 +27,30 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn is_json(&self) -> bool {
-        self.logging_format == Format::Json
+    /// Logs an error if the log is JSON, since whatever reads that expects every line to be.
+    pub fn report(&self, outcome: anyhow::Result<ExitCode>) -> anyhow::Result<ExitCode> {
+        match outcome {
+            Err(error) if self.logging_format == Format::Json => {
+                tracing::error!("{error:#}");
+                Ok(ExitCode::FAILURE)
+            }
+            outcome => outcome,
+        }
     }
 
-    pub(crate) fn install(&self) {
+    pub fn install(&self) {
         install(if self.verbosity >= 3 { LevelFilter::DEBUG } else { LevelFilter::INFO }, self.logging_format);
     }
 }
 
 /// For commands whose output is not a log.
-pub(crate) fn warnings_only() {
+pub fn warnings_only() {
     install(LevelFilter::WARN, Format::Text);
+}
+
+/// For commands without logging flags, whose log is their progress.
+pub fn plain() {
+    install(LevelFilter::INFO, Format::Text);
 }
 
 fn install(level: LevelFilter, format: Format) {

@@ -1,0 +1,155 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::decide::from_json;
+use crate::decide::resource::Kind;
+
+fn wish(changes: Value) -> Result<Wish, String> {
+    Wish::of(&from_json(json!({"metadata": {}, "spec": {"ports": [{"port": 80, "nodePort": 30080}]}}), changes), 2)
+}
+
+fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+fn twin_ports(udp_node_port: i32) -> Value {
+    let udp = json!({"port": 53, "nodePort": udp_node_port, "protocol": "UDP"});
+    json!({"spec": {"ports": [{"port": 53, "nodePort": 30053}, udp]}})
+}
+
+#[test]
+fn names_never_change() {
+    let name = name_for("6f0c1d0e-0000-4000-8000-000000000001");
+    let backend = Backend { protocol: Protocol::Tcp, node_port: 30080, health_port: None };
+    assert_eq!(backend.group_name(&name), "sexton-9ada160055dc1999-5d4c9142");
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_by_name() {
+    let both = json!({"sexton/scheme": "internal", "sexton/elastic-ips": "allocate"});
+    let many: Vec<Value> = (1..=51).map(|port| json!({"port": port, "nodePort": 30000 + port})).collect();
+    let table = [
+        (annotated("sexton/scheme", "public"), "must be internal or internet-facing"),
+        (annotated("sexton/schema", "internal"), "sexton/schema is not supported"),
+        (annotated("service.beta.kubernetes.io/aws-load-balancer-ssl-cert", "x"), "ssl-cert is not supported"),
+        (annotated("sexton/elastic-ips", ""), "list of allocation ids"),
+        (annotated("sexton/elastic-ips", "eipalloc-*,eipalloc-2"), "list of allocation ids"),
+        (annotated("sexton/elastic-ips", "eipalloc-1"), "each of the 2 subnets"),
+        (annotated("sexton/elastic-ips", "eipalloc-1,eipalloc-1"), "each of the 2 subnets"),
+        (json!({"metadata": {"annotations": both}}), "internal load balancer cannot"),
+        (json!({"spec": {"loadBalancerIP": "10.0.0.1"}}), "loadBalancerIP"),
+        (json!({"spec": {"ipFamilies": ["IPv4", "IPv6"]}}), "only IPv4"),
+        (json!({"spec": {"sessionAffinity": "ClientIP"}}), "sessionAffinity"),
+        (json!({"spec": {"loadBalancerSourceRanges": ["10.0.0.0/33"]}}), "not a CIDR"),
+        (json!({"spec": {"ports": [{"port": 80}]}}), "no node port"),
+        (json!({"spec": {"ports": [{"port": 80, "nodePort": 1, "protocol": "SCTP"}]}}), "SCTP"),
+        (json!({"spec": {"ports": many}}), "51 ports"),
+        (twin_ports(30054), "share one node port"),
+    ];
+    for (changes, words) in table {
+        let outcome = wish(changes);
+        assert!(outcome.as_ref().is_err_and(|reason| reason.contains(words)), "{words}: {outcome:?}");
+    }
+}
+
+#[test]
+fn source_ranges_become_openings() {
+    let listed = |ranges: Value| json!({"spec": {"loadBalancerSourceRanges": ranges}});
+    let table = [
+        (json!({}), &["tcp 0.0.0.0/0"][..]),
+        (listed(json!([" 10.1.2.3/16 ", "::/0"])), &["tcp 10.1.0.0/16"]),
+        (listed(json!(["::/0"])), &[]),
+        (
+            annotated("service.beta.kubernetes.io/load-balancer-source-ranges", "1.1.1.1/32, 2.0.0.0/8"),
+            &["tcp 1.1.1.1/32", "tcp 2.0.0.0/8"],
+        ),
+        (twin_ports(30053), &["tcp 0.0.0.0/0", "udp 0.0.0.0/0"]),
+    ];
+    for (changes, expected) in table {
+        let openings = wish(changes).unwrap().openings;
+        assert_eq!(
+            openings.iter().map(|each| format!("{} {}", each.transport, each.range)).collect::<Vec<_>>(),
+            expected
+        );
+    }
+}
+
+/// All that the plain Service asks for.
+fn settled() -> Stack {
+    let wish = wish(json!({})).unwrap();
+    let listener = Listener { id: "listener".into(), port: 80, protocol: "TCP".into(), group: "group".into() };
+    let balancer = Balancer {
+        id: "balancer".into(),
+        hostname: "host".into(),
+        security_groups: vec!["guard".into()],
+        listeners: vec![listener],
+        ..Balancer::default()
+    };
+    Stack {
+        balancers: vec![balancer],
+        groups: vec![Group {
+            id: "group".into(),
+            name: wish.routes[&80].group_name("n"),
+            instances: ["node".into()].into(),
+        }],
+        security_groups: vec![SecurityGroup { id: "guard".into(), openings: wish.openings }],
+        ..Stack::default()
+    }
+}
+
+fn brief(steps: &[Step]) -> String {
+    let word = |step: &Step| match step {
+        Step::Delete(_, id) => format!("-{id}"),
+        other => format!("{other:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
+    };
+    steps.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn each_step_waits_for_what_it_needs() {
+    let (plain, allocate) = (|| json!({}), || annotated("sexton/elastic-ips", "allocate"));
+    let supplied = || annotated("sexton/elastic-ips", "eipalloc-1,eipalloc-2");
+    let ports = |ports: Value| json!({"spec": {"ports": ports}});
+    type Row = (Value, fn(&mut Stack), &'static str);
+    let table: [Row; 19] = [
+        (plain(), |_| {}, ""),
+        (plain(), |stack| *stack = Stack::default(), "CreateSecurityGroup CreateGroup"),
+        (plain(), |stack| stack.balancers.clear(), "CreateBalancer"),
+        (plain(), |stack| stack.balancers[0].listeners.clear(), "CreateListener"),
+        (plain(), |stack| stack.balancers[0].hostname = "new".into(), "Announce"),
+        (plain(), |stack| stack.balancers[0].security_groups.push("wide".into()), "Guard"),
+        (plain(), |stack| stack.balancers[0].has_failed = true, "-balancer"),
+        (plain(), |stack| stack.groups[0].instances = ["old".into()].into(), "Register Deregister"),
+        (plain(), |stack| stack.addresses.push("spare".into()), "-spare"),
+        (plain(), |stack| stack.balancers.push(Balancer { id: "a-twin".into(), ..Balancer::default() }), "-a-twin"),
+        (
+            json!({"spec": {"loadBalancerSourceRanges": ["10.0.0.0/8"]}}),
+            |stack| stack.balancers[0].listeners.clear(),
+            "Open Close",
+        ),
+        (ports(json!([{"port": 80, "nodePort": 30081}])), |_| {}, "CreateGroup"),
+        (plain(), |stack| stack.balancers[0].listeners[0].group = "old".into(), "Forward"),
+        (plain(), |stack| stack.balancers[0].listeners[0].port = 81, "DeleteListener CreateListener"),
+        (plain(), |stack| stack.balancers[0].listeners[0].protocol = "UDP".into(), "DeleteListener"),
+        (allocate(), |stack| stack.addresses.push("one".into()), "AllocateAddress"),
+        (allocate(), |stack| stack.addresses = vec!["one".into(), "two".into()], "-balancer"),
+        // The addresses are not visible yet, which is no reason to replace their balancer.
+        (allocate(), |stack| (stack.balancers[0].allocated, stack.balancers[0].public) = (true, true), ""),
+        (supplied(), |stack| stack.supplied = ["eipalloc-1".into()].into(), "Complain"),
+    ];
+    for (row, (changes, change, expected)) in table.into_iter().enumerate() {
+        let mut stack = settled();
+        change(&mut stack);
+        let steps = build("n", &wish(changes).unwrap(), &stack, &["node".into()].into(), 2, Some("host"));
+        assert_eq!(brief(&steps), expected, "row {row}");
+    }
+}
+
+#[test]
+fn parts_go_after_their_balancer_and_without_it() {
+    let mut stack = settled();
+    stack.addresses.push("address".into());
+    assert_eq!(dismantle(&stack), [Step::Delete(Kind::Balancer, "balancer".into())]);
+    stack.balancers.clear();
+    assert_eq!(brief(&dismantle(&stack)), "-group -guard -address");
+}

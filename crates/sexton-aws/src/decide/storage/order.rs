@@ -1,0 +1,159 @@
+//! A claim and its class, read as an order for a volume.
+
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::storage::v1::StorageClass;
+use serde_json::{Value, json};
+use sexton_core::Quantity;
+
+use super::{Disk, FINALIZER, PROVISIONED_BY, PROVISIONER, annotation, volume_name};
+use crate::decide::digest;
+
+const DRIVER: &str = "ebs.csi.aws.com";
+const ZONE_KEYS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const GIBIBYTE: i64 = 1 << 30;
+
+/// A node's name and its zone.
+pub(crate) type Place = (String, String);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Order {
+    pub(crate) gibibytes: i32,
+    pub(crate) volume_type: Option<String>,
+    pub(crate) iops: Option<i32>,
+    pub(crate) throughput: Option<i32>,
+    pub(crate) encrypted: Option<bool>,
+    pub(crate) key: Option<String>,
+    pub(crate) reclaim_policy: String,
+    file_system: Option<String>,
+    mount_options: Option<Vec<String>>,
+    /// Empty for any.
+    allowed_zones: Vec<String>,
+    selected_node: Option<String>,
+    waits_for_consumer: bool,
+}
+
+pub(crate) fn class_name(claim: &PersistentVolumeClaim) -> &str {
+    let field = || claim.spec.as_ref()?.storage_class_name.as_deref();
+    annotation(&claim.metadata, "volume.beta.kubernetes.io/storage-class").or_else(field).unwrap_or_default()
+}
+
+impl Order {
+    /// Fails with the reason if any part cannot be honoured.
+    pub(crate) fn of(claim: &PersistentVolumeClaim, class: &StorageClass) -> Result<Self, String> {
+        let spec = claim.spec.as_ref().ok_or("it has no spec")?;
+        let limits = [
+            (class.provisioner != PROVISIONER, "its StorageClass now names another provisioner"),
+            (spec.data_source.is_some() || spec.data_source_ref.is_some(), "a data source is not supported"),
+            (spec.selector.is_some(), "a selector is not supported"),
+            (
+                spec.volume_attributes_class_name.as_ref().is_some_and(|name| !name.is_empty()),
+                "volumeAttributesClassName is not supported",
+            ),
+            (
+                spec.access_modes.iter().flatten().any(|mode| !mode.starts_with("ReadWriteOnce")),
+                "only the access modes ReadWriteOnce and ReadWriteOncePod are supported",
+            ),
+        ];
+        if let Some((_, limit)) = limits.into_iter().find(|(is_met, _)| *is_met) {
+            return Err(limit.into());
+        }
+        let mut order = Self {
+            gibibytes: size(claim)?,
+            reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
+            mount_options: class.mount_options.clone(),
+            selected_node: annotation(&claim.metadata, SELECTED_NODE).filter(|name| !name.is_empty()).map(Into::into),
+            waits_for_consumer: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
+            ..Self::default()
+        };
+        class.parameters.iter().flatten().try_for_each(|(name, value)| order.take_parameter(name, value))?;
+        if order.key.is_some() && order.encrypted != Some(true) {
+            return Err("the parameter kmsKeyId needs encrypted: \"true\"".into());
+        }
+        for term in class.allowed_topologies.iter().flatten() {
+            match term.match_label_expressions.as_deref() {
+                Some([only]) if ZONE_KEYS.contains(&only.key.as_str()) => {
+                    order.allowed_zones.extend(only.values.clone())
+                }
+                _ => return Err(format!("each term of allowedTopologies must have the one key {}", ZONE_KEYS[0])),
+            }
+        }
+        Ok(order)
+    }
+
+    /// The names are the EBS CSI driver's, which ignores their case.
+    fn take_parameter(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let unreadable = || format!("the parameter {name} cannot be {value:?}");
+        match name.to_lowercase().as_str() {
+            "type" => self.volume_type = Some(value.into()),
+            "iops" => self.iops = Some(value.parse().map_err(|_| unreadable())?),
+            "throughput" => self.throughput = Some(value.parse().map_err(|_| unreadable())?),
+            "encrypted" => self.encrypted = Some(value.parse().map_err(|_| unreadable())?),
+            "kmskeyid" => self.key = Some(value.into()),
+            "csi.storage.k8s.io/fstype" | "fstype" => self.file_system = Some(value.into()),
+            _ => return Err(format!("the parameter {name} is not supported")),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn awaits_consumer(&self) -> bool {
+        self.waits_for_consumer && self.selected_node.is_none()
+    }
+
+    /// The selected node's zone, else one that has a node. `seed` spreads claims over the zones.
+    pub(crate) fn zone<'a>(&self, nodes: &'a [Place], seed: &str) -> Result<&'a str, String> {
+        let is_allowed = |zone: &String| self.allowed_zones.is_empty() || self.allowed_zones.contains(zone);
+        let is_selected = |node: &String| self.selected_node.as_ref().is_none_or(|selected| selected == node);
+        let fitting = nodes.iter().filter(|(node, zone)| is_selected(node) && is_allowed(zone));
+        let zone = fitting.map(|(_, zone)| zone.as_str()).min_by_key(|zone| digest(&format!("{seed} {zone}")));
+        zone.ok_or_else(|| match &self.selected_node {
+            Some(node) => format!("the selected node {node} is not in a zone that its StorageClass allows"),
+            None => "no node is in a zone that its StorageClass allows".into(),
+        })
+    }
+
+    /// The PersistentVolume that hands `disk` over to the claim.
+    pub(crate) fn persistent_volume(&self, claim: &PersistentVolumeClaim, disk: &Disk) -> Value {
+        let (metadata, spec) = (&claim.metadata, claim.spec.clone().unwrap_or_default());
+        let is_block = spec.volume_mode.as_deref() == Some("Block");
+        let file_system = (!is_block).then(|| self.file_system.as_deref().unwrap_or("ext4"));
+        let in_zone = json!({"key": ZONE_KEYS[0], "operator": "In", "values": [disk.zone]});
+        json!({
+            "metadata": {
+                "name": volume_name(claim),
+                "annotations": {PROVISIONED_BY: PROVISIONER},
+                "finalizers": [FINALIZER],
+            },
+            "spec": {
+                "accessModes": spec.access_modes,
+                "capacity": {"storage": format!("{}Gi", disk.gibibytes)},
+                "claimRef": {
+                    "apiVersion": "v1",
+                    "kind": "PersistentVolumeClaim",
+                    "namespace": metadata.namespace,
+                    "name": metadata.name,
+                    "uid": metadata.uid,
+                },
+                "csi": {"driver": DRIVER, "volumeHandle": disk.id, "fsType": file_system},
+                "mountOptions": self.mount_options,
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
+                "persistentVolumeReclaimPolicy": self.reclaim_policy,
+                "storageClassName": class_name(claim),
+                "volumeMode": spec.volume_mode,
+            },
+        })
+    }
+}
+
+fn size(claim: &PersistentVolumeClaim) -> Result<i32, String> {
+    let resources = claim.spec.as_ref().and_then(|spec| spec.resources.clone()).unwrap_or_default();
+    let [request, limit] =
+        [resources.requests, resources.limits].map(|all| all?.get("storage")?.0.parse::<Quantity>().ok());
+    let bytes = request.and_then(Quantity::rounded_up).filter(|bytes| *bytes > 0);
+    let gibibytes = bytes.and_then(|bytes| i32::try_from((bytes - 1) / GIBIBYTE + 1).ok());
+    let gibibytes = gibibytes.ok_or("no volume has the size that it asks for")?;
+    if limit.is_some_and(|limit| limit < Quantity::from(i64::from(gibibytes) * GIBIBYTE)) {
+        return Err(format!("its size rounds up to {gibibytes}Gi, which is above its limit"));
+    }
+    Ok(gibibytes)
+}

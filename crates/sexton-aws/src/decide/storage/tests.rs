@@ -1,0 +1,143 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::decide::from_json;
+
+const DELETED: &str = "2026-01-01T00:00:00Z";
+
+fn claim(changes: Value) -> PersistentVolumeClaim {
+    let metadata = json!({"uid": "u", "annotations": {HANDED_TO[0]: PROVISIONER}});
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    from_json(json!({"metadata": metadata, "spec": spec}), changes)
+}
+
+fn order(spec: Value, class: Value) -> Result<Order, String> {
+    Order::of(&claim(json!({"spec": spec})), &from_json(json!({"provisioner": PROVISIONER}), class))
+}
+
+fn sized(size: &str) -> Value {
+    json!({"resources": {"requests": {"storage": size}}})
+}
+
+#[test]
+fn sizes_round_up_to_gibibytes() {
+    for (size, expected) in
+        [("1", 1), ("1m", 1), ("1Gi", 1), ("1073741825", 2), ("1500Mi", 2), ("10G", 10), ("1Ti", 1024)]
+    {
+        assert_eq!(order(sized(size), json!({})).map(|order| order.gibibytes), Ok(expected), "{size}");
+    }
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_by_name() {
+    let (none, parameter) = (|| json!({}), |name: &str, value: &str| json!({"parameters": {name: value}}));
+    let by_rack = json!([{"matchLabelExpressions": [{"key": "rack", "values": ["1"]}]}]);
+    let table = [
+        (sized("7Ei"), none(), "no volume has the size"),
+        (json!({"resources": {"requests": {"storage": "1500Mi"}, "limits": {"storage": "1600Mi"}}}), none(), "limit"),
+        (json!({"accessModes": ["ReadWriteMany"]}), none(), "access modes"),
+        (json!({"dataSource": {"kind": "VolumeSnapshot", "name": "s"}}), none(), "data source"),
+        (json!({"selector": {}}), none(), "selector"),
+        (json!({"volumeAttributesClassName": "fast"}), none(), "volumeAttributesClassName"),
+        (none(), json!({"provisioner": "other"}), "another provisioner"),
+        (none(), parameter("iopsPerGB", "3"), "iopsPerGB is not supported"),
+        (none(), parameter("encrypted", "yes"), "cannot be \"yes\""),
+        (none(), parameter("kmsKeyId", "k"), "needs encrypted"),
+        (none(), json!({"allowedTopologies": by_rack}), "allowedTopologies"),
+    ];
+    for (spec, class, words) in table {
+        let outcome = order(spec, class);
+        assert!(outcome.as_ref().is_err_and(|reason| reason.contains(words)), "{words}: {outcome:?}");
+    }
+}
+
+#[test]
+fn the_zone_is_the_selected_nodes_or_an_allowed_one() {
+    let nodes = [("one".into(), "a".into()), ("two".into(), "b".into())];
+    let table = [
+        (Some("two"), None, Some("b")),
+        (Some("gone"), None, None),
+        (None, Some("a"), Some("a")),
+        (None, Some("c"), None),
+    ];
+    for (selected, allowed, expected) in table {
+        let terms = allowed
+            .map(|zone| [json!({"matchLabelExpressions": [{"key": "topology.kubernetes.io/zone", "values": [zone]}]})]);
+        let class = from_json(json!({"provisioner": PROVISIONER}), json!({"allowedTopologies": terms}));
+        let claim =
+            claim(json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": selected.unwrap_or("")}}}));
+        assert_eq!(Order::of(&claim, &class).unwrap().zone(&nodes, "seed").ok(), expected);
+    }
+}
+
+#[test]
+fn a_claim_without_its_volume_needs_what_its_state_says() {
+    let table = [
+        (false, false, None, Need::Volume),
+        (true, false, None, Need::Volume),
+        (false, true, None, Need::Nothing),
+        (true, true, None, Need::Discard),
+        (false, false, Some("other"), Need::Nothing),
+        (true, false, Some("other"), Need::Discard),
+        (true, true, Some("pvc-u"), Need::LetGo),
+    ];
+    for (held, deleted, bound_to, expected) in table {
+        let metadata =
+            json!({"finalizers": held.then_some([FINALIZER]), "deletionTimestamp": deleted.then_some(DELETED)});
+        assert_eq!(need(&claim(json!({"metadata": metadata, "spec": {"volumeName": bound_to}}))), expected);
+    }
+    assert_eq!(need(&claim(json!({"metadata": {"annotations": null}}))), Need::Nothing);
+}
+
+#[test]
+fn a_volume_goes_only_when_its_claim_has_and_its_policy_says_so() {
+    let tagged = |policy: &str, state| Disk { reclaim_policy: Some(policy.into()), state, ..Disk::default() };
+    let disks =
+        [tagged("Delete", State::Available), tagged("Retain", State::Available), tagged("Delete", State::Deleting)];
+    let [scratch, kept, going] = disks.each_ref().map(Backing::Ours);
+    // Policy, phase, whether it is deleted, and whether its claim exists.
+    let table = [
+        ("Delete", "Bound", false, true, scratch, Care::Nothing),
+        ("Delete", "Bound", true, true, scratch, Care::Nothing),
+        ("Delete", "Released", false, true, scratch, Care::Nothing),
+        ("Delete", "Bound", false, false, scratch, Care::Nothing),
+        ("Delete", "Available", false, false, scratch, Care::Nothing),
+        ("Delete", "Released", false, false, scratch, Care::DeleteDisk),
+        ("Delete", "Bound", true, false, scratch, Care::DeleteDisk),
+        ("Delete", "Released", true, false, going, Care::AwaitDeletion),
+        ("Delete", "Released", false, false, Backing::Gone, Care::DeleteObject),
+        ("Delete", "Released", true, false, Backing::Gone, Care::LetGo),
+        ("Delete", "Released", true, false, Backing::Doubtful, Care::Spare),
+        ("Retain", "Bound", false, true, scratch, Care::RecordPolicy("Retain".into())),
+        ("Retain", "Released", true, false, scratch, Care::RecordPolicy("Retain".into())),
+        ("Retain", "Released", false, false, kept, Care::Nothing),
+        ("Retain", "Released", true, false, kept, Care::LetGo),
+    ];
+    for (row, (policy, phase, deleted, claim_exists, backing, expected)) in table.into_iter().enumerate() {
+        let volume = json!({
+            "metadata": {"finalizers": [FINALIZER], "deletionTimestamp": deleted.then_some(DELETED)},
+            "spec": {"persistentVolumeReclaimPolicy": policy},
+            "status": {"phase": phase},
+        });
+        assert_eq!(care(&from_json(volume, json!({})), claim_exists, backing), expected, "row {row}");
+    }
+}
+
+#[test]
+fn only_a_fresh_idle_twin_of_a_fresh_volume_is_a_duplicate() {
+    let now = Timestamp::from_second(1_800_000_000).unwrap();
+    type Row = (fn(&mut [Disk; 2]), usize);
+    let table: [Row; 6] = [
+        (|_| {}, 1),
+        (|[chosen, _]| chosen.created = Some(Timestamp::UNIX_EPOCH), 0),
+        (|[chosen, _]| chosen.id = "another".into(), 0),
+        (|[_, twin]| twin.created = Some(Timestamp::UNIX_EPOCH), 0),
+        (|[_, twin]| twin.is_copy = true, 0),
+        (|[_, twin]| twin.state = State::Attached, 0),
+    ];
+    for (row, (change, expected)) in table.into_iter().enumerate() {
+        let mut disks = ["chosen", "twin"].map(|id| Disk { id: id.into(), created: Some(now), ..Disk::default() });
+        change(&mut disks);
+        assert_eq!(duplicates(&disks, "chosen", now).len(), expected, "row {row}");
+    }
+}

@@ -1,0 +1,84 @@
+//! The flags of `sexton-aws run`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::ArgAction;
+use sexton_flags::{Selection, election, logging};
+
+/// Each controller's name, and its short alias.
+const CONTROLLERS: [[&str; 2]; 3] =
+    [["service-lb-controller", "service"], ["volume-controller", "volume"], ["sweep-controller", "sweep"]];
+
+/// Give Services load balancers and claims volumes, and leave nothing of them behind
+#[derive(Debug, clap::Args)]
+#[command(args_override_self = true)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(super) access: crate::Access,
+
+    /// The NAME in the tag kubernetes.io/cluster/NAME
+    #[arg(long, value_name = "NAME", value_parser = crate::cluster_name)]
+    pub(super) cluster_name: String,
+
+    /// Where load balancers go: one subnet for each zone
+    #[arg(long, value_name = "IDS", value_delimiter = ',', action = ArgAction::Set)]
+    subnets: Vec<String>,
+
+    /// Where internet-facing load balancers go [default: --subnets]
+    #[arg(long, value_name = "IDS", value_delimiter = ',', action = ArgAction::Set)]
+    public_subnets: Vec<String>,
+
+    /// Which of service, volume and sweep run: `*` for all, NAME to add one, -NAME to leave one out
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true, action = ArgAction::Set)]
+    controllers: Vec<String>,
+
+    /// The time between sweeps, and between looks at a Service that nothing has changed
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = sexton_flags::duration)]
+    sweep_period: Duration,
+
+    /// Where to serve /healthz, /readyz and /metrics: IP:PORT, :PORT for every interface, or empty for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10271")]
+    http_address: String,
+
+    #[command(flatten)]
+    pub(super) election: election::Args,
+
+    #[command(flatten)]
+    pub(super) logging: logging::Args,
+}
+
+/// What the flags come to.
+pub(super) struct Plan {
+    /// Internal and public, if Services are looked after.
+    pub(super) subnets: Option<(Vec<String>, Vec<String>)>,
+    pub(super) volumes: bool,
+    pub(super) sweeps: bool,
+    pub(super) period: Duration,
+    pub(super) http_address: Option<SocketAddr>,
+}
+
+impl Args {
+    pub(super) fn plan(&self) -> Result<Plan> {
+        let (selection, choices) = (Selection::new(&self.controllers), "choose from service, volume and sweep");
+        if let Some((name, _)) = selection.named().find(|(name, _)| !CONTROLLERS.as_flattened().contains(name)) {
+            bail!("--controllers: unknown controller {name:?}; {choices}");
+        }
+        let [services, volumes, sweeps] = CONTROLLERS.map(|names| selection.includes(&names, true));
+        ensure!(services || volumes || sweeps, "--controllers leaves nothing to run; {choices}");
+        ensure!(
+            !services || !self.subnets.is_empty(),
+            "load balancers need --subnets; or pass --controllers=*,-service"
+        );
+        ensure!(!self.sweep_period.is_zero(), "--sweep-period must be above zero; or pass --controllers=*,-sweep");
+        let public = if self.public_subnets.is_empty() { &self.subnets } else { &self.public_subnets };
+        Ok(Plan {
+            subnets: services.then(|| (self.subnets.clone(), public.clone())),
+            volumes,
+            sweeps,
+            period: self.sweep_period,
+            http_address: sexton_flags::listen_address(&self.http_address)?,
+        })
+    }
+}
