@@ -26,6 +26,26 @@ imagePullSecrets: []
 
 fullnameOverride: ""
 
+# sexton-aws, as a pod of its own. It may also set any of the pod settings below, and does not share extraArgs.
+aws:
+  enabled: false
+  # The NAME in the tag kubernetes.io/cluster/NAME.
+  clusterName: ""
+  # Empty if a pod identity or env gives it.
+  region: ""
+  controllers: [service, volume, sweep]
+  # One for each zone. Internet-facing load balancers use publicSubnets, if there are any.
+  subnets: []
+  publicSubnets: []
+  # For a pod identity, such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+  env: []
+  image:
+    repository: sexton-aws
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
+
 # Pod settings.
 replicas: 2
 extraArgs: []

@@ -1,7 +1,7 @@
 {{/*
 The Deployments that the values ask for, as a JSON list. Every other template ranges over it, so a new kind of pod is
-one more entry: name, component, args, rules (for its ClusterRole), lease (empty for none), replicas, and pod (the pod
-settings).
+one more entry: name, component, args, rules (for its ClusterRole), lease (empty for none), replicas, pod (the pod
+settings and the image), and optionally env and accountAnnotations.
 */}}
 {{- define "sexton.workloads" -}}
 {{- $fullname := include "sexton.fullname" . }}
@@ -21,10 +21,10 @@ settings).
     {{- $groups = append $groups (dict "name" $name "component" $loop.component "loops" (list $loop) "own" $own) }}
   {{- end }}
 {{- end }}
-{{- if not $enabled }}
+{{- if not (or $enabled .Values.aws.enabled) }}
   {{- fail "every loop is switched off: enable one under loops" }}
 {{- end }}
-{{- if not $split }}
+{{- if and $enabled (not $split) }}
   {{- $groups = list (dict "name" $fullname "component" "controllers" "loops" $enabled "own" dict) }}
 {{- end }}
 
@@ -54,5 +54,37 @@ settings).
   {{- end }}
   {{- $workloads = append $workloads (set $workload "args" $args) }}
 {{- end }}
+{{- if .Values.aws.enabled }}
+  {{- $workloads = append $workloads (include "sexton.aws" . | fromJson) }}
+{{- end }}
 {{- toJson $workloads }}
+{{- end }}
+
+{{- define "sexton.aws" -}}
+{{- $aws := .Values.aws }}
+{{- if .Values.dryRun }}
+  {{- fail "sexton-aws has no dry run: switch off aws.enabled, and try `sexton-aws sweep`" }}
+{{- end }}
+{{- if and (not $aws.subnets) (has "service" $aws.controllers) }}
+  {{- fail "load balancers need aws.subnets; or leave service out of aws.controllers" }}
+{{- end }}
+{{- $name := printf "%s-aws" (include "sexton.fullname" .) }}
+{{- $pod := omit .Values "loops" "aws" "extraArgs" }}
+{{- range $key, $value := $aws }}
+  {{- $_ := set $pod $key $value }}
+{{- end }}
+{{- $args := list "run" (printf "--cluster-name=%s" (required "aws.clusterName is needed" $aws.clusterName)) }}
+{{- range $flag, $list := dict "controllers" $aws.controllers "subnets" $aws.subnets "public-subnets" $aws.publicSubnets }}
+  {{- if $list }}
+    {{- $args = append $args (printf "--%s=%s" $flag (join "," $list)) }}
+  {{- end }}
+{{- end }}
+{{- $args = append $args (printf "--leader-elect-resource-namespace=%s" .Release.Namespace) }}
+{{- $args = append $args (printf "--leader-elect-resource-name=%s" $name) }}
+{{- $env := $aws.env }}
+{{- if $aws.region }}
+  {{- $env = prepend $env (dict "name" "AWS_REGION" "value" $aws.region) }}
+{{- end }}
+{{- $workload := dict "name" $name "component" "aws" "args" $args "env" $env "lease" $name "replicas" $pod.replicas "pod" $pod }}
+{{- toJson (merge $workload (dict "accountAnnotations" $aws.serviceAccountAnnotations) (.Files.Get "aws-rules.yaml" | fromYaml)) }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- range $workload := include "sexton.workloads" . | fromJsonArray }}
 {{- $this := list $ $workload }}
 {{- $selector := include "sexton.selector" $this | fromYaml }}
-{{- $image := $.Values.image }}
+{{- $image := .pod.image }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -48,6 +48,10 @@ spec:
           args:
             {{- $address := printf "--http-address=:%d" (int $.Values.metrics.port) }}
             {{- concat .args (list $address) (.pod.extraArgs | default list) | toYaml | nindent 12 }}
+          {{- with .env }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - name: http
               containerPort: {{ int $.Values.metrics.port }}

@@ -7,6 +7,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- toYaml $metadata | nindent 2 }}
+  {{- with .accountAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -95,6 +95,9 @@ async fn bad_values_are_refused_by_name() {
     let table = [
         (json!({"layout": "both"}), "layout"),
         (json!({"dryrun": true}), "dryrun"),
+        (json!({"aws": {"enabled": true, "subnets": ["a"]}}), "aws.clusterName"),
+        (json!({"aws": {"enabled": true, "clusterName": "a"}}), "aws.subnets"),
+        (json!({"aws": {"enabled": true}, "dryRun": true}), "no dry run"),
         (json!({"dryRun": "false"}), "dryRun"),
         (json!({"loops": {"deployment": off}}), "deployment"),
         (json!({"loops": {"namespace": {"replicas": 3}}}), "layout=split"),

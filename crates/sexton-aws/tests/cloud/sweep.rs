@@ -1,0 +1,184 @@
+//! `sweep` deletes leaks, and holds whatever it has a doubt about.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::support::{Fate, OWNED, SERVICES, World, provider};
+
+const DELETE: &str = "sweep --delete --min-age=0s";
+const MANAGED: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
+
+#[tokio::test]
+async fn leaks_go_in_order_and_everything_else_stays() {
+    let world = World::start().await;
+    let (aws, gone) = (&world.aws, &provider("gone"));
+    world.service("live", json!({}), json!({"loadBalancerClass": null})).await;
+    let stack = |name: &str| format!("elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/{name}");
+    let managed = |name| aws.security_group(OWNED, name, MANAGED);
+    let (nodes, stranger, stopped) = (aws.security_group(OWNED, "nodes", "-"), aws.instance(""), aws.instance(""));
+    aws.ask("ec2:StopInstances", &[("InstanceId.1", &stopped)], "");
+
+    let (guard, [classic, classic_guard]) = (managed("leaked"), aws.classic("gone"));
+    let balancer = aws.balancer(gone, Some(&guard));
+    aws.admit("Ingress", &nodes, &guard);
+    aws.admit("Egress", &nodes, &classic_guard);
+    let leaks = BTreeSet::from([
+        aws.target_group(gone, Some(&balancer), Some(&world.nodes[0])),
+        aws.target_group(gone, None, Some(&stopped)),
+        aws.target_group(&stack("gone"), None, Some("10.1.0.9")),
+        managed("unused"),
+        balancer,
+        guard,
+        classic,
+        classic_guard,
+    ]);
+
+    let in_use = managed("in-use");
+    aws.admit("Ingress", &nodes, &in_use);
+    let live = BTreeSet::from([
+        aws.balancer(&stack("live"), Some(&in_use)),
+        aws.target_group(&provider("live"), None, None),
+        in_use.clone(),
+    ]);
+
+    let (foreign, locked, borrowed) = (aws.balancer(gone, None), aws.balancer(gone, None), managed("borrowed"));
+    aws.protect(&locked, true);
+    aws.ask("ec2:CreateNetworkInterface", &[("SubnetId", &aws.subnets[0]), ("SecurityGroupId.1", &borrowed)], "");
+    let held = BTreeSet::from([
+        aws.target_group(gone, Some(&foreign), Some(&stranger)),
+        aws.target_group(gone, Some(&locked), None),
+        aws.target_group(gone, Some(&aws.balancer("", None)), None),
+        aws.in_new_network().balancer(gone, None),
+        aws.address(&format!("{OWNED} sexton/cluster-uid=namesake sexton/owner-uid=gone")),
+        foreign,
+        locked,
+        borrowed,
+    ]);
+    let (volume, before) = (aws.volume(&format!("{OWNED} CSIVolumeName=pvc-gone")), aws.all());
+
+    world.proxy.state().is_paging = true;
+    let report = world.report("sweep --min-age=0s --fail-on-leak");
+    assert_eq!((report.those("live"), report.those("held")), (live, held));
+    assert_eq!((report.status, report.those("leaked")), (3, &leaks | &[volume.clone()].into()));
+    assert_eq!(world.proxy.writes(), [""; 0]);
+
+    world.proxy.state().is_paging = false;
+    let report = world.report(DELETE);
+    assert_eq!((report.status, report.those("deleted"), report.those("leaked")), (0, leaks.clone(), [volume].into()));
+    assert_eq!(&before - &aws.all(), leaks);
+    assert_eq!(aws.ask("ec2:DescribeSecurityGroups", &[("GroupId.1", &nodes)], "groupId"), [nodes.clone(), in_use]);
+    let mut order = world.proxy.writes();
+    order.retain(|action| action.starts_with("Delete"));
+    order.dedup();
+    assert_eq!(order, ["DeleteLoadBalancer", "DeleteTargetGroup", "DeleteSecurityGroup"]);
+}
+
+#[tokio::test]
+async fn what_has_no_creation_time_ages_from_when_it_was_first_seen() {
+    let world = World::start().await;
+    let ours = format!("{OWNED} sexton/cluster-uid={} sexton/owner-uid=gone", world.cluster_uid().await);
+    let aws = &world.aws;
+    let undated = BTreeSet::from([
+        aws.target_group(&provider("gone"), None, None),
+        aws.security_group(OWNED, "a", MANAGED),
+        aws.address(&ours),
+    ]);
+    let old = aws.address(&format!("{ours} sexton/first-seen=2020-01-01T00:00:00Z"));
+    assert_eq!(world.report("sweep").those("held"), undated);
+    assert_eq!(world.proxy.writes(), [""; 0]);
+
+    assert_eq!(world.report("sweep --delete").those("deleted"), [old].into());
+    let tags = || {
+        undated
+            .iter()
+            .flat_map(|id| aws.tags(id))
+            .filter(|tag| tag.starts_with("sexton/first-seen=20"))
+            .collect::<Vec<_>>()
+    };
+    let first = tags();
+    assert_eq!(world.report("sweep --delete").those("held"), undated);
+    assert_eq!((first.len(), tags()), (3, first));
+    assert_eq!(world.report("sweep --delete --min-age=1ms").those("deleted"), undated);
+}
+
+#[tokio::test]
+async fn a_failed_read_or_a_wrong_cluster_deletes_nothing() {
+    let world = World::start().await;
+    world.aws.target_group(
+        &provider("gone"),
+        Some(&world.aws.balancer(&provider("gone"), None)),
+        Some(&world.nodes[0]),
+    );
+    world.aws.classic("gone");
+    assert_eq!(world.report("sweep --min-age=0s").those("leaked").len(), 4);
+    let reads = world.proxy.state().calls.len();
+    for failing in 1..=reads {
+        let mut calls = 0;
+        world
+            .proxy
+            .script(move |_| if (calls += 1, calls).1 == failing { Fate::Refuse("AccessDenied") } else { Fate::Pass });
+        world.report(DELETE).assert_refused("AccessDenied");
+    }
+    world.proxy.script(|_| Fate::Pass);
+
+    let kinds = ["services", "nodes", "persistentvolumes", "persistentvolumeclaims", "ingresses"];
+    for kind in kinds {
+        let readable: Vec<_> = kinds.into_iter().filter(|each| *each != kind).chain(["namespaces"]).collect();
+        let (metadata, rbac) = (json!({"name": kind}), "/apis/rbac.authorization.k8s.io/v1");
+        let rule = json!({"apiGroups": ["*"], "resources": readable, "verbs": ["get", "list"]});
+        world.post(&format!("{rbac}/clusterroles"), json!({"metadata": metadata, "rules": [rule]})).await;
+        let binding = json!({"metadata": metadata, "roleRef": {"kind": "ClusterRole", "name": kind}, "subjects": [{"kind": "User", "name": kind}]});
+        world.post(&format!("{rbac}/clusterrolebindings"), binding).await;
+        let user = world.cluster.user(kind, &[]).await.unwrap();
+        let sweep = format!("{DELETE} --kubeconfig={}", user.kubeconfig().display());
+        crate::support::wait_until("the list is refused", async || {
+            world.report(&sweep).log.contains(&format!("cannot list {kind}"))
+        })
+        .await;
+    }
+    for node in &world.nodes {
+        world.aws.ask("ec2:DeleteTags", &[("ResourceId.1", node), ("Tag.1.Key", "kubernetes.io/cluster/lab")], "");
+    }
+    world.report(DELETE).assert_refused("no node of this cluster");
+    world.cluster.api_server().stop();
+    world.report(DELETE).assert_refused("cannot read");
+    assert_eq!(world.proxy.writes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_owner_that_appears_at_the_last_moment_keeps_its_resources() {
+    let world = World::start().await;
+    let tags = "elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/back";
+    let balancer = world.aws.balancer(tags, None);
+    let group = world.aws.target_group(&provider("gone"), Some(&balancer), None);
+    let mut kubectl = std::process::Command::new(world.cluster.kubectl());
+    kubectl.env_clear().env("HOME", world.cluster.folder()).env("KUBECONFIG", world.cluster.kubeconfig());
+    kubectl.args(["create", "service", "loadbalancer", "back", "--tcp=80"]);
+    // By this call the cluster has been listed.
+    world.proxy.script(move |call| {
+        assert!(call.action() != "DescribeLoadBalancerAttributes" || kubectl.output().unwrap().status.success());
+        Fate::Pass
+    });
+    assert_eq!(world.report(DELETE).verdicts(), [(balancer, "live".into()), (group, "held".into())].into());
+    assert!(!world.get(SERVICES, "back").await.is_null() && world.proxy.writes().is_empty());
+}
+
+#[tokio::test]
+async fn five_hundred_balancers_are_read_in_batches() {
+    let world = World::start().await;
+    world.service("live", json!({}), json!({"loadBalancerClass": null})).await;
+    let all: Vec<_> = (0..500)
+        .map(|_| world.aws.balancer("elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/live", None))
+        .collect();
+    assert_eq!(world.report("sweep").those("live").len(), 500);
+    let calls = std::mem::take(&mut world.proxy.state().calls).len();
+    assert!(calls <= 25 + 10, "{calls}");
+
+    // One that has just gone fails its batch, and must not hide the other nineteen.
+    let gone = all[7].clone();
+    world
+        .proxy
+        .script(move |call| if call.mentions(&gone) { Fate::Refuse("LoadBalancerNotFound") } else { Fate::Pass });
+    assert_eq!(world.report("sweep").those("live").len(), 499);
+}
