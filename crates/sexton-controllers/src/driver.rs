@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use sexton_core::{Engine, KindId, Object, Report};
-use sexton_runtime::{Caches, Change, Client, Leadership};
+use sexton_runtime::{Caches, Change, Leadership};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Options;
@@ -50,10 +50,10 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn new(client: Client, caches: Caches, leadership: Leadership, options: &Options) -> (Self, Reporter) {
+    pub(crate) fn new(caches: Caches, leadership: Leadership, options: &Options) -> (Self, Reporter) {
         let ((ask, queries), (started, has_started)) = (mpsc::channel(1), watch::channel(false));
         let engine = Engine::new(options.settings.clone(), RandomState::new().hash_one(()));
-        let (watches, executor) = (Watches::new(caches), Executor::new(client, options.dry_run));
+        let (executor, watches) = (Executor::new(caches.client().clone(), options.dry_run), Watches::new(caches));
         (
             Self { engine, watches, executor, leadership, queries, started },
             Reporter { queries: ask, started: has_started },

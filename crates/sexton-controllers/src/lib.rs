@@ -11,24 +11,26 @@
 //! ```
 
 mod clock;
+mod crew;
 mod driver;
 mod execute;
+mod fleet;
 mod status;
 mod watches;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub use sexton_core::{Report, Settings};
-use sexton_runtime::{
-    Caches, Client, ConnectError, Connection, Election, Elector, InvalidElection, StatusServer, TaskError, Tasks,
-};
+use sexton_runtime::{ConnectError, Connection, Election, Elector, InvalidElection, StatusServer, TaskError, Tasks};
 
 use tokio::time::Instant;
 
-use crate::driver::{Driver, Reporter};
+use crate::crew::{Crew, Line};
 #[doc(hidden)]
 pub use crate::execute::{catalog, failure};
+pub use crate::fleet::{Fleet, Sources};
 use crate::status::StatusPages;
 
 /// All of shutdown fits in this, which leaves a margin within the 2 s that SIGTERM is promised.
@@ -60,6 +62,17 @@ pub enum Error {
     /// The kubeconfig or its credentials are unusable.
     #[error(transparent)]
     Connect(#[from] ConnectError),
+    /// The same, of the cluster that holds a fleet's Secrets or Leases.
+    #[error("cannot use the cluster for the Secrets and the Leases (a folder needs none with --leader-elect=false)")]
+    Home(#[source] ConnectError),
+    /// The folder of kubeconfigs cannot be read.
+    #[error("cannot read the folder {}", path.display())]
+    Directory {
+        /// The folder.
+        path: PathBuf,
+        /// Why not.
+        source: std::io::Error,
+    },
     /// The election's settings are unsafe.
     #[error(transparent)]
     Election(#[from] InvalidElection),
@@ -80,12 +93,10 @@ pub enum Error {
 #[must_use = "dropping the controllers stops them"]
 pub struct Controllers {
     // In the order of shutdown.
-    workers: Tasks,
-    watches: Tasks,
+    crew: Crew,
     server: Tasks,
     elector: Elector,
     connections: Tasks,
-    reporter: Reporter,
     http_address: Option<SocketAddr>,
 }
 
@@ -94,34 +105,27 @@ impl Controllers {
     pub async fn start(connection: Connection, options: Options) -> Result<Self, Error> {
         // In a dry run too, which is the rehearsal for these settings.
         options.election.as_ref().map(Election::check).transpose()?;
-        let [workers, watches, server, connections] = std::array::from_fn(|_| Tasks::new());
-        let client = Client::new(connection, &connections).await?;
-        // Bound first, so that a process which cannot start never holds the Lease.
-        let listen = |address| StatusServer::bind(address).map_err(|source| Error::Listen { address, source });
-        let status_server = options.http_address.map(listen).transpose()?;
+        let Line { client, connections } = Line::open(connection).await?;
+        let (server, status_server) = (Tasks::new(), listen(&options)?);
         let elector = Elector::start(&client, options.election.clone().filter(|_| !options.dry_run))?;
-        let (driver, reporter) =
-            Driver::new(client.clone(), Caches::new(client.clone(), &watches), elector.leadership(), &options);
-        workers.spawn("controllers", driver.run());
-
+        let crew = Crew::start(&client, elector.leadership(), &options);
         let http_address = status_server.as_ref().map(StatusServer::address);
         if let Some(status_server) = status_server {
-            tracing::info!(address = %status_server.address(), "serving health and metrics");
-            let (leadership, show_names, dry_run) = (elector.leadership(), options.http_show_names, options.dry_run);
-            let pages = StatusPages { reporter: reporter.clone(), client, leadership, show_names, dry_run };
+            let (reporter, leadership) = (crew.reporter.clone(), elector.leadership());
+            let pages = StatusPages { reporter, client, leadership, describer: (&options).into() };
             status_server.serve(&server, move |page| pages.clone().render(page));
         }
-        Ok(Self { workers, watches, server, elector, connections, reporter, http_address })
+        Ok(Self { crew, server, elector, connections, http_address })
     }
 
     /// Resolves once each kind has been listed or has failed, or a task has died. Cancel safe.
     pub async fn synced(&self) {
-        self.reporter.started().await;
+        self.crew.reporter.started().await;
     }
 
     /// The state of each kind and queue; `None` if the controllers have died.
     pub async fn report(&self) -> Option<Report> {
-        self.reporter.report().await
+        self.crew.reporter.report().await
     }
 
     /// Where health and metrics are served, with the port that was chosen if the options named port 0.
@@ -131,9 +135,10 @@ impl Controllers {
 
     /// Resolves only if a task dies. The controllers are then of no more use, and should be stopped. Cancel safe.
     pub async fn failure(&self) -> Error {
-        let groups = [&self.workers, &self.watches, &self.server, &self.connections];
         tokio::select! {
-            (error, ..) = futures::future::select_all(groups.map(|group| Box::pin(group.failure()))) => error.into(),
+            error = self.crew.failure() => error.into(),
+            error = self.server.failure() => error.into(),
+            error = self.connections.failure() => error.into(),
             error = self.elector.failure() => error.into(),
         }
     }
@@ -142,8 +147,8 @@ impl Controllers {
     /// It returns when every task has ended, or names those that have not after 1.5 s.
     pub async fn stop(self) -> Result<(), Error> {
         let deadline = Instant::now() + STOP_DEADLINE;
-        let workers = self.workers.stop(deadline).await;
-        let others = self.watches.stop(deadline).await.and(self.server.stop(deadline).await);
+        let workers = self.crew.stop(deadline).await;
+        let others = self.server.stop(deadline).await;
         // While a worker may still write, the Lease is left to expire.
         let lease = match workers {
             Err(TaskError::Overran(_)) => Ok(()),
@@ -151,4 +156,12 @@ impl Controllers {
         };
         Ok(workers.and(others).and(lease).and(self.connections.stop(deadline).await)?)
     }
+}
+
+/// Comes before the election, so that a process which cannot start never holds a Lease.
+fn listen(options: &Options) -> Result<Option<StatusServer>, Error> {
+    let Some(address) = options.http_address else { return Ok(None) };
+    let server = StatusServer::bind(address).map_err(|source| Error::Listen { address, source })?;
+    tracing::info!(address = %server.address(), "serving health and metrics");
+    Ok(Some(server))
 }

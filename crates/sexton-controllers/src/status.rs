@@ -1,10 +1,9 @@
-//! What `/healthz`, `/readyz` and `/metrics` say.
-
-use std::fmt::Write;
+//! What `/healthz`, `/readyz` and `/metrics` say of one cluster.
 
 use sexton_core::{Failure, KindReport, Report, SyncState};
 use sexton_runtime::{Client, Leadership, Metrics, Page, printable};
 
+use crate::Options;
 use crate::driver::Reporter;
 
 #[derive(Clone)]
@@ -12,8 +11,7 @@ pub(crate) struct StatusPages {
     pub(crate) reporter: Reporter,
     pub(crate) client: Client,
     pub(crate) leadership: Leadership,
-    pub(crate) show_names: bool,
-    pub(crate) dry_run: bool,
+    pub(crate) describer: Describer,
 }
 
 impl StatusPages {
@@ -21,89 +19,110 @@ impl StatusPages {
         let report = self.reporter.report().await.ok_or("the controllers have stopped\n")?;
         match page {
             Page::Readiness { verbose } => self.readiness(&report, verbose),
-            Page::Metrics => Ok(self.metrics(&report).to_string()),
+            Page::Metrics => {
+                let mut metrics = process_metrics(&self.leadership);
+                self.describer.add_metrics(&mut metrics, &[], &report, &self.client);
+                Ok(metrics.to_string())
+            }
             _ => Ok("ok\n".into()),
         }
     }
 
-    /// A broken kind holds up no other, so it is listed but does not make the process unready. Nor does standing by.
     fn readiness(&self, report: &Report, verbose: bool) -> Result<String, String> {
-        let complaint = match () {
-            () if !report.discovered => Some("discovery has not been read"),
-            () if !self.reporter.has_started() => Some("the first lists are under way"),
-            () if !report.kinds.iter().any(|kind| kind.state == SyncState::Synced) => Some("no kind is synced"),
-            () => None,
-        };
-        let mut text = complaint.map_or("ok\n".into(), |complaint| format!("not ready: {complaint}\n"));
+        let complaint = complaint(report, &self.reporter);
+        let mut lines = vec![complaint.map_or("ok".into(), |complaint| format!("not ready: {complaint}"))];
         if verbose {
-            let synced = report.kinds.iter().filter(|kind| kind.state == SyncState::Synced).count();
             let role = if self.leadership.held_until().is_some() { "leading" } else { "standing by" };
-            _ = writeln!(text, "{role}, with {synced} of {} kinds synced", report.kinds.len());
-            for KindReport { resource, state, .. } in &report.kinds {
-                let why = match state {
-                    SyncState::Synced => continue,
-                    SyncState::Failed(failure) if self.show_names => failure.to_string(),
-                    SyncState::Failed(failure) => summary(failure),
-                    _ => "it is being listed".into(),
-                };
-                _ = writeln!(text, "{}", printable(&format!("{resource}: {why}")));
-            }
-            report.stale_apis.iter().for_each(|api| _ = writeln!(text, "{}: the API is unavailable", printable(api)));
+            lines.push(format!("{role}, with {}", kinds_synced(report)));
+            lines.extend(self.describer.troubles(report));
         }
+        let text = lines.join("\n") + "\n";
         if complaint.is_none() { Ok(text) } else { Err(text) }
     }
+}
 
-    fn metrics(&self, report: &Report) -> Metrics {
-        let mut metrics = Metrics::of_process(env!("CARGO_PKG_VERSION"));
-        let leads = u8::from(self.leadership.held_until().is_some());
+/// Why a cluster is not ready. A broken kind holds up no other, so it is no reason. Nor is standing by.
+pub(crate) fn complaint(report: &Report, reporter: &Reporter) -> Option<&'static str> {
+    match () {
+        () if !report.discovered => Some("discovery has not been read"),
+        () if !reporter.has_started() => Some("the first lists are under way"),
+        () if !report.kinds.iter().any(|kind| kind.state == SyncState::Synced) => Some("no kind is synced"),
+        () => None,
+    }
+}
 
-        metrics.add("sexton_leader", "Whether this process leads.", &[], leads);
+pub(crate) fn kinds_synced(report: &Report) -> String {
+    let synced = report.kinds.iter().filter(|kind| kind.state == SyncState::Synced).count();
+    format!("{synced} of {} kinds synced", report.kinds.len())
+}
+
+pub(crate) fn process_metrics(leadership: &Leadership) -> Metrics {
+    let mut metrics = Metrics::of_process(env!("CARGO_PKG_VERSION"));
+    metrics.add("sexton_leader", "Whether this process leads.", &[], u8::from(leadership.held_until().is_some()));
+    metrics
+}
+
+/// Puts a report into words and figures.
+#[derive(Clone, Copy)]
+pub(crate) struct Describer {
+    pub(crate) show_names: bool,
+    dry_run: bool,
+}
+
+impl From<&Options> for Describer {
+    fn from(options: &Options) -> Self {
+        Self { show_names: options.http_show_names, dry_run: options.dry_run }
+    }
+}
+
+impl Describer {
+    /// A line for each kind that is not synced, and each API that does not answer.
+    pub(crate) fn troubles(self, report: &Report) -> impl Iterator<Item = String> {
+        let kinds = report.kinds.iter().filter_map(move |KindReport { resource, state, .. }| {
+            let why = match state {
+                SyncState::Synced => return None,
+                SyncState::Failed(failure) if self.show_names => failure.to_string(),
+                SyncState::Failed(failure) => summary(failure),
+                _ => "it is being listed".into(),
+            };
+            Some(format!("{resource}: {why}"))
+        });
+        kinds
+            .chain(report.stale_apis.iter().map(|api| format!("{api}: the API is unavailable")))
+            .map(|line| printable(&line))
+    }
+
+    /// Each sample also gets the labels in `scope`.
+    pub(crate) fn add_metrics(self, metrics: &mut Metrics, scope: &[(&str, &str)], report: &Report, client: &Client) {
+        metrics.add_requests(client, scope);
+        let mut add = |name, help, labels: &[(&str, &str)], value: &dyn std::fmt::Display| {
+            metrics.add(name, help, &[scope, labels].concat(), value);
+        };
         for queue in &report.queues {
             let labels = [("controller", queue.controller)];
-            metrics.add("sexton_queue_depth", "Tasks that wait for their turn.", &labels, queue.depth);
-            metrics.add(
-                "sexton_queue_age_seconds",
-                "How long the oldest task has waited.",
-                &labels,
-                queue.age.as_secs_f64(),
-            );
+            add("sexton_queue_depth", "Tasks that wait for their turn.", &labels, &queue.depth);
+            add("sexton_queue_age_seconds", "How long the oldest task has waited.", &labels, &queue.age.as_secs_f64());
         }
         for (resource, reason, count) in report.deletions.iter().filter(|_| !self.dry_run) {
             let labels = [("kind", &*resource.to_string()), ("reason", reason.label())];
-            metrics.add("sexton_deletions_total", "Deletions that the API server accepted.", &labels, count);
+            add("sexton_deletions_total", "Deletions that the API server accepted.", &labels, count);
         }
-        metrics.add_requests(&self.client, &[]);
         for state in ["listing", "synced", "failed"] {
             let count = report.kinds.iter().filter(|kind| label(&kind.state) == state).count();
-            metrics.add("sexton_kinds", "Watched kinds.", &[("state", state)], count);
+            add("sexton_kinds", "Watched kinds.", &[("state", state)], &count);
         }
         for kind in report.kinds.iter().filter(|kind| kind.state != SyncState::Synced) {
-            metrics.add(
-                "sexton_kind_unsynced",
-                "Present while a kind is not synced.",
-                &[("kind", &kind.resource.to_string())],
-                1,
-            );
+            let labels = [("kind", &*kind.resource.to_string())];
+            add("sexton_kind_unsynced", "Present while a kind is not synced.", &labels, &1);
         }
         for api in &report.stale_apis {
-            metrics.add(
-                "sexton_api_unavailable",
-                "Present while a registered API does not answer.",
-                &[("api", api)],
-                1,
-            );
+            add("sexton_api_unavailable", "Present while a registered API does not answer.", &[("api", api)], &1);
         }
         let objects: usize = report.kinds.iter().map(|kind| kind.objects).sum();
-        metrics.add("sexton_objects_indexed", "Objects in the index.", &[], objects);
-        metrics.add("sexton_table_entries", "Entries in all of the controllers' tables.", &[], report.entries);
-        let overdue = report.oldest_deletion.unwrap_or_default().as_secs();
-        metrics.add(
-            "sexton_oldest_deletion_seconds",
-            "The longest that an object has outlived its deletionTimestamp.",
-            &[],
-            overdue,
-        );
-        metrics
+        add("sexton_objects_indexed", "Objects in the index.", &[], &objects);
+        add("sexton_table_entries", "Entries in all of the controllers' tables.", &[], &report.entries);
+        let help = "The longest that an object has outlived its deletionTimestamp.";
+        add("sexton_oldest_deletion_seconds", help, &[], &report.oldest_deletion.unwrap_or_default().as_secs());
     }
 }
 

@@ -60,6 +60,6 @@ fn install(level: LevelFilter, format: Format) {
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     match format {
         Format::Text => registry.with(lines).init(),
-        Format::Json => registry.with(lines.json().flatten_event(true)).init(),
+        Format::Json => registry.with(lines.json().flatten_event(true).with_span_list(false)).init(),
     }
 }

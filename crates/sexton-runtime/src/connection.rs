@@ -1,11 +1,13 @@
 //! Where the API server is and who we are to it, found as kubectl finds them.
 
 mod kubectl;
+mod text;
 
 use std::path::{Path, PathBuf};
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+pub use self::text::Trust;
 use crate::text::{printable, with_causes};
 
 /// Why a [`Connection`] is unusable. It never quotes a credential.
@@ -30,6 +32,7 @@ pub struct Connection {
 #[derive(Clone)]
 enum Source {
     Fixed(Box<kube::Config>),
+    Parsed(Box<Kubeconfig>),
     Files { kubeconfig: Option<PathBuf>, context: Option<String> },
 }
 
@@ -46,6 +49,11 @@ impl Connection {
             source: Source::Files { kubeconfig, context: context.filter(|name| !name.is_empty()) },
             impersonation: None,
         }
+    }
+
+    /// Uses the current context of a kubeconfig of up to 256 KiB, such as one from a Secret.
+    pub fn from_kubeconfig(text: &[u8], trust: Trust) -> Result<Self, ConnectError> {
+        Ok(Self { source: Source::Parsed(Box::new(text::parse(text, trust)?)), impersonation: None })
     }
 
     /// Acts as another user, as kubectl's `--as` and `--as-group` do.
@@ -70,6 +78,10 @@ impl Source {
     async fn load(&mut self) -> Result<kube::Config, ConnectError> {
         let (kubeconfig, context) = match self {
             Source::Fixed(config) => return Ok((**config).clone()),
+            Source::Parsed(file) => {
+                let unusable = |cause| ConnectError::new(format!("cannot use the kubeconfig: {cause}"));
+                return resolve((**file).clone(), &mut None).await.map_err(unusable);
+            }
             Source::Files { kubeconfig, context } => (kubeconfig, context),
         };
         let paths = match kubeconfig {
@@ -85,21 +97,23 @@ impl Source {
         for path in &paths {
             merged = merged.merge(read(path)?).map_err(|error| unusable(with_causes(&error)))?;
         }
-        let chosen = context.clone().or(merged.current_context.clone());
-        let chosen = chosen.ok_or_else(|| unusable("it has no current context; name one with --context".into()))?;
-        if !merged.contexts.iter().any(|each| each.name == chosen) {
-            let known: Vec<&str> = merged.contexts.iter().map(|each| each.name.as_str()).collect();
-            return Err(unusable(format!("it has no context \"{chosen}\", only [{}]", known.join(", "))));
-        }
-        let proxy = kubectl::own_proxy(&merged, &chosen);
-        let options =
-            KubeConfigOptions { context: Some(context.insert(chosen).clone()), ..KubeConfigOptions::default() };
-        let config = kube::Config::from_custom_kubeconfig(merged, &options).await;
-        let mut config = config.map_err(|error| unusable(with_causes(&error)))?;
-        kubectl::choose_proxy(&mut config, proxy).map_err(|error| unusable(format!("the proxy is no URL: {error}")))?;
-        kubectl::withhold_credentials_if_plain(&mut config);
-        Ok(config)
+        resolve(merged, context).await.map_err(unusable)
     }
+}
+
+async fn resolve(file: Kubeconfig, context: &mut Option<String>) -> Result<kube::Config, String> {
+    let chosen = context.clone().or(file.current_context.clone());
+    let chosen = chosen.ok_or("it has no current context; set one, or name one with --context")?;
+    if !file.contexts.iter().any(|each| each.name == chosen) {
+        let known: Vec<&str> = file.contexts.iter().map(|each| each.name.as_str()).collect();
+        return Err(format!("it has no context \"{chosen}\", only [{}]", known.join(", ")));
+    }
+    let proxy = kubectl::own_proxy(&file, &chosen);
+    let options = KubeConfigOptions { context: Some(context.insert(chosen).clone()), ..KubeConfigOptions::default() };
+    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| with_causes(&error))?;
+    kubectl::choose_proxy(&mut config, proxy).map_err(|error| format!("the proxy is no URL: {error}"))?;
+    kubectl::withhold_credentials_if_plain(&mut config);
+    Ok(config)
 }
 
 fn default_paths() -> Result<Vec<PathBuf>, ConnectError> {

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use crate::lock;
 
@@ -45,6 +46,7 @@ pub(crate) struct Spawner(Arc<Group>);
 
 struct Group {
     runtime: tokio::runtime::Handle,
+    span: tracing::Span,
     tracker: TaskTracker,
     stopping: CancellationToken,
     running: Mutex<Running>,
@@ -76,7 +78,7 @@ impl Spawner {
             Listing(self.0.clone(), id)
         };
         // Boxed, because an async block would hold the future twice: as it was captured, and as it is polled.
-        let task = Box::pin(task);
+        let task = Box::pin(task).instrument(self.0.span.clone());
         let supervised = async move {
             let Listing(group, id) = &listing;
             if let Some(Err(payload)) = group.stopping.run_until_cancelled(AssertUnwindSafe(task).catch_unwind()).await
@@ -93,7 +95,7 @@ impl Spawner {
 }
 
 impl Tasks {
-    /// An empty group on the current tokio runtime.
+    /// An empty group on the current tokio runtime. Its tasks log within the current `tracing` span.
     ///
     /// # Panics
     ///
@@ -101,7 +103,14 @@ impl Tasks {
     #[expect(clippy::new_without_default, reason = "a default that needs a runtime would surprise")]
     pub fn new() -> Self {
         let (tracker, stopping, running, panic) = Default::default();
-        let group = Group { runtime: tokio::runtime::Handle::current(), tracker, stopping, running, panic };
+        let group = Group {
+            runtime: tokio::runtime::Handle::current(),
+            span: tracing::Span::current(),
+            tracker,
+            stopping,
+            running,
+            panic,
+        };
         Self { spawner: Spawner(Arc::new(group)) }
     }
 

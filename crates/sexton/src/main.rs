@@ -1,6 +1,7 @@
 //! The `sexton` command line.
 
 mod binaries;
+mod clusters;
 mod explain;
 mod run;
 mod selection;
@@ -34,8 +35,13 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    // One thread: the API server is the bottleneck, and each further thread costs memory.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // The API server is the bottleneck, and each thread costs memory. But one cluster must not hold up another.
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    if matches!(&command, Command::Run(args) if args.has_many_clusters()) {
+        builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8)));
+    }
+    let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Binaries(args) => binaries::run(args).await,

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::ArgAction;
-use sexton_controllers::{Controllers, Options};
+use sexton_controllers::{Controllers, Error, Fleet, Options};
 use sexton_flags::{self as flags, election, logging};
 use sexton_runtime::{Connection, Signals};
 
-use crate::selection;
+use crate::{clusters, selection};
 
 /// Run the controllers on a cluster, in place of kube-controller-manager's
 #[derive(Debug, clap::Args)]
@@ -78,6 +78,9 @@ pub(crate) struct Args {
     resource_quota_sync_period: Duration,
 
     #[command(flatten)]
+    clusters: clusters::Args,
+
+    #[command(flatten)]
     election: election::Args,
 
     #[command(flatten)]
@@ -85,6 +88,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    pub(crate) fn has_many_clusters(&self) -> bool {
+        self.clusters.sources().is_some()
+    }
+
     fn options(&self) -> anyhow::Result<Options> {
         let mut options = Options::default();
         options.dry_run = self.dry_run;
@@ -115,17 +122,36 @@ async fn run_until_stopped(args: &Args) -> anyhow::Result<ExitCode> {
     let options = args.options()?;
     let mut signals = Signals::listen()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "starting");
-    let controllers = tokio::select! {
-        started = Controllers::start(Connection::infer(args.kubeconfig.clone(), args.context.clone()), options) => started?,
+    let connection = Connection::infer(args.kubeconfig.clone(), args.context.clone());
+    match args.clusters.sources() {
+        None => {
+            supervise(&mut signals, Controllers::start(connection, options), Controllers::failure, Controllers::stop)
+                .await
+        }
+        Some(sources) => {
+            clusters::raise_descriptor_limit();
+            supervise(&mut signals, Fleet::start(connection, sources, options), Fleet::failure, Fleet::stop).await
+        }
+    }
+}
+
+async fn supervise<T>(
+    signals: &mut Signals,
+    start: impl Future<Output = Result<T, Error>>,
+    failure: impl AsyncFn(&T) -> Error,
+    stop: impl AsyncFn(T) -> Result<(), Error>,
+) -> anyhow::Result<ExitCode> {
+    let running = tokio::select! {
+        started = start => started?,
         _ = signals.next() => return Ok(ExitCode::SUCCESS),
     };
     // Stopping reports a task's death too.
     tokio::select! {
-        _ = controllers.failure() => {}
+        _ = failure(&running) => {}
         _ = signals.next() => tracing::info!("stopping"),
     }
     tokio::select! {
-        stopped = controllers.stop() => Ok(stopped.map(|()| ExitCode::SUCCESS)?),
+        stopped = stop(running) => Ok(stopped.map(|()| ExitCode::SUCCESS)?),
         second = signals.next() => Ok(ExitCode::from(128 + second)),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_ec2::types::{IpPermission, UserIdGroupPair};
+use aws_sdk_ec2::types::IpPermission;
 use jiff::Timestamp;
 
 use super::error::allow;
@@ -38,12 +38,17 @@ impl Cloud {
             let Some(id) = group.group_id() else { continue };
             let ingress = group.ip_permissions().iter().map(|rule| (false, rule));
             for (is_egress, rule) in ingress.chain(group.ip_permissions_egress().iter().map(|rule| (true, rule))) {
-                let named = rule.user_id_group_pairs().iter().filter_map(|pair| pair.group_id.as_ref());
-                for doomed in named.filter(|named| *named != id && groups.contains(named)) {
+                for pair in rule.user_id_group_pairs() {
+                    let Some(doomed) = pair.group_id.as_ref().filter(|named| *named != id && groups.contains(named))
+                    else {
+                        continue;
+                    };
+                    // Outside the default VPC, a group's name is refused.
+                    let mut pair = pair.clone();
+                    pair.group_name = None;
                     let permission = IpPermission::builder().set_ip_protocol(rule.ip_protocol.clone());
                     let permission = permission.set_from_port(rule.from_port).set_to_port(rule.to_port);
-                    let permission =
-                        permission.user_id_group_pairs(UserIdGroupPair::builder().group_id(doomed).build()).build();
+                    let permission = permission.user_id_group_pairs(pair).build();
                     ties.rules.entry(doomed.clone()).or_default().push(Rule {
                         group: id.into(),
                         is_egress,

@@ -79,7 +79,7 @@ async fn run_until_stopped(args: &Args) -> Result<ExitCode> {
     }
 
     // The work is this future and no task, so it has ended before the Lease is released.
-    let caches = Caches::new(client.clone(), &watches);
+    let caches = Caches::new(client.clone(), &watches, Duration::ZERO);
     let outcome = tokio::select! {
         error = work(&plan, &board, client, &caches, elector.leadership()) => Err(error),
         _ = futures::future::select_all([&watches, &server, &connections].map(|group| Box::pin(group.failure()))) => Ok(()),

@@ -67,11 +67,11 @@ async fn source_ranges_are_in_force_before_any_listener_and_follow_changes() {
     let place = |action| writes.iter().position(|each| each == action).unwrap();
     assert!(place("AuthorizeSecurityGroupIngress") < place("CreateLoadBalancer"), "{writes:?}");
 
-    // The last range is that of the rule for outgoing traffic.
+    // The first range is that of the rule for outgoing traffic.
     let ranges = |world: &World| world.aws.ask("ec2:DescribeSecurityGroups", &[("GroupId.1", &group)], "cidrIp");
-    assert_eq!(ranges(&world), ["10.2.0.0/16", "0.0.0.0/0"]);
+    assert_eq!(ranges(&world), ["0.0.0.0/0", "10.2.0.0/16"]);
     world.patch(SERVICES, "web", json!({"spec": {"loadBalancerSourceRanges": ["192.0.2.0/24"]}})).await;
-    world.until("the ranges have changed", async |world| ranges(world) == ["192.0.2.0/24", "0.0.0.0/0"]).await;
+    world.until("the ranges have changed", async |world| ranges(world) == ["0.0.0.0/0", "192.0.2.0/24"]).await;
 }
 
 #[tokio::test]

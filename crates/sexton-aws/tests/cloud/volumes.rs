@@ -71,8 +71,7 @@ async fn a_class_that_waits_gets_its_parameters_and_the_selected_nodes_zone() {
         .patch(CLAIMS, "data", json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": node}}}))
         .await;
     world.until_bound("data").await;
-    let found = ["availabilityZone", "volumeType", "iops", "encrypted"]
-        .map(|field| world.aws.ask("ec2:DescribeVolumes", &[], field).concat());
+    let found = ["availabilityZone", "volumeType", "iops", "encrypted"].map(|field| world.aws.volumes(field).concat());
     assert_eq!(found, ["us-east-1b", "io2", "200", "true"]);
     assert_eq!(world.get(VOLUMES, &name).await["spec"]["csi"]["fsType"], "xfs");
 }

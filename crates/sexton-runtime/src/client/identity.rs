@@ -1,5 +1,6 @@
 //! One reading of a [`Connection`](crate::Connection), ready to dial with and to sign requests.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,8 @@ type Dialer = BoxCloneSyncService<Uri, Box<dyn Stream>, BoxError>;
 pub(super) struct Identity {
     pub(super) server: Uri,
     pub(super) namespace: String,
+    /// Of the configuration that it was made from.
+    pub(super) fingerprint: u64,
     dialer: Dialer,
     token_file: Option<TokenFile>,
     /// When the exec plugin must run again, and the configuration that names it.
@@ -42,13 +45,13 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) async fn new(mut config: kube::Config) -> Result<Arc<Self>, ConnectError> {
-        let original = config.clone();
+        let (original, fingerprint) = (config.clone(), fingerprint(&config));
         let token_file = take_token_file(&mut config.auth_info)?;
         let renewal = plugin::resolve(&mut config.auth_info).await?.map(|time| (time, original));
         // An auth provider's command blocks.
         let built = tokio::task::spawn_blocking(move || Self::build(config, token_file)).await;
         let built = built.map_err(|error| ConnectError::new(format!("reading credentials failed: {error}")))??;
-        Ok(Arc::new(Self { renewal, ..built }))
+        Ok(Arc::new(Self { renewal, fingerprint, ..built }))
     }
 
     /// What to make its successor from, once its credentials are about to expire.
@@ -71,7 +74,15 @@ impl Identity {
             .layer(config.extra_headers_layer().map_err(|error| unusable(&error))?)
             .service_fn(|request| std::future::ready(Ok::<_, BoxError>(Response::new(request))));
         let (dialer, signer) = (dialer(&config)?, BoxCloneSyncService::new(signer));
-        Ok(Self { server, namespace: config.default_namespace, dialer, token_file, renewal: None, signer })
+        Ok(Self {
+            server,
+            namespace: config.default_namespace,
+            dialer,
+            token_file,
+            renewal: None,
+            fingerprint: 0,
+            signer,
+        })
     }
 
     pub(super) async fn dial(&self) -> Result<Box<dyn Stream>, RequestError> {
@@ -89,6 +100,15 @@ impl Identity {
         let signed = self.signer.clone().oneshot(request).await;
         signed.map(Response::into_body).map_err(|error| RequestError::Unreachable(unusable(&*error).to_string()))
     }
+}
+
+/// Covers all that an identity is made from. `Debug` hides secrets, and only serialising shows them.
+pub(super) fn fingerprint(config: &kube::Config) -> u64 {
+    let mut user = serde_json::to_value(&config.auth_info).unwrap_or_default();
+    user.sort_all_objects();
+    let trust = (&config.root_cert, &config.root_cert_file, config.accept_invalid_certs, &config.tls_server_name);
+    let route = (&config.cluster_url, &config.proxy_url, &config.default_namespace, &config.headers);
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((user.to_string(), trust, route))
 }
 
 /// As in kubectl, a token file that can be read comes before the token and the exec plugin.

@@ -15,6 +15,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderName, HeaderValue};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::error::{RequestError, Status};
@@ -96,6 +97,8 @@ struct Inner {
     spawner: Spawner,
     identity: Mutex<Arc<Identity>>,
     source: tokio::sync::Mutex<(Connection, Instant)>,
+    /// Changes when it is given other credentials.
+    rotations: watch::Sender<()>,
     requests: Pool,
     watches: Pool,
     counts: Mutex<BTreeMap<(&'static str, Option<u16>), u64>>,
@@ -152,10 +155,42 @@ impl Client {
             spawner: tasks.spawner(),
             identity: Mutex::new(identity),
             source: tokio::sync::Mutex::new((connection, Instant::now())),
+            rotations: watch::Sender::new(()),
             requests: Pool::new(tasks.spawner()),
             watches: Pool::new(tasks.spawner()),
             counts: Mutex::default(),
         })))
+    }
+
+    /// Takes its credentials from `connection` from now on. If they differ, open watches move to them.
+    ///
+    /// It gives `false` and changes nothing if `connection` names another server, since all that is known belongs to
+    /// the old one.
+    pub async fn reconfigure(&self, mut connection: Connection) -> Result<bool, ConnectError> {
+        let config = connection.load().await?;
+        let mut source = self.0.source.lock().await;
+        let current = lock(&self.0.identity).clone();
+        if config.cluster_url != current.server {
+            return Ok(false);
+        }
+        if identity::fingerprint(&config) != current.fingerprint {
+            let identity = Identity::new(config).await?;
+            *lock(&self.0.identity) = identity;
+            self.disconnect();
+            self.0.rotations.send_replace(());
+        }
+        source.0 = connection;
+        Ok(true)
+    }
+
+    pub(crate) fn rotations(&self) -> watch::Receiver<()> {
+        self.0.rotations.subscribe()
+    }
+
+    /// Closes each connection as soon as it is idle. A later request opens a new one.
+    pub(crate) fn disconnect(&self) {
+        self.0.requests.clear();
+        self.0.watches.clear();
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.

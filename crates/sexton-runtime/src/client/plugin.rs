@@ -1,6 +1,8 @@
 //! Exec plugins. kube would run one twice for a certificate, and cannot end one that hangs.
 
+use std::io::IsTerminal;
 use std::process::Stdio;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
@@ -13,6 +15,9 @@ use crate::ConnectError;
 
 /// Credentials are renewed this much early, for the request's journey and the server's clock.
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
+
+/// Without a terminal nobody is logging in, so a plugin that takes this long has hung.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Deserialize)]
 struct Output {
@@ -33,7 +38,8 @@ pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, Co
     let has_login = user.username.is_some() && user.password.is_some();
     let is_needed = user.token.is_none() && user.auth_provider.is_none() && !has_login;
     let Some(plugin) = user.exec.take().filter(|_| is_needed) else { return Ok(None) };
-    let credential = run(&plugin).await?;
+    let patience = if std::io::stdin().is_terminal() { Duration::MAX } else { PATIENCE };
+    let credential = tokio::time::timeout(patience, run(&plugin)).await.map_err(|_| unusable("did not finish"))??;
     user.token = credential.token.map(Into::into);
     if let Some((certificate, key)) = credential.client_certificate_data.zip(credential.client_key_data) {
         user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));

@@ -142,6 +142,11 @@ impl Pool {
         !lock(&self.links).iter().any(|link| link.is_open())
     }
 
+    /// Each connection closes when its last stream ends.
+    pub(super) fn clear(&self) {
+        lock(&self.links).clear();
+    }
+
     /// Takes a connection out of use after it failed a request, in case the server is closing it.
     pub(super) fn discard(&self, failed: &Arc<Link>) {
         lock(&self.links).retain(|link| !Arc::ptr_eq(link, failed));

@@ -63,9 +63,8 @@ impl Lease {
     }
 
     pub(super) async fn claim(&self, record: Option<Record>) -> Result<Record, RequestError> {
-        let Election { identity, lease_duration, .. } = &self.election;
+        let (identity, seconds) = (&self.election.identity, self.election.lease_seconds());
         let now = format!("{:.6}", jiff::Timestamp::now());
-        let seconds = lease_duration.as_secs() + u64::from(lease_duration.subsec_nanos() > 0);
         let mut changes = json!({ "holderIdentity": identity, "leaseDurationSeconds": seconds, "renewTime": now });
         if record.as_ref().is_none_or(|record| record.spec.holder_identity != *identity) {
             changes["acquireTime"] = now.into();

@@ -15,7 +15,7 @@ use self::lease::Lease;
 use crate::{Client, TaskError, Tasks};
 
 /// The term of an elector that has no rivals.
-const FOR_EVER: Duration = Duration::from_secs(20 * 365 * 86_400);
+pub(crate) const FOR_EVER: Duration = Duration::from_secs(20 * 365 * 86_400);
 
 /// Which Lease to compete for, and how. The default timings are kube-controller-manager's.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +54,19 @@ impl Election {
         }
     }
 
+    pub(crate) fn lease_seconds(&self) -> u64 {
+        self.lease_duration.as_secs() + u64::from(self.lease_duration.subsec_nanos() > 0)
+    }
+
+    /// The name is then a label's value.
+    pub(crate) fn check_for_shards(&self) -> Result<(), InvalidElection> {
+        if self.name.len() > 63 {
+            Err(InvalidElection("the Lease's name may have at most 63 characters"))
+        } else {
+            self.check()
+        }
+    }
+
     /// Says why these settings are unusable, if they are.
     pub fn check(&self) -> Result<(), InvalidElection> {
         let is_name = |name: &str| {
@@ -82,6 +95,10 @@ impl Election {
 pub struct Leadership(watch::Receiver<Option<Instant>>);
 
 impl Leadership {
+    pub(crate) fn new(term: watch::Receiver<Option<Instant>>) -> Self {
+        Self(term)
+    }
+
     /// The deadline for sending writes, if it has not passed. It is read from the clock, so it lapses even in a
     /// process that was frozen or cut off. Pass it to [`Call::not_after`](crate::Call::not_after).
     pub fn held_until(&self) -> Option<Instant> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::frames::{self, Frame, Lines};
-use super::view::{Codec, escape};
-use super::{Shared, Source, list_all};
+use super::view::Codec;
+use super::{Shared, Source, SyncState, escape, list_all};
 use crate::backoff::Backoff;
 use crate::client::Response;
 use crate::{Call, RequestError, lock};
@@ -40,16 +40,31 @@ struct Events {
 }
 
 pub(super) struct Follower<T> {
-    pub(super) source: Arc<Source>,
-    pub(super) shared: Arc<Shared<T>>,
-    pub(super) codec: Codec<T>,
+    source: Arc<Source>,
+    shared: Arc<Shared<T>>,
+    codec: Codec<T>,
     /// Where to resume.
-    pub(super) resource_version: String,
-    pub(super) may_stream: bool,
+    resource_version: String,
+    may_stream: bool,
 }
 
 impl<T> Follower<T> {
+    pub(super) fn new(source: Arc<Source>, shared: Arc<Shared<T>>, codec: Codec<T>) -> Self {
+        Self { source, shared, codec, resource_version: String::new(), may_stream: true }
+    }
+
+    /// New credentials end whatever is under way, so that the old ones' connection closes.
     pub(super) async fn run(mut self) {
+        let mut rotations = self.source.client.rotations();
+        loop {
+            tokio::select! {
+                () = self.follow() => {}
+                _ = rotations.changed() => {}
+            }
+        }
+    }
+
+    async fn follow(&mut self) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
         loop {
             let began = Instant::now();
@@ -79,13 +94,21 @@ impl<T> Follower<T> {
         } else {
             tracing::warn!(%kind, %error, "cannot watch a kind");
         }
+        self.shared.state.send_replace(SyncState::Failed(error.clone()));
         store.fail(error);
+    }
+
+    fn replace(&self, records: Vec<Arc<T>>) {
+        let mut store = lock(&self.shared.store);
+        store.replace(records);
+        self.shared.state.send_replace(SyncState::Synced);
     }
 
     /// A broken connection leads to a list and not to a resumed watch: if etcd was restored meanwhile, a watch from
     /// a revision of the future would stay silent.
     async fn list_and_watch(&mut self) -> RequestError {
-        let mut open = match self.list().await {
+        let is_synced = *self.shared.state.borrow() == SyncState::Synced;
+        let mut open = match if is_synced { Ok(None) } else { self.list().await } {
             Ok(open) => open,
             Err(error) => return error,
         };
@@ -128,7 +151,7 @@ impl<T> Follower<T> {
         let (client, collection) = (&self.source.client, &self.shared.collection);
         let keep = |json: &str| (self.codec.object)(json).map(|record| records.push(Arc::new(record)));
         self.resource_version = list_all(client, collection, self.codec.metadata_only, keep).await?;
-        lock(&self.shared.store).replace(records);
+        self.replace(records);
         Ok(None)
     }
 
@@ -145,7 +168,7 @@ impl<T> Follower<T> {
                     (Frame::Applied(record), Some(records)) => records.push(Arc::new(record)),
                     (Frame::Bookmark { resource_version, ends_initial_events: true }, Some(_)) => {
                         self.resource_version = resource_version;
-                        lock(&self.shared.store).replace(initial.take().unwrap_or_default());
+                        self.replace(initial.take().unwrap_or_default());
                     }
                     (Frame::Bookmark { .. }, Some(_)) => {}
                     (Frame::Deleted(_), Some(_)) => {
@@ -160,9 +183,11 @@ impl<T> Follower<T> {
 
     async fn open(&self, from: &str) -> Result<Events, RequestError> {
         let seconds = fastrand::u64(WATCH_SECONDS..2 * WATCH_SECONDS);
-        let path = self.shared.collection.path("", "");
-        let call =
-            Call::new("GET", format!("{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&{from}"));
+        let path = self
+            .shared
+            .collection
+            .query(format_args!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&{from}"));
+        let call = Call::new("GET", path);
         let response =
             self.source.client.watch(if self.codec.metadata_only { call.accept(METADATA) } else { call }).await?;
         Ok(Events {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::view::escape;
+use super::escape;
 use crate::{Call, Client, Collection, RequestError};
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -37,7 +37,7 @@ pub(crate) async fn list_all(
 ) -> Result<String, RequestError> {
     let (mut limit, mut resume) = (PAGE_SIZE, None::<String>);
     loop {
-        let mut path = format!("{}?limit={limit}", collection.path("", ""));
+        let mut path = collection.query(format_args!("limit={limit}"));
         if let Some(token) = &resume {
             _ = write!(path, "&continue={}", escape(token));
         }

@@ -1,5 +1,7 @@
 //! Watches that are shared, and that stop when nobody holds them.
 
+mod cache;
+mod collection;
 mod follow;
 mod frames;
 mod list;
@@ -8,140 +10,172 @@ mod view;
 
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
-use std::pin::Pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, Weak};
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use kube::Resource;
+use kube::core::{DynamicObject, PartialObjectMeta};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, Semaphore, watch};
 
+pub use self::cache::{Cache, Changes, SyncState};
+pub use self::collection::Collection;
+pub(crate) use self::collection::escape;
 use self::follow::Follower;
 pub(crate) use self::list::list_all;
 pub use self::store::Change;
 use self::store::Store;
-use self::view::Codec;
-pub(crate) use self::view::escape;
-pub use self::view::{Collection, Identity, View};
+use self::view::{Codec, Whole};
+pub use self::view::{Identity, View};
 use crate::tasks::Spawner;
 use crate::{Client, Tasks, lock};
 
 /// Paged lists under way at once. Each holds a page in memory, and more would only queue at the server.
 const CONCURRENT_LISTS: usize = 8;
 
+type Key = (Collection, TypeId);
+
 /// What the watches of one cluster share.
-struct Source {
+pub(crate) struct Source {
     client: Client,
     spawner: Spawner,
+    linger: Duration,
     list_turns: Semaphore,
     /// False once the server has shown that it cannot stream a list.
     streams_lists: AtomicBool,
-    watches: Mutex<BTreeMap<(Collection, TypeId), Weak<dyn Any + Send + Sync>>>,
+    /// A watch is handed out, and retired, only under this lock. So none is retired between the two.
+    watches: Mutex<BTreeMap<Key, Arc<dyn Any + Send + Sync>>>,
 }
 
 /// What a watch's task and its handles share.
 struct Shared<T> {
     collection: Collection,
     store: Mutex<Store<T>>,
+    /// Each handle holds a receiver, which is how they are counted.
+    state: watch::Sender<SyncState>,
+    /// How often it has been asked for.
+    requests: AtomicU64,
     retry: Notify,
 }
 
-/// The watches of one cluster.
+/// The watches of one cluster. Clones share them.
+///
+/// Equal requests get handles to one watch. When its last handle has been gone for the linger, the watch stops and
+/// its records are freed; with the last watch, the client's connections close.
 #[derive(Clone)]
-pub struct Caches(Arc<Source>);
+pub struct Caches(pub(crate) Arc<Source>);
 
 impl Caches {
     /// The watches belong to `tasks`, and end when it stops.
-    pub fn new(client: Client, tasks: &Tasks) -> Self {
+    pub fn new(client: Client, tasks: &Tasks, linger: Duration) -> Self {
         let (list_turns, streams_lists) = (Semaphore::new(CONCURRENT_LISTS), AtomicBool::new(true));
-        Self(Arc::new(Source {
-            client,
-            spawner: tasks.spawner(),
-            list_turns,
-            streams_lists,
-            watches: Mutex::default(),
-        }))
+        let (spawner, watches) = (tasks.spawner(), Mutex::default());
+        Self(Arc::new(Source { client, spawner, linger, list_turns, streams_lists, watches }))
     }
 
-    /// A handle to the watch on `collection` through the view `V`, which is started unless it is running.
+    /// For requests other than watches.
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
+    /// Whole objects of a type, in every namespace.
+    pub fn typed<K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static>(&self) -> Cache<K> {
+        self.objects(Collection::of::<K>(&()))
+    }
+
+    /// Whole objects of a type, where the collection has a namespace or a selector.
+    pub fn objects<K: Resource + DeserializeOwned + Send + Sync + 'static>(&self, collection: Collection) -> Cache<K> {
+        self.watch::<Whole<K, false>>(collection)
+    }
+
+    /// Whole objects of a kind that has no type.
+    pub fn dynamic(&self, collection: Collection) -> Cache<DynamicObject> {
+        self.objects(collection)
+    }
+
+    /// Only metadata, which spares the network and memory.
+    pub fn metadata(&self, collection: Collection) -> Cache<PartialObjectMeta> {
+        self.watch::<Whole<PartialObjectMeta, true>>(collection)
+    }
+
+    /// Only what the view `V` keeps of each object.
     pub fn watch<V: View>(&self, collection: Collection) -> Cache<V::Record> {
+        self.open((collection, TypeId::of::<V>()), Codec::of::<V>())
+    }
+
+    fn open<T: Send + Sync + 'static>(&self, key: Key, codec: Codec<T>) -> Cache<T> {
         let mut watches = lock(&self.0.watches);
-        watches.retain(|_, watch| watch.strong_count() > 0);
-        let key = (collection.clone(), TypeId::of::<V>());
-        if let Some(running) = watches.get(&key).and_then(Weak::upgrade).and_then(|watch| watch.downcast().ok()) {
-            return Cache(running);
+        let running = watches.get(&key).and_then(|watch| watch.clone().downcast::<Shared<T>>().ok());
+        if let Some(shared) = running.filter(|shared| !self.0.linger.is_zero() || !shared.state.is_closed()) {
+            shared.requests.fetch_add(1, Ordering::Relaxed);
+            return Cache::new(shared);
         }
-        let watch = self.start(collection, Codec::of::<V>());
-        watches.insert(key, Arc::downgrade(&watch) as _);
-        Cache(watch)
-    }
-
-    fn start<T: Send + Sync + 'static>(&self, collection: Collection, codec: Codec<T>) -> Arc<Watch<T>> {
-        let name = format!("watch {collection}");
-        let shared =
-            Arc::new(Shared { collection, store: Mutex::new(Store::new(codec.identity)), retry: Notify::new() });
-        let follower = Follower {
-            source: self.0.clone(),
-            shared: shared.clone(),
-            codec,
-            resource_version: String::new(),
-            may_stream: true,
-        };
-        let unused = CancellationToken::new();
-        let watch = Arc::new(Watch { shared, _stop: unused.clone().drop_guard() });
-        let follow = Box::pin(follower.run());
-        self.0.spawner.spawn(name, async move { _ = unused.run_until_cancelled(follow).await });
-        watch
+        let shared = Arc::new(Shared {
+            collection: key.0.clone(),
+            store: Mutex::new(Store::new(codec.identity)),
+            state: watch::Sender::new(SyncState::Listing),
+            requests: AtomicU64::new(0),
+            retry: Notify::new(),
+        });
+        let (name, cache) = (format!("watch {}", key.0), Cache::new(shared.clone()));
+        watches.insert(key.clone(), shared.clone());
+        // A runtime that has shut down drops the task at once, and its end takes the lock.
+        drop(watches);
+        let follow = Box::pin(Follower::new(self.0.clone(), shared.clone(), codec).run());
+        let life = Life { source: self.0.clone(), shared, key };
+        self.0.spawner.spawn(name, async move {
+            tokio::select! {
+                biased;
+                () = life.until_unused() => {}
+                () = follow => {}
+            }
+        });
+        cache
     }
 }
 
-struct Watch<T> {
+/// Ends a watch however its task ends.
+struct Life<T> {
+    source: Arc<Source>,
     shared: Arc<Shared<T>>,
-    _stop: DropGuard,
+    key: Key,
 }
 
-/// Keeps a watch running. When its last handle is dropped, the watch stops and its records are freed.
-#[must_use = "dropping the last handle stops the watch"]
-pub struct Cache<T>(Arc<Watch<T>>);
+impl<T> Life<T> {
+    async fn until_unused(&self) {
+        loop {
+            self.shared.state.closed().await;
+            let requests = self.shared.requests.load(Ordering::Relaxed);
+            if !self.source.linger.is_zero() {
+                tokio::time::sleep(self.source.linger).await;
+            }
+            if self.retire_if(|shared| shared.state.is_closed() && shared.requests.load(Ordering::Relaxed) == requests)
+            {
+                return;
+            }
+        }
+    }
 
-impl<T> Clone for Cache<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+    fn retire_if(&self, is_unused: impl Fn(&Shared<T>) -> bool) -> bool {
+        let mut watches = lock(&self.source.watches);
+        let retires = is_unused(&self.shared);
+        // A successor may have taken its place.
+        let is_listed = watches.get(&self.key).is_some_and(|each| std::ptr::addr_eq(&**each, &*self.shared));
+        if retires && is_listed {
+            watches.remove(&self.key);
+            if watches.is_empty() {
+                self.source.client.disconnect();
+            }
+        }
+        retires
     }
 }
 
-impl<T> Cache<T> {
-    /// The collection as it is, once it has been listed, and every change from then on.
-    pub fn changes(&self) -> Changes<T> {
-        Changes { reader: lock(&self.0.shared.store).add_reader(), cache: self.clone() }
-    }
-
-    /// Cuts short the wait after a failure, when there is reason to think that its cause has passed.
-    pub fn retry(&self) {
-        self.0.shared.retry.notify_waiters();
-    }
-}
-
-/// An endless stream of [`Change`]s, which keeps its watch running. Cancel safe.
-///
-/// A reader that falls far behind holds up no other and takes no more memory: it gets a [`Change::Listed`] in place
-/// of what it missed.
-#[must_use = "streams do nothing unless polled"]
-pub struct Changes<T> {
-    cache: Cache<T>,
-    reader: u64,
-}
-
-impl<T> futures::Stream for Changes<T> {
-    type Item = Change<T>;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change<T>>> {
-        lock(&self.cache.0.shared.store).poll(self.reader, cx.waker()).map(Some)
-    }
-}
-
-impl<T> Drop for Changes<T> {
+impl<T> Drop for Life<T> {
     fn drop(&mut self) {
-        lock(&self.cache.0.shared.store).remove_reader(self.reader);
+        self.retire_if(|_| true);
+        self.shared.state.send_replace(SyncState::Stopped);
+        lock(&self.shared.store).close();
     }
 }

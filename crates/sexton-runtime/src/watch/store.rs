@@ -39,6 +39,7 @@ pub(super) struct Store<T> {
     hasher: RandomState,
     records: HashTable<Arc<T>>,
     listed: bool,
+    closed: bool,
     failure: Option<RequestError>,
     readers: BTreeMap<u64, Reader<T>>,
     issued: u64,
@@ -47,10 +48,15 @@ pub(super) struct Store<T> {
 impl<T> Store<T> {
     pub(super) fn new(identity: for<'a> fn(&'a T) -> Identity<'a>) -> Self {
         let (hasher, records, readers) = Default::default();
-        Self { identity, hasher, records, listed: false, failure: None, readers, issued: 0 }
+        Self { identity, hasher, records, listed: false, closed: false, failure: None, readers, issued: 0 }
     }
 
-    fn all(&self) -> Vec<Arc<T>> {
+    pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        let wanted = (namespace, name);
+        self.records.find(self.hasher.hash_one(wanted), |each| key(self.identity, each) == wanted).cloned()
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<T>> {
         self.records.iter().cloned().collect()
     }
 
@@ -101,6 +107,12 @@ impl<T> Store<T> {
         self.announce(|| Change::Failed(error.clone()));
     }
 
+    /// Frees the records, and ends every reader's stream.
+    pub(super) fn close(&mut self) {
+        (self.closed, self.records) = (true, HashTable::new());
+        std::mem::take(&mut self.readers).into_values().filter_map(|reader| reader.waker).for_each(Waker::wake);
+    }
+
     fn announce(&mut self, change: impl Fn() -> Change<T>) {
         for reader in self.readers.values_mut() {
             if reader.backlog.len() >= BACKLOG {
@@ -125,14 +137,14 @@ impl<T> Store<T> {
     }
 
     /// The backlog comes before a list, since its deletions are proofs that the list cannot give.
-    pub(super) fn poll(&mut self, id: u64, waker: &Waker) -> Poll<Change<T>> {
-        let Some(reader) = self.readers.get_mut(&id) else { return Poll::Pending };
+    pub(super) fn poll(&mut self, id: u64, waker: &Waker) -> Poll<Option<Change<T>>> {
+        let Some(reader) = self.readers.get_mut(&id).filter(|_| !self.closed) else { return Poll::Ready(None) };
         if let Some(change) = reader.backlog.pop_front() {
-            return Poll::Ready(change);
+            return Poll::Ready(Some(change));
         }
         if std::mem::take(&mut reader.needs_list) {
             reader.backlog.extend(self.failure.clone().map(Change::Failed));
-            return Poll::Ready(Change::Listed(self.all()));
+            return Poll::Ready(Some(Change::Listed(self.all())));
         }
         reader.backlog.shrink_to(4);
         reader.waker = Some(waker.clone());
@@ -155,8 +167,8 @@ mod tests {
 
     fn drain(store: &mut Store<String>, reader: u64) -> Vec<String> {
         let next = || match store.poll(reader, Waker::noop()) {
-            Poll::Ready(Change::Listed(all)) => Some(format!("listed {}", all.len())),
-            Poll::Ready(change) => Some(format!("{change:?}")),
+            Poll::Ready(Some(Change::Listed(all))) => Some(format!("listed {}", all.len())),
+            Poll::Ready(change) => change.map(|change| format!("{change:?}")),
             Poll::Pending => None,
         };
         std::iter::from_fn(next).collect()

@@ -1,52 +1,9 @@
-//! What is watched, and what is kept of it.
+//! What is kept of each object.
 
-use std::fmt;
+use std::marker::PhantomData;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-/// Makes `text` one segment of a path, or one value of a query.
-pub(crate) fn escape(text: &str) -> impl fmt::Display {
-    utf8_percent_encode(text, RESERVED)
-}
-
-/// All objects of one kind, in every namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct Collection {
-    /// Empty for the core group.
-    pub group: String,
-    /// A version that is served.
-    pub version: String,
-    /// As URLs spell the kind.
-    pub plural: String,
-}
-
-impl Collection {
-    /// For example `("apps", "v1", "deployments")`.
-    pub fn new(group: impl Into<String>, version: impl Into<String>, plural: impl Into<String>) -> Self {
-        Self { group: group.into(), version: version.into(), plural: plural.into() }
-    }
-
-    /// The path of an object of this kind, escaped for a [`Call`](crate::Call). An empty `namespace` or `name` is
-    /// left out.
-    pub fn path(&self, namespace: &str, name: &str) -> String {
-        let root = if self.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&self.group)) };
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
-        let slash = if name.is_empty() { "" } else { "/" };
-        format!("{root}/{}{scope}/{}{slash}{}", escape(&self.version), escape(&self.plural), escape(name))
-    }
-}
-
-/// Prints `plural.group`, as kubectl takes it.
-impl fmt::Display for Collection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.group.is_empty() { f.write_str(&self.plural) } else { write!(f, "{}.{}", self.plural, self.group) }
-    }
-}
 
 /// What a cache must know of each record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +31,30 @@ pub trait View: 'static {
 
     /// Says which object a record is of, and at which version.
     fn identity(record: &Self::Record) -> Identity<'_>;
+}
+
+/// One of kube's types, less its `managedFields`, which are often half of it.
+pub(super) struct Whole<K, const METADATA_ONLY: bool>(PhantomData<K>);
+
+impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static, const METADATA_ONLY: bool> View
+    for Whole<K, METADATA_ONLY>
+{
+    type Wire = K;
+    type Record = K;
+
+    const METADATA_ONLY: bool = METADATA_ONLY;
+
+    fn reduce(mut object: K) -> K {
+        object.meta_mut().managed_fields = None;
+        object
+    }
+
+    fn identity(object: &K) -> Identity<'_> {
+        let metadata = object.meta();
+        let [namespace, name, resource_version] = [&metadata.namespace, &metadata.name, &metadata.resource_version]
+            .map(|field| field.as_deref().unwrap_or_default());
+        Identity { namespace, name, resource_version }
+    }
 }
 
 /// A [`View`] as a value, so that views with one type of record share their code.

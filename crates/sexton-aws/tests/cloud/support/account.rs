@@ -75,14 +75,22 @@ impl Account {
     pub(crate) fn all(&self) -> BTreeSet<String> {
         let lists = [
             ("ec2:DescribeAddresses", "allocationId"),
-            ("ec2:DescribeVolumes", "volumeId"),
             ("ec2:DescribeSecurityGroups", "groupId"),
             ("elb:DescribeLoadBalancers", "LoadBalancerArn"),
             ("elb:DescribeTargetGroups", "TargetGroupArn"),
             ("classic:DescribeLoadBalancers", "LoadBalancerName"),
         ];
         let ids = lists.into_iter().flat_map(|(action, id)| self.ask(action, &[], id));
-        ids.filter(|id| !self.baseline.contains(id)).collect()
+        ids.chain(self.volumes("volumeId")).filter(|id| !self.baseline.contains(id)).collect()
+    }
+
+    /// A field of each of the cluster's volumes, which the instances' own disks are not.
+    pub(crate) fn volumes(&self, field: &str) -> Vec<String> {
+        self.ask(
+            "ec2:DescribeVolumes",
+            &[("Filter.1.Name", "tag-key"), ("Filter.1.Value.1", "kubernetes.io/cluster/lab")],
+            field,
+        )
     }
 
     /// Those whose id holds `part`.

@@ -1,0 +1,140 @@
+//! The controllers of many clusters, in one process.
+
+mod directory;
+mod member;
+mod pages;
+mod secrets;
+mod supervisor;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sexton_runtime::{Caches, Connection, Shards, StatusServer, TaskError, Tasks, Trust};
+use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
+
+use self::pages::Pages;
+use self::supervisor::Supervisor;
+use crate::crew::Line;
+use crate::{Error, Options, STOP_DEADLINE};
+
+/// Where a [`Fleet`] finds its clusters.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Sources {
+    /// A folder with a kubeconfig in each file.
+    pub directory: Option<PathBuf>,
+    /// A label selector for Secrets that hold kubeconfigs.
+    pub secrets: Option<String>,
+    /// The one namespace of those Secrets; `None` for all.
+    pub secrets_namespace: Option<String>,
+    /// What the kubeconfigs in those Secrets may ask for.
+    pub secrets_trust: Trust,
+}
+
+/// Where one cluster's kubeconfig is. It is unequal to an earlier one whenever the kubeconfig may differ.
+#[derive(Clone, PartialEq)]
+enum Origin {
+    File(PathBuf, directory::Version),
+    Secret(Arc<[u8]>, Trust),
+}
+
+/// One source's clusters by name; `None` until it has been read.
+type Listing = Option<BTreeMap<String, Origin>>;
+
+/// The running controllers of every cluster that some [`Sources`] name. Dropping this stops them without waiting.
+///
+/// Each cluster has its own engine, watches and connections. Use a runtime with several threads, so that a huge
+/// cluster keeps only one of them busy.
+#[must_use = "dropping the fleet stops its controllers"]
+pub struct Fleet {
+    supervisor: Tasks,
+    sources: Tasks,
+    home: Option<Line>,
+    /// Takes the deadline, and where to send the outcome.
+    stop: oneshot::Sender<(Instant, oneshot::Sender<Result<(), TaskError>>)>,
+    broken: watch::Receiver<Option<TaskError>>,
+    http_address: Option<SocketAddr>,
+}
+
+impl Fleet {
+    /// Starts on the current tokio runtime. `home` is the cluster with the Secrets and the Leases: it is not looked
+    /// after unless a source names it too, and not used at all without either. Replicas with the same
+    /// [election](Options::election) divide the clusters among them.
+    pub async fn start(home: Connection, sources: Sources, options: Options) -> Result<Self, Error> {
+        options.election.as_ref().map(sexton_runtime::Election::check).transpose()?;
+        let election = options.election.clone().filter(|_| !options.dry_run);
+        let (supervisor, tasks) = (Tasks::new(), Tasks::new());
+        let unread = |is_used: bool| watch::channel((!is_used).then(BTreeMap::new));
+        let [(files, from_files), (secrets, from_secrets)] =
+            [sources.directory.is_some(), sources.secrets.is_some()].map(unread);
+        if let Some(path) = sources.directory.clone() {
+            std::fs::read_dir(&path).map_err(|source| Error::Directory { path: path.clone(), source })?;
+            tasks.spawn("directory", directory::follow(path, files));
+        }
+        let home = match election.is_some() || sources.secrets.is_some() {
+            true => Some(Line::open(home).await.map_err(Error::Home)?),
+            false => None,
+        };
+        let caches = home.as_ref().map(|home| Caches::new(home.client.clone(), &tasks, Duration::ZERO));
+        if let Some((caches, selector)) = caches.as_ref().zip(sources.secrets.as_ref()) {
+            let cache = secrets::watch(caches, selector, sources.secrets_namespace.as_deref());
+            tasks.spawn("secrets", secrets::follow(cache, sources.secrets_trust, secrets));
+        }
+        let status_server = crate::listen(&options)?;
+        let shards = match caches.zip(election) {
+            Some((caches, election)) => Shards::start(&caches, election)?,
+            None => Shards::alone(),
+        };
+        let pages = Arc::new(Pages::new(shards.membership(), home.as_ref().map(|home| home.client.clone()), &options));
+        let http_address = status_server.as_ref().map(StatusServer::address);
+        if let Some(status_server) = status_server {
+            let pages = pages.clone();
+            status_server.serve(&tasks, move |page| pages.clone().render(page));
+        }
+        let ((stop, stopping), (breaks, broken)) = (oneshot::channel(), watch::channel(None));
+        let listings = [from_files, from_secrets];
+        supervisor.spawn("fleet", Supervisor { shards, listings, pages, options, breaks }.run(stopping));
+        Ok(Self { supervisor, sources: tasks, home, stop, broken, http_address })
+    }
+
+    /// Where health and metrics are served, with the port that was chosen if the options named port 0.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
+    }
+
+    /// Resolves only if a task that all clusters share dies. One cluster's own are started again. Cancel safe.
+    pub async fn failure(&self) -> Error {
+        let groups =
+            [&self.supervisor, &self.sources].into_iter().chain(self.home.as_ref().map(|home| &home.connections));
+        let mut broken = self.broken.clone();
+        tokio::select! {
+            (error, ..) = futures::future::select_all(groups.map(|group| Box::pin(group.failure()))) => error.into(),
+            Some(error) = async { broken.wait_for(Option::is_some).await.ok()?.clone() } => error.into(),
+        }
+    }
+
+    /// Stops every cluster's work, then frees the clusters for other replicas and closes the connections. It returns
+    /// when every task has ended, or names those that have not after 1.5 s.
+    pub async fn stop(self) -> Result<(), Error> {
+        let (deadline, (done, stopped)) = (Instant::now() + STOP_DEADLINE, oneshot::channel());
+        _ = self.stop.send((deadline, done));
+        // If the supervisor has died, stopping its group says why.
+        let members = tokio::time::timeout_at(deadline, stopped).await.ok().and_then(Result::ok).unwrap_or(Ok(()));
+        let mut outcome = members.and(self.supervisor.stop(deadline).await).and(self.sources.stop(deadline).await);
+        if let Some(home) = self.home {
+            outcome = outcome.and(home.connections.stop(deadline).await);
+        }
+        Ok(outcome?)
+    }
+}
+
+/// Wakes the supervisor only if something has changed.
+fn publish(listing: &watch::Sender<Listing>, found: BTreeMap<String, Origin>) {
+    if listing.borrow().as_ref() != Some(&found) {
+        listing.send_replace(Some(found));
+    }
+}

@@ -1,0 +1,86 @@
+//! A kubeconfig that is given as text, perhaps by someone who must not reach this machine.
+
+use kube::config::Kubeconfig;
+
+use super::{kubectl, syntax_error};
+use crate::ConnectError;
+use crate::text::with_causes;
+
+/// Far more than a cluster, a user and their certificates take.
+const LARGEST: usize = 256 << 10;
+
+/// What a kubeconfig may ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trust {
+    /// Only what it holds itself. A plugin would run its author's command here, and a path would send a local file,
+    /// such as this pod's own token, to its author's server.
+    #[default]
+    Untrusted,
+    /// Exec plugins, auth providers and local files too.
+    Full,
+}
+
+pub(super) fn parse(bytes: &[u8], trust: Trust) -> Result<Kubeconfig, ConnectError> {
+    let unusable = |cause: &str| ConnectError::new(format!("cannot use the kubeconfig: {cause}"));
+    if bytes.len() > LARGEST {
+        return Err(unusable(&format!("it is larger than {} KiB", LARGEST >> 10)));
+    }
+    let text = std::str::from_utf8(bytes).map_err(|_| unusable("it is not text"))?;
+    let mut file = Kubeconfig::from_yaml(text).map_err(|error| unusable(&syntax_error(&with_causes(&error))))?;
+    kubectl::normalise(&mut file).map_err(|error| unusable(&syntax_error(&error.to_string())))?;
+    match reaches_out(&file).filter(|_| trust != Trust::Full) {
+        Some(what) => Err(unusable(&format!("it is not trusted with {what}"))),
+        None => Ok(file),
+    }
+}
+
+fn reaches_out(file: &Kubeconfig) -> Option<&'static str> {
+    let clusters = file.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let of_clusters =
+        clusters.map(|cluster| (cluster.certificate_authority.is_some(), "the path certificate-authority"));
+    let of_users = file.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
+        [
+            (user.exec.is_some(), "an exec plugin"),
+            (user.auth_provider.is_some(), "an auth provider"),
+            (user.token_file.is_some(), "the path tokenFile"),
+            (user.client_certificate.is_some(), "the path client-certificate"),
+            (user.client_key.is_some(), "the path client-key"),
+        ]
+    });
+    of_clusters.chain(of_users).find_map(|(is_used, what)| is_used.then_some(what))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_trusted_kubeconfig_may_reach_this_machine() {
+        let table = [
+            ("users: [{name: a, user: {token: t, tokenFile: ''}}]", None),
+            ("users: [{name: a, user: {exec: {command: sh}}}]", Some("exec plugin")),
+            ("users: [{name: a, user: {auth-provider: {name: gcp}}}]", Some("auth provider")),
+            ("users: [{name: a, user: {token: t, tokenFile: /token}}]", Some("tokenFile")),
+            ("users: [{name: a, user: {client-certificate: c}}]", Some("client-certificate")),
+            ("users: [{name: a, user: {}}]\n---\nusers: [{name: b, user: {client-key: k}}]", Some("client-key")),
+            ("clusters: [{name: a, cluster: {certificate-authority: /ca}}]", Some("certificate-authority")),
+        ];
+        for (text, refusal) in table {
+            let complaint = parse(text.as_bytes(), Trust::Untrusted).err().map(|error| error.to_string());
+            assert_eq!(complaint.map(|each| each.ends_with(refusal.unwrap_or("?"))), refusal.map(|_| true), "{text}");
+            assert!(parse(text.as_bytes(), Trust::Full).is_ok(), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_too_large_or_broken_is_refused_without_being_quoted() {
+        let levels = (1..30).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1));
+        let bomb = format!("l0: &l0 [secret]\n{}", levels.collect::<String>());
+        for text in [format!("# secret{}", " ".repeat(LARGEST)), "users: [secret".into(), "users: secret".into(), bomb]
+        {
+            let complaint = parse(text.as_bytes(), Trust::Full).err().map(|error| error.to_string());
+            assert!(complaint.is_some_and(|each| !each.contains("secret")), "{text:.40}");
+        }
+    }
+}

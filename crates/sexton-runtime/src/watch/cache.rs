@@ -1,0 +1,101 @@
+//! Handles to a watch.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::sync::watch;
+
+use super::{Change, Shared};
+use crate::{RequestError, lock};
+
+/// How far a cache can be trusted. One that was synced can fail, and be synced again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyncState {
+    /// The first list is under way, and the store is empty.
+    Listing,
+    /// The store follows the server, a moment behind it.
+    Synced,
+    /// The store is stale. The watch tries again by itself.
+    Failed(RequestError),
+    /// Its tasks were stopped, and the store is empty.
+    Stopped,
+}
+
+/// Keeps a watch running, and reads its store.
+///
+/// A store trails its server, so it can show that an object has existed but never that there is none.
+#[must_use = "dropping the last handle stops the watch"]
+pub struct Cache<T> {
+    shared: Arc<Shared<T>>,
+    state: watch::Receiver<SyncState>,
+}
+
+impl<T> Clone for Cache<T> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), state: self.state.clone() }
+    }
+}
+
+impl<T> Cache<T> {
+    pub(super) fn new(shared: Arc<Shared<T>>) -> Self {
+        Self { state: shared.state.subscribe(), shared }
+    }
+
+    /// The object of this name. `namespace` is empty for a cluster-scoped kind.
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        lock(&self.shared.store).get(namespace, name)
+    }
+
+    /// Every object, in no order.
+    pub fn all(&self) -> Vec<Arc<T>> {
+        lock(&self.shared.store).all()
+    }
+
+    /// The state now.
+    pub fn state(&self) -> SyncState {
+        self.state.borrow().clone()
+    }
+
+    /// Waits out the first list, and gives the state then. A cluster that is down gives
+    /// [`Failed`](SyncState::Failed) rather than hold up its caller. Cancel safe.
+    pub async fn listed(&self) -> SyncState {
+        let mut state = self.state.clone();
+        state.wait_for(|state| *state != SyncState::Listing).await.map_or(SyncState::Stopped, |state| state.clone())
+    }
+
+    /// The collection as it is, once it has been listed, and every change from then on.
+    pub fn changes(&self) -> Changes<T> {
+        Changes { reader: lock(&self.shared.store).add_reader(), cache: self.clone() }
+    }
+
+    /// Cuts short the wait after a failure, when there is reason to think that its cause has passed.
+    pub fn retry(&self) {
+        self.shared.retry.notify_waiters();
+    }
+}
+
+/// A stream of [`Change`]s, which keeps its watch running and ends only when the watch's tasks stop. Cancel safe.
+///
+/// The store shows each change before the stream gives it. A reader that falls far behind holds up no other and takes
+/// no more memory: it gets a [`Change::Listed`] in place of what it missed.
+#[must_use = "streams do nothing unless polled"]
+pub struct Changes<T> {
+    cache: Cache<T>,
+    reader: u64,
+}
+
+impl<T> futures::Stream for Changes<T> {
+    type Item = Change<T>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change<T>>> {
+        lock(&self.cache.shared.store).poll(self.reader, cx.waker())
+    }
+}
+
+impl<T> Drop for Changes<T> {
+    fn drop(&mut self) {
+        lock(&self.cache.shared.store).remove_reader(self.reader);
+    }
+}

@@ -1,0 +1,71 @@
+//! What is listed or watched.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// Makes `text` one segment of a path, or one value of a query.
+pub(crate) fn escape(text: &str) -> impl fmt::Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+/// The objects of one kind: all of them, unless it is narrowed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[must_use]
+pub struct Collection {
+    /// Empty for the core group.
+    pub group: String,
+    /// A version that is served.
+    pub version: String,
+    /// As URLs spell the kind.
+    pub plural: String,
+    namespace: Box<str>,
+    labels: Box<str>,
+}
+
+impl Collection {
+    /// For example `("apps", "v1", "deployments")`.
+    pub fn new(group: impl Into<String>, version: impl Into<String>, plural: impl Into<String>) -> Self {
+        let (namespace, labels) = Default::default();
+        Self { group: group.into(), version: version.into(), plural: plural.into(), namespace, labels }
+    }
+
+    /// That of one of kube's types. Pass `&()`, or for a `DynamicObject` its `ApiResource`.
+    pub fn of<K: kube::Resource>(kind: &K::DynamicType) -> Self {
+        Self::new(K::group(kind), K::version(kind), K::plural(kind))
+    }
+
+    /// Only the objects in one namespace.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Only the objects that match a label selector. One that ceases to match is reported as deleted.
+    pub fn with_labels(self, selector: &str) -> Self {
+        Self { labels: selector.into(), ..self }
+    }
+
+    /// The path of an object of this kind, escaped for a [`Call`](crate::Call). An empty `namespace` or `name` is
+    /// left out.
+    pub fn path(&self, namespace: &str, name: &str) -> String {
+        let root = if self.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&self.group)) };
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+        let slash = if name.is_empty() { "" } else { "/" };
+        format!("{root}/{}{scope}/{}{slash}{}", escape(&self.version), escape(&self.plural), escape(name))
+    }
+
+    /// The path of a list or a watch with these parameters.
+    pub(crate) fn query(&self, parameters: fmt::Arguments<'_>) -> String {
+        let selector = if self.labels.is_empty() { "" } else { "&labelSelector=" };
+        format!("{}?{parameters}{selector}{}", self.path(&self.namespace, ""), escape(&self.labels))
+    }
+}
+
+/// Prints `plural.group`, as kubectl takes it.
+impl fmt::Display for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.group.is_empty() { f.write_str(&self.plural) } else { write!(f, "{}.{}", self.plural, self.group) }
+    }
+}
