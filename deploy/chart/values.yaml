@@ -11,6 +11,17 @@ loops:
   resourceQuota:
     enabled: true
 
+# With either source, the loops look after other clusters and not this one, and the replicas divide them.
+clusters:
+  # A label selector for Secrets that each hold one cluster's kubeconfig, such as cluster.x-k8s.io/cluster-name.
+  secretSelector: ""
+  # Empty for every namespace.
+  secretNamespace: ""
+  # Let those Secrets name exec plugins, auth providers and local files.
+  trustSecrets: false
+  # One Secret in the release's namespace, with a kubeconfig under each key.
+  folderSecret: ""
+
 # Log what would be written. RBAC is then read-only, and each Deployment has one replica and no Lease.
 dryRun: false
 

@@ -1,28 +1,55 @@
 //! The benchmark: `cargo run --release --bin sexton-bench -- [WORKLOAD]...`, on a quiet machine.
 
 mod api;
+mod chart;
+mod comparison;
 mod plain;
 mod population;
 mod process;
 mod report;
 mod specimens;
+mod trial;
+mod watch;
 mod workloads;
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
+use self::comparison::Comparison;
+use self::trial::Subject;
 use self::workloads::Workload;
 
-/// Measure Sexton on real servers, and print medians with their spread
+/// Give Sexton and kube-controller-manager the same work on real servers, and print medians with their spread
 #[derive(Parser)]
 struct Args {
-    /// How often to take each measurement
-    #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
+    /// How often to take each measurement. A subject that is slow at one gets fewer rounds
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+
+    /// Who gets the work [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    subjects: Vec<Subject>,
+
+    /// Draw the ratios to the unthrottled kube-controller-manager in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 
     /// What to measure [default: everything]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
+}
+
+/// What every workload is told.
+struct Setup {
+    rounds: u32,
+    subjects: Vec<Subject>,
+    sexton: PathBuf,
+}
+
+fn or_all<T: ValueEnum>(chosen: Vec<T>) -> Vec<T> {
+    if chosen.is_empty() { T::value_variants().to_vec() } else { chosen }
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -31,11 +58,25 @@ async fn main() -> Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build; take figures with --release");
     }
-    let chosen = if args.workloads.is_empty() { Workload::value_variants() } else { &args.workloads };
-    let sexton = process::sexton()?;
-    report::heading();
-    for workload in chosen {
-        workload.run(args.rounds, &sexton).await?;
+    let setup = Setup { rounds: args.rounds, subjects: or_all(args.subjects), sexton: process::sexton()? };
+    let (compared, alone): (Vec<_>, Vec<_>) = or_all(args.workloads).into_iter().partition(|each| each.is_compared());
+    let mut comparison = Comparison::default();
+    for (place, workload) in compared.into_iter().enumerate() {
+        if place == 0 {
+            comparison::heading();
+        }
+        workload.compare(&setup, &mut comparison).await?;
+        comparison.print_new_rows();
+    }
+    for (place, workload) in alone.into_iter().enumerate() {
+        if place == 0 {
+            report::heading();
+        }
+        workload.run(&setup).await?;
+    }
+    if let Some(path) = args.chart {
+        std::fs::write(&path, chart::draw(&comparison.headlines()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
 }

@@ -1,8 +1,11 @@
 //! A cluster's worth of objects, in apps of twenty.
 
-use anyhow::Result;
+use std::cell::Cell;
+use std::collections::BTreeSet;
 
-use crate::api::Api;
+use anyhow::{Result, ensure};
+
+use crate::api::{Api, until};
 use crate::specimens::Specimen;
 
 pub(crate) const APP_SIZE: usize = 20;
@@ -12,6 +15,8 @@ const APPS_PER_NAMESPACE: usize = 25;
 /// Each app owns a Deployment, whose ReplicaSet owns eight pods, and three each of Secrets, ConfigMaps and Parts.
 pub(crate) struct Population {
     pub(crate) apps: Vec<Specimen>,
+    pub(crate) all: Vec<Specimen>,
+    removed: Cell<usize>,
 }
 
 impl Population {
@@ -32,11 +37,41 @@ impl Population {
             api.create_all(owners.iter().flat_map(|owner| (0..each).map(move |number| (owner, number))).map(child))
                 .await
         };
-        let replica_sets = below(&below(&apps, "Deployment", 1).await?, "ReplicaSet", 1).await?;
-        below(&replica_sets, "Pod", PODS_PER_APP).await?;
+        let deployments = below(&apps, "Deployment", 1).await?;
+        let replica_sets = below(&deployments, "ReplicaSet", 1).await?;
+        let mut all =
+            [below(&replica_sets, "Pod", PODS_PER_APP).await?, replica_sets, deployments, apps.clone()].concat();
         for kind in ["Secret", "ConfigMap", "Part"] {
-            below(&apps, kind, 3).await?;
+            all.extend(below(&apps, kind, 3).await?);
         }
-        Ok(Self { apps })
+        Ok(Self { apps, all, removed: Cell::new(0) })
+    }
+
+    /// With a quota in each namespace, a subject must know every pod's requests.
+    pub(crate) async fn add_quotas(&self, api: &Api) -> Result<()> {
+        api.create_all(BTreeSet::from_iter(self.apps.iter().map(Specimen::namespace)).into_iter().map(Specimen::quota))
+            .await
+            .map(drop)
+    }
+
+    /// Shows that a subject knows the population: one more app goes, its quota follows, and the rest stays.
+    pub(crate) async fn check_by_removing_one(&self, api: &Api) -> Result<()> {
+        self.removed.update(|removed| removed + 1);
+        let apps_left = self.apps.len().saturating_sub(self.removed.get());
+        let (app, kinds) = (&self.apps[apps_left], BTreeSet::from_iter(self.all.iter().map(Specimen::kind)));
+        let count = async |namespace: &str, prefix: &str| {
+            let lists = futures::future::try_join_all(kinds.iter().map(|kind| api.list(kind, namespace))).await?;
+            anyhow::Ok(lists.iter().flatten().filter(|each| each.name().starts_with(prefix)).count())
+        };
+        api.delete(app, "Background").await?;
+        until("the app is collected", async || Ok(count(app.namespace(), app.name()).await? == 0)).await?;
+        let pods = (apps_left % APPS_PER_NAMESPACE * PODS_PER_APP).to_string();
+        for quota in api.list("ResourceQuota", app.namespace()).await? {
+            let path = Specimen::quota(quota.namespace()).path();
+            until("the quota has followed", async || Ok(api.get(&path).await?["status"]["used"]["pods"] == pods))
+                .await?;
+        }
+        ensure!(count("", "app").await? == apps_left * APP_SIZE, "the wrong objects are left");
+        Ok(())
     }
 }

@@ -1,9 +1,12 @@
 //! The programs under measurement, and what Linux says of them.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
 /// The `sexton` beside this program. Under `cargo run` it is built first, so that it is never stale.
 pub(crate) fn sexton() -> Result<PathBuf> {
@@ -22,4 +25,57 @@ pub(crate) fn memory(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
     Ok(line.trim_matches(|character: char| !character.is_ascii_digit()).parse::<f64>()? / 1024.0)
+}
+
+/// A controller's process, which a drop kills.
+pub(crate) struct Running(Child);
+
+impl Running {
+    pub(crate) fn start<'a>(program: &Path, arguments: impl IntoIterator<Item = &'a OsStr>) -> Result<Self> {
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.spawn().map(Self).with_context(|| format!("cannot run {}", program.display()))
+    }
+
+    pub(crate) fn memory(&self, field: &str) -> Result<f64> {
+        memory(self.0.id(), field)
+    }
+
+    /// The time that its threads have run, in milliseconds.
+    pub(crate) fn cpu(&self) -> Result<f64> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id()))?;
+        let figures = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        Ok(figures.filter_map(|text| text.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e6)
+    }
+
+    /// Returns once it has used under a twentieth of a core for a second.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        crate::api::until("the subject is quiet", async || {
+            let before = self.cpu()?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok(self.cpu()? - before < 50.0)
+        })
+        .await
+    }
+
+    /// What each of its open descriptors leads to.
+    pub(crate) fn descriptors(&self) -> Result<Vec<String>> {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", self.0.id()))?;
+        Ok(files.filter_map(|file| Some(std::fs::read_link(file.ok()?.path()).ok()?.display().to_string())).collect())
+    }
+
+    pub(crate) fn sockets(&self) -> Result<usize> {
+        Ok(self.descriptors()?.iter().filter(|target| target.starts_with("socket:")).count())
+    }
+
+    pub(crate) fn terminate(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.0), Signal::TERM)?)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }

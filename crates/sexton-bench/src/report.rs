@@ -1,9 +1,9 @@
-//! The results, as a Markdown table.
+//! Figures of Sexton alone, as a Markdown table.
 
 use std::time::Duration;
 
 pub(crate) fn heading() {
-    println!("| Measure | Median | Quartiles | Range | Rounds |\n|---|---|---|---|---|");
+    println!("\n| Measure | Median | Quartiles | Range | Rounds |\n|---|---|---|---|---|");
 }
 
 pub(crate) fn times(measure: &str, samples: &[Duration]) {
@@ -28,7 +28,7 @@ fn row(measure: &str, mut samples: Vec<f64>, decimals: usize, unit: &str) -> Str
 }
 
 /// Interpolates between the two nearest samples.
-fn quantile(sorted: &[f64], share: f64) -> f64 {
+pub(crate) fn quantile(sorted: &[f64], share: f64) -> f64 {
     let place = share * (sorted.len() - 1) as f64;
     let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
     below + (above - below) * place.fract()

@@ -1,6 +1,7 @@
 //! The objects that the workloads make.
 
 use serde_json::{Value, json};
+use sexton_runtime::Collection;
 
 const GROUP: &str = "bench.sexton.test";
 
@@ -25,7 +26,22 @@ pub(crate) fn collection(kind: &str, namespace: &str) -> String {
     format!("/{root}/{version}/{scope}{}s", kind.to_lowercase())
 }
 
+/// The same, to watch.
+pub(crate) fn watchable(kind: &str, namespace: &str) -> Collection {
+    let version = api_version(kind);
+    let (group, version) = version.split_once('/').unwrap_or(("", &version));
+    Collection::new(group, version, format!("{}s", kind.to_lowercase())).in_namespace(namespace)
+}
+
 impl Specimen {
+    /// One that counts pods and what they ask for, and is never reached.
+    pub(crate) fn quota(namespace: &str) -> Self {
+        let mut quota = Self::new("ResourceQuota", namespace, "quota");
+        quota.0["spec"] =
+            json!({"hard": {"pods": "1M", "requests.cpu": "1M", "requests.memory": "1Pi", "count/secrets": "1M"}});
+        quota
+    }
+
     /// With nothing but a name.
     pub(crate) fn new(kind: &str, namespace: &str, name: &str) -> Self {
         let metadata = json!({"namespace": namespace, "name": name});
@@ -100,6 +116,7 @@ impl Specimen {
                 let template = json!({"metadata": {"labels": labels}, "spec": pod});
                 ("spec", json!({"selector": {"matchLabels": labels}, "template": template}))
             }
+            "ServiceAccount" => ("automountServiceAccountToken", json!(false)),
             "Secret" => ("data", entries(2, 2700)),
             "ConfigMap" => ("data", entries(3, 1000)),
             _ => ("spec", entries(16, 48)),

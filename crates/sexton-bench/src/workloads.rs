@@ -1,22 +1,57 @@
-//! What can be measured. Each workload has a module.
+//! What can be measured. Each workload checks its outcome, and fails if that is wrong.
 
+mod cascade;
+mod clusters;
 mod explain;
-mod namespace;
+mod footprint;
+mod latency;
+mod namespaces;
 mod start;
 mod stop;
+mod test_set_up;
 
-use std::path::Path;
+use anyhow::{Context, Result};
 
-use anyhow::Result;
+use crate::Setup;
+use crate::comparison::Comparison;
+use crate::trial::{Subject, Trial};
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, clap::ValueEnum)]
 pub(crate) enum Workload {
+    /// One owner of 480 ConfigMaps, deleted in the background
+    Cascade,
+    /// The same with 4,800
+    CascadeLarge,
+    /// One owner of 600, deleted in the foreground
+    Foreground,
+    /// One owner of 600, deleted leaving orphans
+    Orphan,
+    /// A cascade of one, a tenth of the way into one of 600
+    Fairness,
+    /// From a new CRD to its first collection
+    NewKind,
+    /// Deleting 100 namespaces of 10 objects
+    Namespaces,
+    /// The same with 100 CRDs installed
+    NamespacesCrds,
+    /// From a pod's deletion to its quota's status
+    Quota,
+    /// Memory and start-up time on 5,000 objects, and on none
+    Memory,
+    /// The same on 50,000
+    MemoryLarge,
+    /// CPU for updates that change no ownership or usage
+    Churn,
+    /// From the leader's SIGTERM to the standby's first collection
+    Takeover,
+    /// Ten clusters in one process, beside ten kube-controller-managers
+    Clusters,
     /// Time until a test cluster is ready, beside a plain start of the same binaries
     Start,
     /// Time to stop a test cluster with watches open
     Stop,
     /// Set-up of a test on the shared cluster
-    Namespace,
+    TestSetUp,
     /// `why` and `tree` beside kubectl, with 100 CRDs and 5,000 objects
     Explain,
     /// Memory of `scan` at 50,000 objects
@@ -24,13 +59,46 @@ pub(crate) enum Workload {
 }
 
 impl Workload {
-    pub(crate) async fn run(self, rounds: u32, sexton: &Path) -> Result<()> {
+    /// Whether each subject gets it in turn.
+    pub(crate) fn is_compared(self) -> bool {
+        self < Self::Clusters
+    }
+
+    pub(crate) async fn compare(self, setup: &Setup, comparison: &mut Comparison) -> Result<()> {
+        // A bare client has no process to weigh.
+        for &subject in setup.subjects.iter().filter(|subject| **subject != Subject::Bare || self < Self::Memory) {
+            let trial = &Trial::new(setup, subject).await?;
+            let samples = match self {
+                Self::Cascade => cascade::run(trial, "Background", 480).await,
+                Self::CascadeLarge => cascade::run(trial, "Background", 4_800).await,
+                Self::Foreground => cascade::run(trial, "Foreground", 600).await,
+                Self::Orphan => cascade::run(trial, "Orphan", 600).await,
+                Self::Fairness => cascade::fairness(trial, 600).await,
+                Self::NewKind => latency::new_kind(trial).await,
+                Self::Namespaces => namespaces::run(trial, 0).await,
+                Self::NamespacesCrds => namespaces::run(trial, 100).await,
+                Self::Quota => latency::quota(trial).await,
+                Self::Memory => footprint::memory(trial, 5_000).await,
+                Self::MemoryLarge => footprint::memory(trial, 50_000).await,
+                Self::Churn => footprint::churn(trial).await,
+                _ => latency::takeover(trial).await,
+            };
+            samples
+                .with_context(|| format!("{self:?}, {subject:?}"))?
+                .into_iter()
+                .for_each(|each| comparison.add(subject, each));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn run(self, setup @ Setup { rounds, sexton, .. }: &Setup) -> Result<()> {
         match self {
-            Self::Start => start::run(rounds).await,
-            Self::Stop => stop::run(rounds).await,
-            Self::Namespace => namespace::run(rounds).await,
-            Self::Explain => explain::answers(rounds, sexton).await,
-            Self::Scan => explain::scan(rounds, sexton).await,
+            Self::Start => start::run(*rounds).await,
+            Self::Stop => stop::run(*rounds).await,
+            Self::TestSetUp => test_set_up::run(*rounds).await,
+            Self::Explain => explain::answers(*rounds, sexton).await,
+            Self::Scan => explain::scan(*rounds, sexton).await,
+            _ => clusters::run(setup).await,
         }
     }
 }

@@ -10,21 +10,21 @@ groups:
   - name: sexton
     rules:
       - alert: SextonDeletionStuck
-        expr: max by (namespace) (sexton_oldest_deletion_seconds{ {{- $ours -}} }) > {{ int .Values.metrics.prometheusRule.stuckDeletionSeconds }}
+        expr: max by (namespace, cluster) (sexton_oldest_deletion_seconds{ {{- $ours -}} }) > {{ int .Values.metrics.prometheusRule.stuckDeletionSeconds }}
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A deletion is stuck.
           description: An object has outlived its deletionTimestamp by {{ "{{ $value | humanizeDuration }}" }}. Look at its finalizers, and at Events from sexton.
       - alert: SextonKindUnsynced
-        expr: max by (namespace, kind) (sexton_kind_unsynced{ {{- $ours -}} }) > 0
+        expr: max by (namespace, cluster, kind) (sexton_kind_unsynced{ {{- $ours -}} }) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: A kind cannot be listed or watched.
           description: Objects of {{ "{{ $labels.kind }}" }} are neither collected nor counted. /readyz?verbose says why.
       - alert: SextonAPIUnavailable
-        expr: max by (namespace, api) (sexton_api_unavailable{ {{- $ours -}} }) > 0
+        expr: max by (namespace, cluster, api) (sexton_api_unavailable{ {{- $ours -}} }) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -1,7 +1,7 @@
 {{/*
 The Deployments that the values ask for, as a JSON list. Every other template ranges over it, so a new kind of pod is
 one more entry: name, component, args, rules (for its ClusterRole), lease (empty for none), replicas, pod (the pod
-settings and the image), and optionally env and accountAnnotations.
+settings and the image), and optionally env, accountAnnotations and clusters.
 */}}
 {{- define "sexton.workloads" -}}
 {{- $fullname := include "sexton.fullname" . }}
@@ -44,6 +44,23 @@ settings and the image), and optionally env and accountAnnotations.
 
   {{- $workload := dict "name" .name "component" .component "rules" (uniq $rules) "pod" $pod }}
   {{- $args := list "run" (printf "--controllers=%s" (join "," $controllers)) }}
+  {{- $clusters := $.Values.clusters }}
+  {{- if or $clusters.secretSelector $clusters.folderSecret }}
+    {{- $_ := set $workload "clusters" $clusters }}
+    {{- $_ := set $workload "rules" list }}
+    {{- if $clusters.folderSecret }}
+      {{- $args = append $args "--clusters-from-dir=/etc/sexton/clusters" }}
+    {{- end }}
+    {{- if $clusters.secretSelector }}
+      {{- $args = append $args (printf "--clusters-from-secrets=%s" $clusters.secretSelector) }}
+      {{- $args = append $args (printf "--trust-secrets=%t" $clusters.trustSecrets) }}
+      {{- if $clusters.secretNamespace }}
+        {{- $args = append $args (printf "--secrets-namespace=%s" $clusters.secretNamespace) }}
+      {{- else }}
+        {{- $_ := set $workload "rules" (include "sexton.secretRules" . | fromYamlArray) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
   {{- if $.Values.dryRun }}
     {{- $args = append $args "--dry-run=true" }}
     {{- $workload = merge $workload (dict "lease" "" "replicas" (min 1 $pod.replicas)) }}
@@ -58,6 +75,10 @@ settings and the image), and optionally env and accountAnnotations.
   {{- $workloads = append $workloads (include "sexton.aws" . | fromJson) }}
 {{- end }}
 {{- toJson $workloads }}
+{{- end }}
+
+{{- define "sexton.secretRules" -}}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
 {{- end }}
 
 {{- define "sexton.aws" -}}

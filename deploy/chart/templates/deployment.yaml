@@ -70,4 +70,10 @@ spec:
           securityContext:
             {{- toYaml $.Values.securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- with and .clusters .clusters.folderSecret }}
+          volumeMounts:
+            - {name: clusters, mountPath: /etc/sexton/clusters, readOnly: true}
+      volumes:
+        - {name: clusters, secret: {secretName: {{ quote . }}}}
+          {{- end }}
 {{- end }}

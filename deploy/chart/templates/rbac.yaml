@@ -12,6 +12,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 automountServiceAccountToken: false
+{{- if .rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -27,6 +28,25 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .name }}}
 subjects:
   {{- toYaml $subjects | nindent 2 }}
+{{- end }}
+{{- if and .clusters .clusters.secretSelector .clusters.secretNamespace }}
+{{- $there := merge (dict "name" (printf "%s-secrets" .name) "namespace" .clusters.secretNamespace) $metadata }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- toYaml $there | nindent 2 }}
+rules:
+  {{- include "sexton.secretRules" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- toYaml $there | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $there.name }}}
+subjects:
+  {{- toYaml $subjects | nindent 2 }}
+{{- end }}
 {{- if .lease }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -34,6 +54,12 @@ kind: Role
 metadata:
   {{- toYaml $metadata | nindent 2 }}
 rules:
+  {{- if .clusters }}
+  # Each replica and each cluster has a Lease, whose names are not known here.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, delete, list, patch, watch]
+  {{- else }}
   # RBAC cannot limit a create to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -42,6 +68,7 @@ rules:
     resources: [leases]
     resourceNames: [{{ .lease }}]
     verbs: [get, update, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

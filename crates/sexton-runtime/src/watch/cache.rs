@@ -38,6 +38,13 @@ impl<T> Clone for Cache<T> {
     }
 }
 
+/// Handles are equal if they share a watch.
+impl<T> PartialEq for Cache<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
 impl<T> Cache<T> {
     pub(super) fn new(shared: Arc<Shared<T>>) -> Self {
         Self { state: shared.state.subscribe(), shared }

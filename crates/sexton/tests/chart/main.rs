@@ -1,5 +1,6 @@
 //! The Helm chart: rendered by helm, applied to a real API server, and run with its own ServiceAccounts.
 
+mod fleet;
 mod layouts;
 mod release;
 mod scenarios;

@@ -54,7 +54,10 @@ impl Replica {
     async fn start(site: &Site, deployment: &Value) -> Self {
         let pod = &deployment["spec"]["template"]["spec"];
         let (account, container) = (pod["serviceAccountName"].as_str().unwrap(), &pod["containers"][0]);
-        wait_until("the binding takes effect", async || site.allows(account, "list pods").await).await;
+        let is_bound = async || {
+            site.allows(account, "list pods").await || site.allows(account, "delete leases.coordination.k8s.io").await
+        };
+        wait_until("the binding takes effect", is_bound).await;
         let path = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token");
         let user = json!({"token": site.post(&path, json!({"spec": {}})).await["status"]["token"]});
         let home = Home::new();

@@ -20,7 +20,7 @@ pub(crate) use self::proxy::{Fate, Proxy};
 pub(crate) use self::world::{CLAIMS, SERVICES, VOLUMES, World};
 
 /// Only ends a test that would hang.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Waits for `condition`, and fails the test if it never holds.
 pub(crate) async fn wait_until(what: &str, mut condition: impl AsyncFnMut() -> bool) {

@@ -180,7 +180,11 @@ impl State {
 /// Whether a balancer has the security group, or another group's rule names it.
 fn is_needed(account: u64, group: &str) -> bool {
     let lists = ["ec2:DescribeSecurityGroups", "elb:DescribeLoadBalancers", "classic:DescribeLoadBalancers"];
-    lists.map(|action| Call::new(action, []).send(account).1.matches(group).count()).iter().sum::<usize>() > 1
+    lists
+        .map(|action| Call::new(action, []).send(account).1.matches(&format!(">{group}<")).count())
+        .iter()
+        .sum::<usize>()
+        > 1
 }
 
 fn page(call: &Call, body: &str, token: Option<String>) -> String {

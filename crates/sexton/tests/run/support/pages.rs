@@ -9,7 +9,7 @@ impl Process {
     /// The status and the text.
     pub(crate) async fn page(&mut self, path: &str) -> (u16, String) {
         let line = self.logged("serving health and metrics").await;
-        let address = line.split_once("address=").unwrap().1.trim();
+        let address = line.split_once("address").unwrap().1.trim_matches(|character: char| !character.is_ascii_digit());
         let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
         stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").as_bytes()).await.unwrap();
         stream.read_to_string(&mut reply).await.unwrap();

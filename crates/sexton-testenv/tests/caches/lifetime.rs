@@ -1,0 +1,90 @@
+//! Whatever a handle starts, stops.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use sexton_runtime::{Call, Clusters, SyncState};
+use tokio::time::Instant;
+
+use crate::support::{Site, wait_until, watches};
+
+#[tokio::test]
+async fn the_last_handle_takes_the_task_the_records_and_the_connections_along() {
+    let (site, clusters) = (Site::new().await, Clusters::with_linger(Duration::from_millis(50)));
+    site.create("map").await;
+    let caches = clusters.connect("leaf", site.config()).await.unwrap();
+    let (first, second) = (caches.metadata(site.collection()), caches.dynamic(site.collection()));
+    assert_eq!((first.listed().await, second.listed().await), (SyncState::Synced, SyncState::Synced));
+    caches.client().send(Call::new("GET", "/version")).await.unwrap();
+    let (record, stream) = (Arc::downgrade(&first.all()[0]), second.changes());
+
+    drop((first, second));
+    wait_until("one watch is left, for the stream", || watches(&clusters) == 1).await;
+    assert!(record.upgrade().is_none() && site.connections() > 0);
+    drop(stream);
+    wait_until("nothing is left", || clusters.tasks().running().is_empty() && site.connections() == 0).await;
+    assert_eq!(caches.metadata(site.collection()).listed().await, SyncState::Synced);
+}
+
+#[tokio::test]
+async fn a_request_within_the_linger_gets_the_same_watch() {
+    let (site, clusters) = (Site::new().await, Clusters::with_linger(Duration::from_secs(3600)));
+    assert_eq!(
+        clusters.connect("leaf", site.config()).await.unwrap().dynamic(site.collection()).listed().await,
+        SyncState::Synced
+    );
+    let again = clusters.connect("leaf", site.config()).await.unwrap().dynamic(site.collection());
+    assert_eq!((again.state(), watches(&clusters)), (SyncState::Synced, 1));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_request_that_races_with_the_last_drop_gets_a_working_watch() {
+    let site = Site::new().await;
+    for linger in [Duration::ZERO, Duration::from_millis(1)] {
+        let clusters = Clusters::with_linger(linger);
+        let caches = clusters.connect("leaf", site.config()).await.unwrap();
+        let mut held = caches.metadata(site.collection());
+        for round in 0..60 {
+            let dropping = tokio::spawn(async move { drop(held) });
+            // These pauses move the request across the drop and the end of the linger.
+            std::thread::sleep(Duration::from_micros(round * 50));
+            held = caches.metadata(site.collection());
+            dropping.await.unwrap();
+            let name = format!("map-{}-{round}", linger.as_millis());
+            site.create(&name).await;
+            wait_until("the watch sees a new object", || held.get(&site.namespace, &name).is_some()).await;
+        }
+        drop(held);
+        wait_until("nothing is left", || clusters.tasks().running().is_empty() && site.connections() == 0).await;
+    }
+}
+
+#[tokio::test]
+async fn shutdown_ends_every_task_and_connection_under_live_handles() {
+    let (sites, clusters) = ([Site::new().await, Site::new().await], Clusters::new());
+    let sockets_to = |site: &Site| {
+        let port = format!(":{:04X}", site.config().cluster_url.port_u16().unwrap());
+        let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        // The remote address, and the state "established".
+        table
+            .lines()
+            .map(|line| Vec::from_iter(line.split_whitespace()))
+            .filter(|row| row[2].ends_with(&port) && row[3] == "01")
+            .count()
+    };
+    let mut handles = Vec::new();
+    for site in &sites {
+        let caches = clusters.connect(&site.namespace, site.config()).await.unwrap();
+        handles.push(caches.dynamic(site.collection()));
+        assert!(caches.dynamic(site.collection()).listed().await == SyncState::Synced && sockets_to(site) > 0);
+    }
+    let changes = handles[0].changes();
+
+    clusters.shut_down(Instant::now() + Duration::from_secs(60)).await.unwrap();
+    assert_eq!((clusters.tasks().running().len(), sites.each_ref().map(sockets_to)), (0, [0, 0]));
+    assert!(handles.iter().all(|handle| handle.state() == SyncState::Stopped));
+    assert_eq!(changes.count().await, 0);
+    let late = clusters.connect("late", sites[0].config()).await.unwrap();
+    assert_eq!(late.dynamic(sites[0].collection()).listed().await, SyncState::Stopped);
+}

@@ -1,0 +1,38 @@
+//! With many clusters, the chart's pods get only the Secrets and the Leases of the cluster that they run in.
+
+use serde_json::json;
+
+use crate::release::Release;
+use crate::site::{NAMESPACE, Site, items};
+use crate::support::{Canary, kubeconfig_of, start_cluster, wait_until};
+
+#[tokio::test]
+async fn replicas_take_their_clusters_from_secrets() {
+    let (site, leaf) = tokio::join!(Site::start(), start_cluster());
+    let values = json!({"clusters": {"secretSelector": "leaf", "secretNamespace": "default"}});
+    let release = Release::install(&site, values).await;
+    assert_eq!(release.names("ClusterRole"), [""; 0]);
+    let mut replicas = release.start(&site).await;
+    let secret = json!({"metadata": {"name": "a", "labels": {"leaf": ""}}, "stringData": {"kubeconfig": kubeconfig_of(&leaf).to_string()}});
+    site.post("/api/v1/namespaces/default/secrets", secret).await;
+    Canary::release(&leaf.client()).await.collected().await;
+
+    replicas.extend(release.start(&site).await);
+    replicas[0].process.stop().await;
+    Canary::release(&leaf.client()).await.collected().await;
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases");
+    wait_until("the first replica's Lease is removed", async || items(&site.get(&leases).await["items"]).count() == 2)
+        .await;
+    replicas[1].assert_never_refused().await;
+    assert!(!site.allows("sexton", "list secrets").await && !site.allows("sexton", "delete pods").await);
+}
+
+#[tokio::test]
+async fn a_secret_of_kubeconfigs_is_mounted_as_the_folder() {
+    let release = Release::install(&Site::start().await, json!({"clusters": {"folderSecret": "leaves"}})).await;
+    let pod = &release.object("Deployment", "sexton")["spec"]["template"]["spec"];
+    let flag =
+        format!("--clusters-from-dir={}", pod["containers"][0]["volumeMounts"][0]["mountPath"].as_str().unwrap());
+    assert!(items(&pod["containers"][0]["args"]).any(|arg| *arg == *flag));
+    assert_eq!(pod["volumes"][0]["secret"]["secretName"], "leaves");
+}
