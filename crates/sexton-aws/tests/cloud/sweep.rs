@@ -17,7 +17,6 @@ async fn leaks_go_in_order_and_everything_else_stays() {
     let stack = |name: &str| format!("elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/{name}");
     let managed = |name| aws.security_group(OWNED, name, MANAGED);
     let (nodes, stranger, stopped) = (aws.security_group(OWNED, "nodes", "-"), aws.instance(""), aws.instance(""));
-    aws.ask("ec2:StopInstances", &[("InstanceId.1", &stopped)], "");
 
     let (guard, [classic, classic_guard]) = (managed("leaked"), aws.classic("gone"));
     let balancer = aws.balancer(gone, Some(&guard));
@@ -33,6 +32,8 @@ async fn leaks_go_in_order_and_everything_else_stays() {
         classic,
         classic_guard,
     ]);
+
+    aws.ask("ec2:StopInstances", &[("InstanceId.1", &stopped)], "");
 
     let in_use = managed("in-use");
     aws.admit("Ingress", &nodes, &in_use);
