@@ -1,6 +1,6 @@
 //! Carrying out one request of the engine's, and saying what came of it.
 
-use sexton_core::{Catalog, Edit, Failure, Reply, Request, Resource, wire};
+use sexton_core::{Catalog, Edit, Failure, Reply, Request, Resource, Shape, wire};
 use sexton_runtime::{Call, Client, Discovery, RequestError, Served, printable};
 use tokio::time::Instant;
 
@@ -24,7 +24,10 @@ impl Executor {
                 let call =
                     if request.is_write() { call.not_after(held_until.unwrap_or_else(Instant::now)) } else { call };
                 let call = http.body.into_iter().fold(call, |call, (content_type, body)| call.body(content_type, body));
-                self.client.send(call).await.map(|body| wire::decode_reply(request, &body))
+                match request {
+                    Request::List { shape, .. } => self.list(call, *shape).await,
+                    _ => self.client.send(call).await.map(|body| wire::decode_reply(request, &body)),
+                }
             }
             None if *request == Request::Discover { confirm: true } => {
                 self.discovery.confirm().await.map(|served| Reply::Catalog(catalog(&served)))
@@ -34,6 +37,13 @@ impl Executor {
         let reply = outcome.unwrap_or_else(|error| Reply::Failed(failure(&error)));
         self.log(request, &reply);
         reply
+    }
+
+    async fn list(&self, call: Call, shape: Shape) -> Result<Reply, RequestError> {
+        let mut objects = Vec::new();
+        let end =
+            self.client.page(call, |json| wire::decode_object(shape, json).map(|object| objects.push(object))).await?;
+        Ok(Reply::Page { objects, resume: end.resume, version: end.resource_version.map(Into::into) })
     }
 
     fn log(&self, request: &Request, reply: &Reply) {

@@ -271,14 +271,14 @@ impl Barrier {
         let Some(round) = self.rounds.get_mut(&probe.depth).filter(|round| round.id == probe.round) else { return };
         count(round, &probe, -1);
         match reply {
-            Reply::Page { objects, resume: None } => round.record(&probe, &objects),
+            Reply::Page { objects, resume: None, .. } => round.record(&probe, &objects),
             // Too many objects, or an unreadable one that may lie in a namespace nobody asked about.
             _ if probe.shortcut.is_some() => {
                 for namespace in round.namespaces() {
                     enqueue(&mut self.probes, now, round, Probe { namespace, resume: None, shortcut: None, ..probe });
                 }
             }
-            Reply::Page { objects, resume } => {
+            Reply::Page { objects, resume, .. } => {
                 round.record(&probe, &objects);
                 let seen = probe.seen + objects.len();
                 if !(probe.depth.is_about_namespaces() && seen >= MOST_CONTENT) {

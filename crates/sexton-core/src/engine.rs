@@ -96,7 +96,7 @@ impl Engine {
     pub fn handle_listed(&mut self, now: Time, kind: KindId, objects: Vec<Arc<Object>>) {
         let Some(watch) = self.shared.kinds.watch_mut(kind) else { return };
         let relisted = std::mem::replace(&mut watch.ever_listed, true);
-        watch.state = SyncState::Synced;
+        (watch.state, watch.position) = (SyncState::Synced, None);
         let deltas = self.shared.index.replace(kind, objects);
         self.dispatch(now, &deltas, false);
         self.each(now, |controller, cx| {
@@ -111,7 +111,8 @@ impl Engine {
 
     /// A watch showed an object as added or modified.
     pub fn handle_applied(&mut self, now: Time, kind: KindId, object: Arc<Object>) {
-        if self.shared.kinds.watch_mut(kind).is_some() {
+        if let Some(watch) = self.shared.kinds.watch_mut(kind) {
+            watch.position = Some(object.resource_version.clone());
             let delta = self.shared.index.insert(kind, object);
             self.dispatch(now, delta.as_slice(), false);
         }
@@ -119,6 +120,9 @@ impl Engine {
 
     /// An unfiltered watch showed an object as deleted.
     pub fn handle_deleted(&mut self, now: Time, kind: KindId, object: &Object) {
+        if let Some(watch) = self.shared.kinds.watch_mut(kind) {
+            watch.position = Some(object.resource_version.clone());
+        }
         let delta = self.shared.index.remove(Key::of(kind, object));
         self.dispatch(now, delta.as_slice(), true);
     }

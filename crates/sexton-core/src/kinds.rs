@@ -79,6 +79,8 @@ pub(crate) struct Watch {
     pub(crate) started: Time,
     /// Whether the index holds anything of this kind from an earlier list.
     pub(crate) ever_listed: bool,
+    /// The resourceVersion of its last event since it was listed.
+    pub(crate) position: Option<Name>,
 }
 
 pub(crate) struct Kind {
@@ -233,7 +235,14 @@ impl Kinds {
                     let ever_listed = earlier.as_ref().is_some_and(|watch| watch.ever_listed);
                     let resource = kind.resource.clone();
                     self.commands.push_back(WatchCommand::Start(*id, resource.clone(), shape));
-                    kind.watch = Some(Watch { resource, shape, state: SyncState::Listing, started: now, ever_listed });
+                    kind.watch = Some(Watch {
+                        resource,
+                        shape,
+                        state: SyncState::Listing,
+                        started: now,
+                        ever_listed,
+                        position: None,
+                    });
                 }
                 (None, Some(_)) => {
                     kind.watch = None;

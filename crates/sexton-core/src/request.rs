@@ -196,6 +196,8 @@ pub enum Reply {
         objects: Vec<Arc<Object>>,
         /// The token for the next page, if there is one.
         resume: Option<String>,
+        /// The list's resourceVersion, if the server gave one.
+        version: Option<Name>,
     },
     /// The write was accepted.
     Done,

@@ -62,7 +62,12 @@ impl Connection {
     }
 
     pub(crate) async fn load(&mut self) -> Result<kube::Config, ConnectError> {
-        let mut config = self.source.load().await?;
+        // Files can hang, and their reader must hold up no other cluster's task.
+        let (mut source, runtime) = (self.source.clone(), tokio::runtime::Handle::current());
+        let reading =
+            tokio::task::spawn_blocking(move || runtime.block_on(source.load()).map(|config| (source, config)));
+        let (source, mut config) = reading.await.map_err(|_| ConnectError::new("reading the kubeconfig failed"))??;
+        self.source = source;
         if let Some((user, groups)) = self.impersonation.clone() {
             let identity = &mut config.auth_info;
             (identity.impersonate, identity.impersonate_groups) = (Some(user), Some(groups));

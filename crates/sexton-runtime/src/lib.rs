@@ -29,7 +29,7 @@ pub use signals::Signals;
 pub use status::{Page, StatusServer};
 pub use tasks::{TaskError, Tasks};
 pub use text::printable;
-pub use watch::{Cache, Caches, Change, Changes, Collection, Identity, SyncState, View};
+pub use watch::{Cache, Caches, Change, Changes, Collection, Identity, PageEnd, SyncState, View};
 
 /// Locks a mutex whose data is valid at every step, so that a panic elsewhere does not spread.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -106,7 +106,8 @@ impl Server {
                     .take(self.page_size.unwrap_or(*limit).min(*limit))
                     .map(|(_, each)| each.view(*shape))
                     .collect();
-                Reply::Page { resume: rest.next().and(objects.last()).map(|last| last.path()), objects }
+                let version = Some(self.store.revision.to_string().into());
+                Reply::Page { resume: rest.next().and(objects.last()).map(|last| last.path()), objects, version }
             }
             Request::Write { resource, object, edit, .. } => {
                 return self.admit_write(process, resource, (object, edit)).map_err(Reply::Failed);

@@ -79,13 +79,14 @@ async fn reconcile(follow: Arc<Follow>, context: Arc<Context>) -> Result<Action,
         };
         versions.push(format!("{cluster}: {version}"));
     }
+    let is_complete = follow.spec.clusters.iter().all(|cluster| caches.contains_key(cluster));
     // Dropping the handles that it no longer needs is all that it takes to stop their watches.
     context.triggers.set(ObjectRef::from_obj(&*follow), caches);
 
     let status = Patch::Merge(json!({"status": FollowStatus { versions }}));
     let follows = Api::<Follow>::namespaced(context.home.clone(), &namespace);
     follows.patch_status(&follow.name_any(), &PatchParams::default(), &status).await?;
-    Ok(Action::await_change())
+    Ok(if is_complete { Action::await_change() } else { Action::requeue(Duration::from_secs(5)) })
 }
 
 /// Cheap if nothing has changed, and new credentials reach the running watch.

@@ -7,8 +7,11 @@ use aws_sdk_ec2::types::{self as ec2, IpPermission, IpRange, ResourceType};
 use aws_sdk_elasticloadbalancingv2::types::{self as elb, Action, ActionTypeEnum, SubnetMapping, TargetDescription};
 
 use super::error::allow;
-use super::{Cause, Cloud, Error, Result, Stamp, marks};
+use super::{Cause, Cloud, Result, Stamp, marks};
 use crate::decide::balancing::{Backend, Opening, Protocol, name_for};
+
+/// AWS refuses a call with many hundreds of targets. This is cloud-provider-aws's size.
+const TARGET_BATCH: usize = 100;
 
 /// Where load balancers go.
 #[derive(Clone, Debug)]
@@ -62,23 +65,22 @@ fn permissions(openings: &[Opening]) -> Option<Vec<IpPermission>> {
     Some(openings.iter().map(permission).collect())
 }
 
-fn targets(instances: impl IntoIterator<Item = String>) -> Vec<TargetDescription> {
-    instances.into_iter().map(|id| TargetDescription::builder().id(id).build()).collect()
+fn targets(instances: &[String]) -> Option<Vec<TargetDescription>> {
+    Some(instances.iter().map(|id| TargetDescription::builder().id(id).build()).collect())
 }
 
 fn forward_to(group: &str) -> Action {
     Action::builder().r#type(ActionTypeEnum::Forward).target_group_arn(group).build()
 }
 
-/// Each create gives the id of what it made, or `None` if that exists already and is not visible yet.
+/// Each create gives the id of what it made. A name that is taken is an error, since what has it may not be ours.
 impl Site<'_> {
     pub(crate) async fn create_security_group(&self) -> Result<Option<String>> {
         let request = self.cloud.ec2.create_security_group().vpc_id(&self.subnets.network);
         let request =
             request.group_name(name_for(self.stamp.owner_uid())).description("Clients of a load balancer of Sexton");
         let request = request.tag_specifications(self.stamp.for_ec2(ResourceType::SecurityGroup));
-        let reply = allow(Cause::Exists, self.cloud.call("CreateSecurityGroup", || request.clone().send()).await)?;
-        Ok(reply.and_then(|reply| reply.group_id))
+        Ok(self.cloud.call("CreateSecurityGroup", || request.clone().send()).await?.group_id)
     }
 
     pub(crate) async fn open(&self, group: &str, openings: &[Opening]) -> Result<()> {
@@ -108,8 +110,8 @@ impl Site<'_> {
             request = request.health_check_protocol(elb::ProtocolEnum::Http).health_check_port(port.to_string());
             request = request.health_check_path("/healthz");
         }
-        let reply = allow(Cause::Exists, self.cloud.call("CreateTargetGroup", || request.clone().send()).await)?;
-        Ok(reply.and_then(|reply| reply.target_groups?.pop()?.target_group_arn))
+        let reply = self.cloud.call("CreateTargetGroup", || request.clone().send()).await?;
+        Ok(reply.target_groups.and_then(|mut made| made.pop()?.target_group_arn))
     }
 
     /// One instance that is stopped, or in another VPC, would fail the registration of all.
@@ -122,15 +124,19 @@ impl Site<'_> {
     }
 
     pub(crate) async fn register(&self, group: &str, instances: &[String]) -> Result<()> {
-        let request =
-            self.cloud.elb.register_targets().target_group_arn(group).set_targets(Some(targets(instances.to_vec())));
-        self.cloud.call("RegisterTargets", || request.clone().send()).await.map(drop)
+        for batch in instances.chunks(TARGET_BATCH) {
+            let request = self.cloud.elb.register_targets().target_group_arn(group).set_targets(targets(batch));
+            self.cloud.call("RegisterTargets", || request.clone().send()).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn deregister(&self, group: &str, instances: &[String]) -> Result<()> {
-        let request =
-            self.cloud.elb.deregister_targets().target_group_arn(group).set_targets(Some(targets(instances.to_vec())));
-        self.cloud.call("DeregisterTargets", || request.clone().send()).await.map(drop)
+        for batch in instances.chunks(TARGET_BATCH) {
+            let request = self.cloud.elb.deregister_targets().target_group_arn(group).set_targets(targets(batch));
+            self.cloud.call("DeregisterTargets", || request.clone().send()).await?;
+        }
+        Ok(())
     }
 
     /// It always has a security group, since one cannot be added later.
@@ -160,8 +166,7 @@ impl Site<'_> {
                 .set_tags(stamp.for_elb())
         };
         let reply = self.cloud.call("CreateLoadBalancer", || request.clone().send()).await?;
-        let arn = reply.load_balancers.and_then(|mut made| made.pop()?.load_balancer_arn);
-        arn.map(Some).ok_or_else(|| Error::incomplete("CreateLoadBalancer"))
+        Ok(reply.load_balancers.and_then(|mut made| made.pop()?.load_balancer_arn))
     }
 
     pub(crate) async fn guard(&self, balancer: &str, security_group: &str) -> Result<()> {
@@ -179,8 +184,8 @@ impl Site<'_> {
         let request =
             self.cloud.elb.create_listener().load_balancer_arn(balancer).port(port).protocol(protocol.name().into());
         let request = request.default_actions(forward_to(group)).set_tags(self.stamp.for_elb());
-        let reply = allow(Cause::Exists, self.cloud.call("CreateListener", || request.clone().send()).await)?;
-        Ok(reply.and_then(|reply| reply.listeners?.pop()?.listener_arn))
+        let reply = self.cloud.call("CreateListener", || request.clone().send()).await?;
+        Ok(reply.listeners.and_then(|mut made| made.pop()?.listener_arn))
     }
 
     pub(crate) async fn forward(&self, listener: &str, group: &str) -> Result<()> {

@@ -66,9 +66,16 @@ impl Cloud {
         stack.security_groups = stamped.filter_map(security_group).collect();
         for address in self.addresses().await? {
             let tags = marks::of_ec2(address.tags());
+            let is_set = |field: Option<&str>| field.is_some_and(|id| !id.is_empty());
+            let is_here = |id: &String| stack.balancers.iter().any(|balancer| balancer.addresses.contains(id));
+            // Without a balancer there is nothing to lose, and the last one may not have let go yet.
+            let is_usable = !is_set(address.association_id())
+                || stack.balancers.is_empty()
+                || address.allocation_id.iter().any(is_here);
             if stamp.is_on(&tags) {
-                stack.addresses.extend(address.allocation_id);
-            } else if !tags.contains_key(marks::OWNER_UID) {
+                // Releasing it would take it from the instance that someone has given it to.
+                stack.addresses.extend(address.allocation_id.clone().filter(|_| !is_set(address.instance_id())));
+            } else if is_usable && !tags.contains_key(marks::OWNER_UID) {
                 stack.supplied.extend(address.allocation_id);
             }
         }

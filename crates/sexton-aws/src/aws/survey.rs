@@ -101,13 +101,19 @@ impl Cloud {
         let balancers = self.classic_balancers().await?;
         let tags =
             self.classic_tags(balancers.iter().filter_map(|each| each.load_balancer_name.clone()).collect()).await?;
+        let registered = balancers.iter().flat_map(|each| each.instances()).filter_map(|each| each.instance_id.clone());
+        let running = self.running_among(registered.collect()).await?;
         let resources = balancers.iter().filter_map(|balancer| {
             let (name, untagged) = (balancer.load_balancer_name()?, Tags::new());
             Some(Resource {
                 network: balancer.vpc_id.clone(),
                 created: time(balancer.created_time()),
                 uses: balancer.security_groups().to_vec(),
-                instances: balancer.instances().iter().filter_map(|each| each.instance_id.clone()).collect(),
+                instances: balancer
+                    .instances()
+                    .iter()
+                    .filter_map(|each| running.get(each.instance_id()?).cloned())
+                    .collect(),
                 ..self.marks(tags.get(name).unwrap_or(&untagged), Some(name)).resource(Kind::ClassicBalancer, name)
             })
         });
@@ -130,9 +136,7 @@ impl Cloud {
                 _ => {}
             }
         }
-        let targets: BTreeSet<String> = probed.iter().flat_map(|each| each.instances.clone()).collect();
-        let running = self.running_instances(&Vec::from_iter(targets)).await?;
-        let running: BTreeSet<&str> = running.iter().filter_map(|instance| instance.instance_id()).collect();
+        let running = self.running_among(probed.iter().flat_map(|each| each.instances.clone()).collect()).await?;
         let groups = probed.iter().filter(|each| each.kind == Kind::SecurityGroup).map(|each| each.id.clone());
         let interfaces = self.interfaces(&groups.collect::<Vec<_>>()).await?;
         let others = interfaces.iter().filter(|each| !each.description().is_some_and(|text| text.starts_with("ELB ")));
@@ -144,6 +148,15 @@ impl Cloud {
                 .hold_if(in_other_use.contains(resource.id.as_str()), "something other than a load balancer has it");
         }
         Ok(())
+    }
+
+    async fn running_among(&self, ids: BTreeSet<String>) -> Result<BTreeSet<String>> {
+        Ok(self
+            .running_instances(&Vec::from_iter(ids))
+            .await?
+            .into_iter()
+            .filter_map(|each| each.instance_id)
+            .collect())
     }
 
     async fn probe_targets(&self, group: &mut Resource) -> Result<()> {
@@ -169,9 +182,10 @@ impl Cloud {
         Ok(is_tied.then_some(Footprint { instances: nodes, networks }))
     }
 
-    /// The instances with the cluster's tag that are not terminated.
-    pub(crate) async fn remaining_instances(&self) -> Result<Vec<String>> {
+    /// The instances with the cluster's tag, new or old, that are not terminated.
+    pub(crate) async fn remaining_instances(&self) -> Result<BTreeSet<String>> {
         let mut instances = self.instances("tag-key", &[marks::cluster_key(&self.cluster)]).await?;
+        instances.extend(self.instances("tag:KubernetesCluster", std::slice::from_ref(&self.cluster)).await?);
         instances.retain(|each| each.state().and_then(|state| state.name()) != Some(&InstanceStateName::Terminated));
         Ok(instances.into_iter().map(|instance| instance.instance_id.unwrap_or_default()).collect())
     }

@@ -41,8 +41,14 @@ impl Cloud {
         Ok(volumes.iter().filter(|volume| stamp.is_on(&marks::of_ec2(volume.tags()))).map(disk).collect())
     }
 
-    pub(crate) async fn has_volume(&self, id: &str) -> Result<bool> {
-        Ok(self.volumes(filter("volume-id", &[id])).await?.iter().any(|volume| volume.volume_id() == Some(id)))
+    /// The volume, whoever's it is, and whether a cluster of this name made it for the same claim.
+    pub(crate) async fn any_disk(&self, id: &str, stamp: &Stamp) -> Result<Option<(Disk, bool)>> {
+        let volumes = self.volumes(filter("volume-id", &[id])).await?;
+        Ok(volumes.iter().find(|volume| volume.volume_id() == Some(id)).map(|volume| {
+            let tags = marks::of_ec2(volume.tags());
+            let is_for_claim = tags.get(marks::OWNER_UID).is_some_and(|uid| uid == stamp.owner_uid());
+            (disk(volume), is_for_claim && tags.contains_key(&marks::cluster_key(&self.cluster)))
+        }))
     }
 
     /// Gives the volume's id. A volume that fails spoils its token for hours, so then `None` asks for the next

@@ -85,7 +85,7 @@ impl Cluster {
         }
     }
 
-    pub(crate) async fn list<K: Object>(&self, mut each: impl FnMut(&K)) -> Result<()> {
+    pub(crate) async fn list<K: Object>(&self, mut each: impl FnMut(&K) + Send) -> Result<()> {
         let listed = self.client.list(&K::collection(), |object: K| each(&object)).await;
         listed.with_context(|| format!("cannot list {}", K::URL_PATH_SEGMENT))
     }
@@ -104,10 +104,14 @@ impl Cluster {
     pub(crate) async fn set_finalizer<K: Object>(&self, object: &K, finalizer: &str, present: bool) -> Result<K> {
         let others =
             object.metadata().finalizers.iter().flatten().map(String::as_str).filter(|each| *each != finalizer);
+        self.set_metadata(object, "finalizers", others.chain(present.then_some(finalizer)).collect()).await
+    }
+
+    pub(crate) async fn set_metadata<K: Object>(&self, object: &K, field: &str, patch: Value) -> Result<K> {
         let mut metadata = object.preconditions();
-        metadata["finalizers"] = others.chain(present.then_some(finalizer)).collect();
+        metadata[field] = patch;
         let call = Call::new("PATCH", object.path()).body(MERGE_PATCH, json!({"metadata": metadata}).to_string());
-        self.exchange(call).await.with_context(|| format!("cannot change the finalizers of the {}", K::KIND))
+        self.exchange(call).await.with_context(|| format!("cannot change the {field} of the {}", K::KIND))
     }
 
     pub(crate) async fn set_status<K: Object>(&self, object: &K, status: Value) -> Result<K> {

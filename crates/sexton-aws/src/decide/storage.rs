@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-pub(crate) use self::order::{Order, Place, class_name};
+pub(crate) use self::order::{Order, Place, SELECTED_NODE, class_name};
 use super::has_finalizer;
 
 const PROVISIONER: &str = "sexton/ebs";
@@ -104,6 +104,8 @@ pub(crate) fn duplicates<'a>(disks: &'a [Disk], chosen: &str, now: Timestamp) ->
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Backing<'a> {
     Ours(&'a Disk),
+    /// An earlier cluster of this name made it. A teardown would go by its tag, so that may be made safer.
+    Inherited(&'a Disk),
     /// It lacks this cluster's tags for this PersistentVolume, or another PersistentVolume has it too.
     Doubtful,
     Gone,
@@ -134,12 +136,15 @@ pub(crate) fn care(volume: &PersistentVolume, claim_exists: bool, backing: Backi
         Backing::Ours(disk) if disk.state != State::Deleting && disk.reclaim_policy.as_deref() != Some(policy) => {
             Care::RecordPolicy(policy.into())
         }
+        Backing::Inherited(disk) if policy == "Retain" && disk.reclaim_policy.as_deref() != Some(policy) => {
+            Care::RecordPolicy(policy.into())
+        }
         _ if !is_free => Care::Nothing,
         _ if policy != "Delete" && is_deleted => Care::LetGo,
         _ if policy != "Delete" => Care::Nothing,
         Backing::Ours(disk) if disk.state == State::Deleting => Care::AwaitDeletion,
         Backing::Ours(_) => Care::DeleteDisk,
-        Backing::Doubtful => Care::Spare,
+        Backing::Inherited(_) | Backing::Doubtful => Care::Spare,
         Backing::Gone if is_deleted => Care::LetGo,
         Backing::Gone => Care::DeleteObject,
     }

@@ -4,8 +4,9 @@
 
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
+use serde_json::json;
 
 use super::queue::{self, Memory, Outcome, Trigger};
 use super::{Shared, volumes, watch};
@@ -101,6 +102,7 @@ async fn provision(shared: &Shared<'_>, claim: &PersistentVolumeClaim, memory: &
     if !has_finalizer(&claim.metadata, FINALIZER) {
         cluster.set_finalizer(claim, FINALIZER, true).await?;
         cluster.tell(claim, Tone::Normal, "Provisioning", "Making the volume").await;
+        return Ok(Outcome::Waiting);
     }
     let disks = cloud.disks(&stamp).await?;
     if memory.misses_any(disks.iter().map(|disk| &disk.id)) {
@@ -120,6 +122,13 @@ async fn provision(shared: &Shared<'_>, claim: &PersistentVolumeClaim, memory: &
             Ok(Outcome::Waiting)
         }
         None => {
+            if let Some(node) = &order.selected_node
+                && cluster.get::<Node>("", node).await?.is_none()
+            {
+                // This asks the scheduler to choose again.
+                cluster.set_metadata(claim, "annotations", json!({storage::SELECTED_NODE: null})).await?;
+                return Err(anyhow!("the selected node {node} is gone"));
+            }
             let nodes = shared.nodes.places().await?;
             let zone = order.zone(&nodes, &name).map_err(|reason| anyhow!(reason))?;
             let made = cloud

@@ -22,12 +22,16 @@ pub(super) async fn tend(shared: &Shared<'_>, volume: &PersistentVolume) -> Resu
 
 async fn take_step(shared: &Shared<'_>, volume: &PersistentVolume) -> Result<Outcome> {
     let (Shared { cloud, cluster, .. }, id) = (shared, volume_id(volume).unwrap_or_default());
-    let disks = cloud.disks(&shared.stamp(volume.name().trim_start_matches("pvc-"))).await?;
+    let stamp = shared.stamp(volume.name().trim_start_matches("pvc-"));
+    let disks = cloud.disks(&stamp).await?;
     delete_unused(shared, &storage::duplicates(&disks, id, Timestamp::now())).await?;
-    let mut backing = match disks.iter().find(|disk| disk.id == id) {
-        Some(disk) => Backing::Ours(disk),
-        None if id.is_empty() || cloud.has_volume(id).await? => Backing::Doubtful,
-        None => Backing::Gone,
+    let ours = disks.iter().find(|disk| disk.id == id);
+    let other = if ours.is_none() && !id.is_empty() { cloud.any_disk(id, &stamp).await? } else { None };
+    let mut backing = match (ours, &other) {
+        (Some(disk), _) => Backing::Ours(disk),
+        (None, Some((disk, true))) => Backing::Inherited(disk),
+        (None, None) if !id.is_empty() => Backing::Gone,
+        _ => Backing::Doubtful,
     };
     let claim_exists = claim_exists(shared, volume).await?;
     if storage::care(volume, claim_exists, backing) == Care::DeleteDisk {
@@ -69,12 +73,21 @@ async fn take_step(shared: &Shared<'_>, volume: &PersistentVolume) -> Result<Out
     Ok(Outcome::Waiting)
 }
 
-/// A reference without a UID reserves the volume for whichever claim has the name.
+/// Whether the claim that it names has it, or may come to. A reference without a UID reserves the volume for whichever claim has the name.
 async fn claim_exists(shared: &Shared<'_>, volume: &PersistentVolume) -> Result<bool> {
     let Some(reference) = volume.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref()) else { return Ok(false) };
     let Some((namespace, name)) = reference.namespace.as_ref().zip(reference.name.as_ref()) else { return Ok(false) };
     let claim = shared.cluster.get::<PersistentVolumeClaim>(namespace, name).await?;
-    Ok(claim.is_some_and(|claim| reference.uid.as_ref().is_none_or(|uid| uid.is_empty() || uid == claim.uid())))
+    let is_bound_elsewhere = |claim: &PersistentVolumeClaim| {
+        claim
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.volume_name.as_deref())
+            .is_some_and(|name| ![volume.name(), ""].contains(&name))
+    };
+    Ok(claim
+        .filter(|claim| !is_bound_elsewhere(claim))
+        .is_some_and(|claim| reference.uid.as_ref().is_none_or(|uid| uid.is_empty() || uid == claim.uid())))
 }
 
 /// Deletes those of `disks` that no PersistentVolume has, and says how many they were.

@@ -87,9 +87,12 @@ async fn addresses_are_allocated_or_borrowed_and_a_typo_replaces_nothing() {
     let naming = |ids: &str| json!({"metadata": {"annotations": {"sexton/elastic-ips": ids}}});
     world.patch(SERVICES, "web", naming(&format!("{},eipalloc-0", theirs[0]))).await;
     world.told("web", "SyncLoadBalancerFailed", "eipalloc-0 does not exist").await;
-    assert_eq!(world.proxy.count("DeleteLoadBalancer"), 0);
-
+    let taken = [("AllocationId", &*theirs[1]), ("InstanceId", &world.nodes[0])];
+    let association = world.aws.ask("ec2:AssociateAddress", &taken, "associationId").remove(0);
     world.patch(SERVICES, "web", naming(&theirs.join(","))).await;
+    world.told("web", "SyncLoadBalancerFailed", &format!("{} does not exist, is in use", theirs[1])).await;
+    assert_eq!(world.proxy.count("DeleteLoadBalancer"), 0);
+    world.aws.ask("ec2:DisassociateAddress", &[("AssociationId", &association)], "");
     world.until("ours are released", async |world| world.aws.those("eipalloc-").len() == 2).await;
     world.until_served("web").await;
     world.delete(SERVICES, "web").await;
@@ -101,18 +104,22 @@ async fn addresses_are_allocated_or_borrowed_and_a_typo_replaces_nothing() {
 #[tokio::test]
 async fn a_refusal_or_a_failure_is_an_event_and_holds_up_no_other_service() {
     let mut world = World::start().await;
-    world.proxy.script(|call| {
-        if call.mentions("default/denied") { Fate::Refuse("UnauthorizedOperation") } else { Fate::Pass }
+    world.proxy.script(|call| match () {
+        () if call.mentions("default/denied") => Fate::Refuse("UnauthorizedOperation"),
+        () if call.mentions("default/clash") => Fate::Refuse("InvalidGroup.Duplicate"),
+        () => Fate::Pass,
     });
     world.run(&[]);
     world.service("sticky", json!({}), json!({"sessionAffinity": "ClientIP"})).await;
     world.service("classless", json!({}), json!({"loadBalancerClass": null})).await;
+    world.service("clash", json!({}), json!({})).await;
     world.service("denied", json!({}), json!({})).await;
     world.service("web", json!({}), json!({})).await;
+    world.told("clash", "SyncLoadBalancerFailed", "InvalidGroup.Duplicate").await;
     world.told("sticky", "Refused", "sessionAffinity").await;
     world.told("denied", "SyncLoadBalancerFailed", "UnauthorizedOperation").await;
     world.until_served("web").await;
-    world.controller().until_metric("sexton_aws_failing_objects{controller=\"service\"", |count| count == 1.0).await;
+    world.controller().until_metric("sexton_aws_failing_objects{controller=\"service\"", |count| count == 2.0).await;
     for name in ["sticky", "classless"] {
         assert!(world.get(SERVICES, name).await["metadata"]["finalizers"].is_null(), "{name}");
     }

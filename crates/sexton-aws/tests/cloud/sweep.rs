@@ -20,6 +20,8 @@ async fn leaks_go_in_order_and_everything_else_stays() {
 
     let (guard, [classic, classic_guard]) = (managed("leaked"), aws.classic("gone"));
     let balancer = aws.balancer(gone, Some(&guard));
+    let stale = [("LoadBalancerName", &*classic), ("Instances.member.1.InstanceId", &stopped)];
+    aws.ask("classic:RegisterInstancesWithLoadBalancer", &stale, "");
     aws.admit("Ingress", &nodes, &guard);
     aws.admit("Egress", &nodes, &classic_guard);
     let leaks = BTreeSet::from([

@@ -19,6 +19,9 @@ async fn it_refuses_while_the_cluster_shows_life() {
     world.aws.ask("ec2:StopInstances", &[("InstanceId.1", &world.nodes[0]), ("InstanceId.2", &world.nodes[1])], "");
     world.report("teardown --delete").assert_refused("not terminated");
     terminate(&world);
+    let old_style = world.aws.instance("KubernetesCluster=lab");
+    world.report("teardown --delete").assert_refused(&old_style);
+    world.aws.ask("ec2:TerminateInstances", &[("InstanceId.1", &old_style)], "");
     world.report("teardown --delete").assert_refused("healthy IP target");
     let report = world.report("teardown");
     assert!(

@@ -67,9 +67,11 @@ async fn a_class_that_waits_gets_its_parameters_and_the_selected_nodes_zone() {
     world.told("refused", "Refused", "colour is not supported").await;
     assert_eq!(world.proxy.writes(), [""; 0]);
 
-    world
-        .patch(CLAIMS, "data", json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": node}}}))
-        .await;
+    let selecting = |node: &str| json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": node}}});
+    world.patch(CLAIMS, "data", selecting("lost")).await;
+    world.told("data", "ProvisioningFailed", "lost is gone").await;
+    assert!(world.get(CLAIMS, "data").await["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null());
+    world.patch(CLAIMS, "data", selecting(&node)).await;
     world.until_bound("data").await;
     let found = ["availabilityZone", "volumeType", "iops", "encrypted"].map(|field| world.aws.volumes(field).concat());
     assert_eq!(found, ["us-east-1b", "io2", "200", "true"]);

@@ -65,13 +65,16 @@ impl Member<'_> {
             let connection = self.origin.borrow_and_update().connection();
             let mut origin = self.origin.clone();
             // A plugin that hangs must not keep the next kubeconfig waiting.
-            let problem = tokio::select! {
-                applied = self.apply(connection) => match applied {
-                    Ok(outcome) => outcome.err(),
-                    Err(error) => return error,
-                },
+            let mut successor = tokio::select! {
+                successor = self.successor(connection) => successor,
                 Ok(()) = origin.changed() => continue,
             };
+            if let Some(line) = successor.as_mut().ok().and_then(Option::take)
+                && let Err(error) = self.move_to(line).await
+            {
+                return error;
+            }
+            let problem = successor.err();
             let retry = problem.is_some().then(|| backoff.delay());
             if self.post.set_problem(problem.as_ref().map(ToString::to_string)) {
                 problem.inspect(|error| tracing::warn!(%error, "the kubeconfig is unusable"));
@@ -97,28 +100,22 @@ impl Member<'_> {
         }
     }
 
-    /// If the kubeconfig is unusable, the one before it stays in force.
-    async fn apply(
-        &mut self,
-        connection: Result<Connection, ConnectError>,
-    ) -> Result<Result<(), ConnectError>, TaskError> {
-        let successor = async {
-            let connection = connection?;
-            match &self.running {
-                Some((_, line)) if line.client.reconfigure(connection.clone()).await? => Ok(None),
-                _ => Line::open(connection).await.map(Some),
-            }
-        };
-        let line = match successor.await {
-            Ok(Some(line)) => line,
-            outcome => return Ok(outcome.map(drop)),
-        };
-        // Another server is another cluster, and inherits nothing.
+    /// A line to start afresh on, unless new credentials will do. After an error, the old ones stay in force.
+    async fn successor(&self, connection: Result<Connection, ConnectError>) -> Result<Option<Line>, ConnectError> {
+        let connection = connection?;
+        match &self.running {
+            Some((_, line)) if line.client.reconfigure(connection.clone()).await? => Ok(None),
+            _ => Line::open(connection).await.map(Some),
+        }
+    }
+
+    /// Another server is another cluster, and inherits nothing.
+    async fn move_to(&mut self, line: Line) -> Result<(), TaskError> {
         self.halt().await?;
         let crew = Crew::start(&line.client, self.share.leadership(), self.options);
         self.post.set_crew(Some((crew.reporter.clone(), line.client.clone())));
         self.running = Some((crew, line));
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// Cancel safe.

@@ -159,6 +159,7 @@ impl<'a> Rehearsal<'a> {
             Request::List { resource, namespace, .. } => Reply::Page {
                 objects: self.list(&resource, &namespace).map(|item| item.object.clone()).collect(),
                 resume: None,
+                version: None,
             },
             Request::Get { resource, namespace, name } => {
                 let place = place_of(&resource, &namespace, &name);

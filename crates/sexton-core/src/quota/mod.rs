@@ -33,6 +33,18 @@ struct Listing {
     shape: Shape,
     limit: usize,
     resume: Option<String>,
+    /// Whether only the list's resourceVersion is asked for. If that is the one of the watch's last event, then the
+    /// list is the index, and need not be read.
+    is_glance: bool,
+}
+
+/// A glance fails if anything in the cluster has been written since that event.
+const GLANCE_PAUSE: Duration = Duration::from_secs(10);
+
+/// The resourceVersion at which the index is exactly the kind's state.
+fn position<'a>(cx: &Context<'a>, kind: KindId, shape: Shape) -> Option<&'a Name> {
+    let kind = cx.kinds.get(kind).filter(|kind| kind.is_synced() && shape != Shape::Metadata)?;
+    kind.watch.as_ref().filter(|watch| watch.shape == shape)?.position.as_ref()
 }
 
 enum Task {
@@ -138,8 +150,18 @@ impl Quotas {
             Step::List(shapes) => {
                 job.stage = Stage::Listing(shapes.len());
                 for (kind, shape) in shapes {
-                    let listing =
-                        Listing { job: id.clone(), serial: self.issued, kind, shape, limit: PAGE_SIZE, resume: None };
+                    let is_glance = job.glances_from <= cx.now
+                        && position(cx, kind, shape).is_some()
+                        && cx.index.of_kind_in(&id.0, kind).nth(1).is_some();
+                    let listing = Listing {
+                        job: id.clone(),
+                        serial: self.issued,
+                        kind,
+                        shape,
+                        limit: PAGE_SIZE,
+                        resume: None,
+                        is_glance,
+                    };
                     self.scheduler.push_urgent(cx.now, &id.0, kind, Task::List(listing));
                 }
             }
@@ -165,8 +187,8 @@ impl Quotas {
         let request = Request::List {
             resource,
             namespace: listing.job.0.clone(),
-            shape: listing.shape,
-            limit: listing.limit,
+            shape: if listing.is_glance { Shape::Metadata } else { listing.shape },
+            limit: if listing.is_glance { 1 } else { listing.limit },
             resume: listing.resume.clone(),
         };
         Some((listing.kind, Purpose::List(listing), request))
@@ -186,7 +208,15 @@ impl Quotas {
         if let Some(limit) = smaller_page(listing.limit, &reply) {
             return self.scheduler.push_urgent(cx.now, &id.0, listing.kind, Task::List(Listing { limit, ..listing }));
         }
-        if let Reply::Page { objects, resume } = reply {
+        if let Reply::Page { mut objects, mut resume, version } = reply {
+            if listing.is_glance {
+                if version.is_none() || version.as_ref() != position(cx, listing.kind, listing.shape) {
+                    job.glances_from = cx.now + GLANCE_PAUSE;
+                    let in_full = Listing { is_glance: false, ..listing };
+                    return self.scheduler.push_urgent(cx.now, &id.0, listing.kind, Task::List(in_full));
+                }
+                (objects, resume) = (cx.index.of_kind_in(&id.0, listing.kind).cloned().collect(), None);
+            }
             for (name, meter) in &job.meters {
                 if let Some((_, total)) = census.entries.get_mut(name).filter(|(kind, _)| *kind == listing.kind) {
                     objects.iter().for_each(|object| *total += quota.charge(cx.now, meter, object));

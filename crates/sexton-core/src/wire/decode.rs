@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 
 use crate::{Detail, Failure, Name, Object, OwnerRef, Reply, Request, Shape, Time, Uid};
 
@@ -88,43 +89,52 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
         Request::Get { .. } => {
             serde_json::from_slice::<Metadata>(body).map(|wire| Reply::Object(Arc::new(wire.into())))
         }
-        Request::List { shape, .. } => match shape {
-            Shape::Metadata => page::<Metadata>(body),
-            Shape::ApiService => page::<ApiService>(body),
-            Shape::Namespace => page::<super::Namespace>(body),
-            Shape::Quota => page::<super::Quota>(body),
-            Shape::Pod => page::<super::Pod>(body),
-            Shape::Service => page::<super::Service>(body),
-            Shape::VolumeClaim => page::<super::VolumeClaim>(body),
-            Shape::DeviceClaim => page::<super::DeviceClaim>(body),
-            Shape::Volume => page::<super::Volume>(body),
-            Shape::Mounts => page::<super::volumes::Mounts>(body),
-        },
+        Request::List { shape, .. } => page(*shape, body),
         Request::Discover { .. } | Request::Write { .. } | Request::Create { .. } | Request::Warn(_) => Ok(Reply::Done),
     };
     decoded.unwrap_or_else(|error| Reply::Failed(Failure::refused(502, format!("the reply is malformed: {error}"))))
 }
 
-fn page<W: DeserializeOwned + Into<Object>>(body: &[u8]) -> serde_json::Result<Reply> {
+/// Reads one item of a list.
+pub fn decode_object(shape: Shape, json: &str) -> serde_json::Result<Arc<Object>> {
+    fn read<W: DeserializeOwned + Into<Object>>(json: &str) -> serde_json::Result<Arc<Object>> {
+        serde_json::from_str(json).map(|wire: W| Arc::new(wire.into()))
+    }
+
+    match shape {
+        Shape::Metadata => read::<Metadata>(json),
+        Shape::ApiService => read::<ApiService>(json),
+        Shape::Namespace => read::<super::Namespace>(json),
+        Shape::Quota => read::<super::Quota>(json),
+        Shape::Pod => read::<super::Pod>(json),
+        Shape::Service => read::<super::Service>(json),
+        Shape::VolumeClaim => read::<super::VolumeClaim>(json),
+        Shape::DeviceClaim => read::<super::DeviceClaim>(json),
+        Shape::Volume => read::<super::Volume>(json),
+        Shape::Mounts => read::<super::volumes::Mounts>(json),
+    }
+}
+
+fn page(shape: Shape, body: &[u8]) -> serde_json::Result<Reply> {
     #[derive(Deserialize)]
-    #[serde(bound = "W: DeserializeOwned")]
-    struct List<W> {
+    struct List<'a> {
         metadata: Option<ListMeta>,
         /// May be null, but must be there: any other JSON must not pass for an empty list.
-        #[serde(deserialize_with = "Option::deserialize")]
-        items: Option<Vec<W>>,
+        #[serde(borrow, deserialize_with = "Option::deserialize")]
+        items: Option<Vec<&'a RawValue>>,
     }
 
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
     struct ListMeta {
         r#continue: Option<String>,
+        resource_version: Option<Name>,
     }
 
-    let list: List<W> = serde_json::from_slice(body)?;
-    Ok(Reply::Page {
-        objects: list.items.into_iter().flatten().map(|wire| Arc::new(wire.into())).collect(),
-        resume: list.metadata.and_then(|metadata| metadata.r#continue).filter(|token| !token.is_empty()),
-    })
+    let List { metadata, items } = serde_json::from_slice(body)?;
+    let ListMeta { r#continue, resource_version: version } = metadata.unwrap_or_default();
+    let objects = items.into_iter().flatten().map(|item| decode_object(shape, item.get())).collect::<Result<_, _>>()?;
+    Ok(Reply::Page { objects, resume: r#continue.filter(|token| !token.is_empty()), version })
 }
 
 #[cfg(test)]
@@ -145,7 +155,7 @@ mod tests {
         ];
         for (body, empty) in table {
             let reply = decode_reply(&request, body.as_bytes());
-            assert_eq!(reply == Reply::Page { objects: Vec::new(), resume: None }, empty, "{body}");
+            assert_eq!(reply == Reply::Page { objects: Vec::new(), resume: None, version: None }, empty, "{body}");
             assert_eq!(reply.failure().is_some(), !empty, "{body}");
         }
     }

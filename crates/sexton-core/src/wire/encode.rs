@@ -10,6 +10,7 @@ use crate::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape,
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
@@ -87,10 +88,14 @@ fn pin(object: &Object) -> Value {
 
 fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
     let path = object_path(resource, &object.namespace, &object.name);
+    // A patch without lists means the same in both formats, and the strategic one costs the server less. Only
+    // built-in kinds take it.
+    let is_built_in = matches!(&*resource.group, "" | "apps" | "autoscaling" | "batch" | "policy");
+    let without_lists = if is_built_in { STRATEGIC_PATCH } else { MERGE_PATCH };
     let patch_metadata = |field: &str, list: Value| {
-        let mut metadata = pin(object);
-        metadata[field] = if list == json!([]) { Value::Null } else { list };
-        ("PATCH", path.clone(), MERGE_PATCH, json!({ "metadata": metadata }))
+        let (mut metadata, is_empty) = (pin(object), list == json!([]));
+        metadata[field] = if is_empty { Value::Null } else { list };
+        ("PATCH", path.clone(), if is_empty { without_lists } else { MERGE_PATCH }, json!({ "metadata": metadata }))
     };
     let delete = |option: &str, value: Value| {
         let options =

@@ -8,7 +8,7 @@ mod status;
 mod volumes;
 
 pub use claims::{DeviceClaim, Service, VolumeClaim};
-pub use decode::{ApiService, Metadata, decode_reply};
+pub use decode::{ApiService, Metadata, decode_object, decode_reply};
 pub use encode::{Http, encode_request, object_path};
 pub use pod::Pod;
 pub use status::{Namespace, Quota};

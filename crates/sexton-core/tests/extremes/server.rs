@@ -143,7 +143,7 @@ impl Server {
                 if self.largest_page.is_some_and(|most| objects.len() > most) {
                     return Reply::Failed(Failure::refused(413, "too large"));
                 }
-                Reply::Page { objects, resume: rest.next().map(|next| next.name.to_string()) }
+                Reply::Page { objects, resume: rest.next().map(|next| next.name.to_string()), version: None }
             }
             Request::Write { resource, object, edit, .. } => {
                 let path = path(&resource.plural, &object.name);

@@ -10,7 +10,7 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use jiff::Timestamp;
-use kube::client::{AuthError, ConfigExt};
+use kube::client::{AuthError, ConfigExt, RustlsTlsError};
 use kube::config::AuthInfo;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
@@ -24,6 +24,9 @@ use crate::{ConnectError, RequestError};
 /// Finds a dead peer under HTTP/1.1, which has no pings.
 const TCP_KEEP_ALIVE: Duration = Duration::from_secs(15);
 
+/// kube panics if the server and a request's path together are too long for a URL.
+const LONGEST_SERVER: usize = 2048;
+
 pub(super) trait Stream: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin {}
 
 impl<T: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin> Stream for T {}
@@ -31,10 +34,10 @@ impl<T: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin> Stream f
 type Dialer = BoxCloneSyncService<Uri, Box<dyn Stream>, BoxError>;
 
 pub(super) struct Identity {
-    pub(super) server: Uri,
+    server: Uri,
     pub(super) namespace: String,
     /// Of the configuration that it was made from.
-    pub(super) fingerprint: u64,
+    pub(super) fingerprint: Fingerprint,
     dialer: Dialer,
     token_file: Option<TokenFile>,
     /// When the exec plugin must run again, and the configuration that names it.
@@ -45,12 +48,12 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) async fn new(mut config: kube::Config) -> Result<Arc<Self>, ConnectError> {
-        let (original, fingerprint) = (config.clone(), fingerprint(&config));
-        let token_file = take_token_file(&mut config.auth_info)?;
+        let (original, fingerprint) = (config.clone(), Fingerprint::of(&config));
+        let (mut config, token_file) =
+            blocking(move || take_token_file(&mut config.auth_info).map(|file| (config, file))).await?;
         let renewal = plugin::resolve(&mut config.auth_info).await?.map(|time| (time, original));
         // An auth provider's command blocks.
-        let built = tokio::task::spawn_blocking(move || Self::build(config, token_file)).await;
-        let built = built.map_err(|error| ConnectError::new(format!("reading credentials failed: {error}")))??;
+        let built = blocking(move || Self::build(config, token_file)).await?;
         Ok(Arc::new(Self { renewal, fingerprint, ..built }))
     }
 
@@ -66,6 +69,9 @@ impl Identity {
         if !matches!(server.scheme_str(), Some("http" | "https")) || server.host().is_none_or(str::is_empty) {
             return Err(ConnectError::new("the cluster's server must be an http:// or https:// URL"));
         }
+        if server.to_string().len() > LONGEST_SERVER {
+            return Err(ConnectError::new("the cluster's server is too long a URL"));
+        }
         check_token(&config.auth_info)?;
         let auth = config.auth_layer().map_err(|error| unusable(&error))?;
         let signer = ServiceBuilder::new()
@@ -80,7 +86,7 @@ impl Identity {
             dialer,
             token_file,
             renewal: None,
-            fingerprint: 0,
+            fingerprint: Fingerprint::default(),
             signer,
         })
     }
@@ -102,13 +108,34 @@ impl Identity {
     }
 }
 
-/// Covers all that an identity is made from. `Debug` hides secrets, and only serialising shows them.
-pub(super) fn fingerprint(config: &kube::Config) -> u64 {
-    let mut user = serde_json::to_value(&config.auth_info).unwrap_or_default();
-    user.sort_all_objects();
-    let trust = (&config.root_cert, &config.root_cert_file, config.accept_invalid_certs, &config.tls_server_name);
-    let route = (&config.cluster_url, &config.proxy_url, &config.default_namespace, &config.headers);
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((user.to_string(), trust, route))
+/// Digests of all that an identity is made from.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Fingerprint {
+    /// One URL can lead to many clusters, through proxies or by the name in the handshake.
+    pub(super) route: u64,
+    pub(super) authority: u64,
+    user: u64,
+}
+
+impl Fingerprint {
+    pub(super) fn of(config: &kube::Config) -> Self {
+        // Only serialising shows the secrets.
+        let mut user = serde_json::to_value(&config.auth_info).unwrap_or_default();
+        user.sort_all_objects();
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        Self {
+            route: hasher.hash_one((&config.cluster_url, &config.proxy_url, &config.tls_server_name)),
+            authority: hasher.hash_one((&config.root_cert, &config.root_cert_file, config.accept_invalid_certs)),
+            user: hasher.hash_one((user.to_string(), &config.default_namespace, &config.headers)),
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    read: impl FnOnce() -> Result<T, ConnectError> + Send + 'static,
+) -> Result<T, ConnectError> {
+    let outcome = tokio::task::spawn_blocking(read).await;
+    outcome.map_err(|error| ConnectError::new(format!("reading credentials failed: {error}")))?
 }
 
 /// As in kubectl, a token file that can be read comes before the token and the exec plugin.
@@ -139,6 +166,10 @@ fn unusable(error: &(dyn std::error::Error + 'static)) -> ConnectError {
         _ => error.downcast_ref(),
     };
     let cause = match auth {
+        // The parser's message quotes the line, which may be all of a private key.
+        _ if matches!(error.downcast_ref(), Some(kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)))) => {
+            "the client certificate or its key is not valid PEM".into()
+        }
         Some(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_) | AuthError::AuthExec(_)) => {
             "the auth provider's command failed".into()
         }

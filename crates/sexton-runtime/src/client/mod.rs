@@ -19,19 +19,17 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::error::{RequestError, Status};
-use self::identity::Identity;
+use self::identity::{Fingerprint, Identity};
 use self::pool::{Link, Pool};
 use crate::tasks::Spawner;
-use crate::watch::list_all;
-use crate::{Collection, ConnectError, Connection, Tasks, lock};
+use crate::{ConnectError, Connection, Tasks, lock};
 
 const AGENT: &str = concat!("sexton/", env!("CARGO_PKG_VERSION"));
 
 /// A little over the API server's own limit of 60 s, so that its error comes first.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 
-/// The most that one reply or watch event may hold. etcd stores objects of up to 1.5 MiB, and a list that is too
-/// large is read in smaller pages.
+/// The most that one reply or watch event may hold. etcd stores objects of up to 1.5 MiB.
 pub(crate) const LARGEST_REPLY: usize = 32 << 20;
 
 /// The least time between two readings of the credentials.
@@ -97,8 +95,8 @@ struct Inner {
     spawner: Spawner,
     identity: Mutex<Arc<Identity>>,
     source: tokio::sync::Mutex<(Connection, Instant)>,
-    /// Changes when it is given other credentials.
-    rotations: watch::Sender<()>,
+    /// Wakes when it is given other credentials, and counts the changes of authority among them.
+    rotations: watch::Sender<u64>,
     requests: Pool,
     watches: Pool,
     counts: Mutex<BTreeMap<(&'static str, Option<u16>), u64>>,
@@ -155,7 +153,7 @@ impl Client {
             spawner: tasks.spawner(),
             identity: Mutex::new(identity),
             source: tokio::sync::Mutex::new((connection, Instant::now())),
-            rotations: watch::Sender::new(()),
+            rotations: watch::Sender::new(0),
             requests: Pool::new(tasks.spawner()),
             watches: Pool::new(tasks.spawner()),
             counts: Mutex::default(),
@@ -164,26 +162,26 @@ impl Client {
 
     /// Takes its credentials from `connection` from now on. If they differ, open watches move to them.
     ///
-    /// It gives `false` and changes nothing if `connection` names another server, since all that is known belongs to
+    /// It gives `false` and changes nothing if `connection` names another server or proxy, since all that is known belongs to
     /// the old one.
     pub async fn reconfigure(&self, mut connection: Connection) -> Result<bool, ConnectError> {
         let config = connection.load().await?;
         let mut source = self.0.source.lock().await;
-        let current = lock(&self.0.identity).clone();
-        if config.cluster_url != current.server {
+        let (old, new) = (lock(&self.0.identity).fingerprint, Fingerprint::of(&config));
+        if new.route != old.route {
             return Ok(false);
         }
-        if identity::fingerprint(&config) != current.fingerprint {
+        if new != old {
             let identity = Identity::new(config).await?;
             *lock(&self.0.identity) = identity;
             self.disconnect();
-            self.0.rotations.send_replace(());
+            self.0.rotations.send_modify(|count| *count += u64::from(new.authority != old.authority));
         }
         source.0 = connection;
         Ok(true)
     }
 
-    pub(crate) fn rotations(&self) -> watch::Receiver<()> {
+    pub(crate) fn rotations(&self) -> watch::Receiver<u64> {
         self.0.rotations.subscribe()
     }
 
@@ -207,16 +205,6 @@ impl Client {
     /// the server may still carry out.
     pub async fn send(&self, call: Call) -> Result<Vec<u8>, RequestError> {
         within_timeout(async { self.request(call).await?.bytes().await }).await
-    }
-
-    /// Gives `each` every object that exists now, read in pages and past any cache. Unless it succeeds, what it gave
-    /// proves no absence.
-    pub async fn list<T: serde::de::DeserializeOwned>(
-        &self,
-        collection: &Collection,
-        mut each: impl FnMut(T),
-    ) -> Result<(), RequestError> {
-        list_all(self, collection, false, |json| serde_json::from_str(json).map(&mut each)).await.map(drop)
     }
 
     /// Whether no connection is open, as when the server is down.
@@ -277,7 +265,9 @@ impl Client {
         let successor =
             async { Identity::new(if let Some(config) = config { config } else { connection.load().await? }).await };
         match successor.await {
-            Ok(identity) if identity.server == rejected.server => *lock(&self.0.identity) = identity,
+            Ok(identity) if identity.fingerprint.route == rejected.fingerprint.route => {
+                *lock(&self.0.identity) = identity
+            }
             // All that is known belongs to the old server.
             Ok(_) => tracing::warn!("the kubeconfig now names another server; restart to use it"),
             Err(error) => tracing::warn!(%error, "cannot read the credentials again"),

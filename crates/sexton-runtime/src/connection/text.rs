@@ -27,6 +27,11 @@ pub(super) fn parse(bytes: &[u8], trust: Trust) -> Result<Kubeconfig, ConnectErr
         return Err(unusable(&format!("it is larger than {} KiB", LARGEST >> 10)));
     }
     let text = std::str::from_utf8(bytes).map_err(|_| unusable("it is not text"))?;
+    // Aliases could make a small text huge.
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_aliases: 0 } };
+    if let Err(error) = serde_saphyr::from_multiple_with_options::<serde::de::IgnoredAny>(text, options) {
+        return Err(unusable(&format!("{}, or has a YAML alias", syntax_error(&error.to_string()))));
+    }
     let mut file = Kubeconfig::from_yaml(text).map_err(|error| unusable(&syntax_error(&with_causes(&error))))?;
     kubectl::normalise(&mut file).map_err(|error| unusable(&syntax_error(&error.to_string())))?;
     match reaches_out(&file).filter(|_| trust != Trust::Full) {
@@ -75,8 +80,7 @@ mod tests {
 
     #[test]
     fn what_is_too_large_or_broken_is_refused_without_being_quoted() {
-        let levels = (1..30).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1));
-        let bomb = format!("l0: &l0 [secret]\n{}", levels.collect::<String>());
+        let bomb = "a: &a [secret]\nb: [*a, *a]".to_owned();
         for text in [format!("# secret{}", " ".repeat(LARGEST)), "users: [secret".into(), "users: secret".into(), bomb]
         {
             let complaint = parse(text.as_bytes(), Trust::Full).err().map(|error| error.to_string());

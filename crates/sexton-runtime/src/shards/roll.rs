@@ -31,6 +31,10 @@ pub(super) struct Roll {
     heard: BTreeMap<String, (Option<String>, Instant)>,
     /// The uids of its own keys' Leases that it has begun to delete. The watch may still show them.
     surrendered: BTreeSet<String>,
+    /// Since when each offered key has had no holder.
+    vacant: BTreeMap<String, Instant>,
+    /// Keys beyond its portion that nobody else took, and the members and the offer under which that happened.
+    strays: (BTreeSet<String>, BTreeSet<String>, BTreeSet<String>),
 }
 
 /// One member's circumstances.
@@ -47,6 +51,28 @@ impl Roll {
     /// After a gap in the watch, nobody's silence is known.
     pub(super) fn forget_silences(&mut self) {
         self.heard.clear();
+        self.vacant.clear();
+    }
+
+    /// A member whose offer differs, or who cannot read the Leases, leaves keys that the others think are its own.
+    fn strays(
+        &mut self,
+        live: &BTreeSet<&str>,
+        holders: &BTreeMap<&str, &str>,
+        outlook: &Outlook<'_>,
+    ) -> &BTreeSet<String> {
+        let (Outlook { offered, now, lease_duration, .. }, (strays, members, offer)) = (outlook, &mut self.strays);
+        if !members.iter().eq(live) || offer != *offered {
+            (*strays, *members, *offer) =
+                (BTreeSet::new(), live.iter().map(ToString::to_string).collect(), (*offered).clone());
+        }
+        let vacant = offered.iter().filter(|key| !holders.contains_key(key.as_str()));
+        self.vacant = vacant.map(|key| (key.clone(), self.vacant.get(key).copied().unwrap_or(*now))).collect();
+        strays.retain(|key| holders.get(key.as_str()).is_none_or(|holder| *holder == outlook.me));
+        let overdue =
+            self.vacant.iter().filter(|(_, since)| live.contains(outlook.me) && *now - **since >= *lease_duration);
+        strays.extend(overdue.map(|(key, _)| key.clone()));
+        strays
     }
 
     pub(super) fn duties(&mut self, leases: &[Arc<Lease>], outlook: &Outlook<'_>) -> Duties {
@@ -87,8 +113,11 @@ impl Roll {
         let key_of = |claim: &'_ Lease| claim.metadata.annotations.key.clone().unwrap_or_default();
         let claims: BTreeMap<String, &Arc<Lease>> = claims.into_iter().map(|claim| (key_of(claim), claim)).collect();
         let holders = claims.iter().map(|(key, claim)| (&**key, &*claim.spec.holder_identity));
-        let portion =
-            division::portion(me, &live, offered, &holders.filter(|(_, holder)| !gone.contains(holder)).collect());
+        let holders = holders.filter(|(_, holder)| !gone.contains(holder)).collect();
+        let mut portion = division::portion(me, &live, offered, &holders);
+        portion.extend(
+            self.strays(&live, &holders, outlook).iter().filter_map(|key| offered.get(key)).map(String::as_str),
+        );
         for (key, &claim) in &claims {
             let (holder, is_due) = (&*claim.spec.holder_identity, portion.contains(&**key));
             if holder == me && is_due && !self.surrendered.contains(&claim.metadata.uid) {
@@ -155,6 +184,16 @@ mod tests {
             assert_eq!(duties_of_a(&mut roll, text, in_use, now), at_once, "{text}");
             assert_eq!(duties_of_a(&mut roll, text, in_use, now + Duration::from_secs(15)), later, "{text}");
         }
+    }
+
+    #[test]
+    fn a_key_that_nobody_takes_is_adopted_and_kept() {
+        let (mut roll, now) = (Roll::default(), Instant::now());
+        let later = now + Duration::from_secs(15);
+        assert_eq!(duties_of_a(&mut roll, "a b 1:a", &["1"], now), "1");
+        assert_eq!(duties_of_a(&mut roll, "a b 1:a", &["1"], later), "1 expel(b) claim(2)");
+        assert_eq!(duties_of_a(&mut roll, "a b 1:a 2:a", &["1"], later), "1 2 expel(b)");
+        assert_eq!(duties_of_a(&mut roll, "a b c 1:a 2:a", &["1", "2"], later), "1 expel(b)");
     }
 
     #[test]

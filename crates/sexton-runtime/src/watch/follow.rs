@@ -48,7 +48,7 @@ pub(super) struct Follower<T> {
     may_stream: bool,
 }
 
-impl<T> Follower<T> {
+impl<T: Send + Sync> Follower<T> {
     pub(super) fn new(source: Arc<Source>, shared: Arc<Shared<T>>, codec: Codec<T>) -> Self {
         Self { source, shared, codec, resource_version: String::new(), may_stream: true }
     }
@@ -57,9 +57,14 @@ impl<T> Follower<T> {
     pub(super) async fn run(mut self) {
         let mut rotations = self.source.client.rotations();
         loop {
+            let authorities = *rotations.borrow_and_update();
             tokio::select! {
                 () = self.follow() => {}
                 _ = rotations.changed() => {}
+            }
+            // The cluster may have been rebuilt at the same address, and would not know where to resume.
+            if *rotations.borrow() != authorities {
+                self.report(&RequestError::Unreachable("the cluster's authority has changed".into()));
             }
         }
     }

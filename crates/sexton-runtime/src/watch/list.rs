@@ -2,10 +2,9 @@
 
 use std::fmt::Write;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
 use super::escape;
+use super::page::{PageEnd, PageReader};
+use crate::client::within_timeout;
 use crate::{Call, Client, Collection, RequestError};
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -13,19 +12,32 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 /// The page size that client-go uses.
 const PAGE_SIZE: usize = 500;
 
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMeta,
-    /// May be null, but must be there: any other JSON must not pass for an empty list.
-    #[serde(borrow, deserialize_with = "Option::deserialize")]
-    items: Option<Vec<&'a RawValue>>,
-}
+impl Client {
+    /// Sends a request for one page of a list, and gives `each` the JSON of each item as it arrives.
+    pub async fn page(
+        &self,
+        call: Call,
+        mut each: impl FnMut(&str) -> serde_json::Result<()> + Send,
+    ) -> Result<PageEnd, RequestError> {
+        within_timeout(async {
+            let (mut response, mut reader) = (self.request(call).await?, PageReader::default());
+            while let Some(chunk) = response.chunk().await? {
+                reader.feed(&chunk, &mut each)?;
+            }
+            reader.finish(&mut each)
+        })
+        .await
+    }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: Option<String>,
-    r#continue: Option<String>,
+    /// Gives `each` every object that exists now, read in pages and past any cache. Unless it succeeds, what it gave
+    /// proves no absence.
+    pub async fn list<T: serde::de::DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        mut each: impl FnMut(T) + Send,
+    ) -> Result<(), RequestError> {
+        list_all(self, collection, false, |json| serde_json::from_str(json).map(&mut each)).await.map(drop)
+    }
 }
 
 /// Gives the JSON of each object that exists now to `each`, and returns the list's resourceVersion.
@@ -33,27 +45,18 @@ pub(crate) async fn list_all(
     client: &Client,
     collection: &Collection,
     metadata_only: bool,
-    mut each: impl FnMut(&str) -> serde_json::Result<()>,
+    mut each: impl FnMut(&str) -> serde_json::Result<()> + Send,
 ) -> Result<String, RequestError> {
-    let (mut limit, mut resume) = (PAGE_SIZE, None::<String>);
+    let mut resume = None::<String>;
     loop {
-        let mut path = collection.query(format_args!("limit={limit}"));
+        let mut path = collection.query(format_args!("limit={PAGE_SIZE}"));
         if let Some(token) = &resume {
             _ = write!(path, "&continue={}", escape(token));
         }
         let call = Call::new("GET", path);
-        let body = match client.send(if metadata_only { call.accept(METADATA_LIST) } else { call }).await {
-            Err(RequestError::TooLarge(_)) if limit > 1 => {
-                limit = limit.div_ceil(8);
-                continue;
-            }
-            outcome => outcome?,
-        };
-        let malformed = |error| RequestError::malformed(&error);
-        let Page { metadata, items } = serde_json::from_slice(&body).map_err(malformed)?;
-        items.into_iter().flatten().try_for_each(|item| each(item.get())).map_err(malformed)?;
-        match metadata.r#continue.filter(|token| !token.is_empty()) {
-            None => return Ok(metadata.resource_version.unwrap_or_default()),
+        let end = client.page(if metadata_only { call.accept(METADATA_LIST) } else { call }, &mut each).await?;
+        match end.resume {
+            None => return Ok(end.resource_version.unwrap_or_default()),
             next if next == resume => return Err(RequestError::Malformed("the list repeats a page".into())),
             next => resume = next,
         }

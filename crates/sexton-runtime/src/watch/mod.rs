@@ -5,6 +5,7 @@ mod collection;
 mod follow;
 mod frames;
 mod list;
+mod page;
 mod store;
 mod view;
 
@@ -24,6 +25,7 @@ pub use self::collection::Collection;
 pub(crate) use self::collection::escape;
 use self::follow::Follower;
 pub(crate) use self::list::list_all;
+pub use self::page::PageEnd;
 pub use self::store::Change;
 use self::store::Store;
 use self::view::{Codec, Whole};
@@ -31,7 +33,7 @@ pub use self::view::{Identity, View};
 use crate::tasks::Spawner;
 use crate::{Client, Tasks, lock};
 
-/// Paged lists under way at once. Each holds a page in memory, and more would only queue at the server.
+/// Paged lists under way at once. More would only queue at the server.
 const CONCURRENT_LISTS: usize = 8;
 
 type Key = (Collection, TypeId);

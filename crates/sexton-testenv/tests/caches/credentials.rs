@@ -1,5 +1,6 @@
 //! A cluster's credentials change under its handles, and its server does not.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use sexton_runtime::{Change, Clusters, SyncState};
 
@@ -21,6 +22,13 @@ async fn new_credentials_take_effect_at_once_and_keep_the_store() {
     assert!(matches!(changes.next().await, Some(Change::Applied(_))), "there is no second list");
     wait_until("the old connections are closed", || site.connections() == 1).await;
 
+    let mut rebuilt = site.config();
+    rebuilt.accept_invalid_certs = true;
+    clusters.connect("leaf", rebuilt).await.unwrap();
+    assert!(matches!([changes.next().await, changes.next().await], [Some(Change::Failed(_)), Some(Change::Listed(_))]));
+    clusters.connect("leaf", site.config()).await.unwrap();
+    assert!(matches!([changes.next().await, changes.next().await], [Some(Change::Failed(_)), Some(Change::Listed(_))]));
+
     // An open watch would go on under the old credentials.
     clusters.connect("leaf", user("nobody", &[]).await).await.unwrap();
     assert!(matches!(changes.next().await, Some(Change::Failed(error)) if error.code() == Some(403)));
@@ -34,5 +42,20 @@ async fn another_server_under_a_known_name_shares_nothing() {
         handles.push(clusters.connect("leaf", site.config()).await.unwrap().dynamic(sites[0].collection()));
         assert_eq!(handles.last().unwrap().listed().await, SyncState::Synced);
     }
-    assert!(watches(&clusters) == 2 && sites.iter().all(|site| site.connections() > 0));
+    let mut by_name = sites[1].config();
+    by_name.tls_server_name = Some("localhost".into());
+    assert!(clusters.connect("leaf", by_name).await.unwrap().dynamic(sites[0].collection()) != handles[1]);
+    assert!(watches(&clusters) >= 2 && sites.iter().all(|site| site.connections() > 0));
+}
+
+#[tokio::test]
+async fn a_broken_key_is_not_quoted_and_an_endless_url_is_refused() {
+    let (site, clusters) = (Site::new().await, Clusters::new());
+    let (mut one_line, mut endless) = (site.config(), site.config());
+    one_line.auth_info.client_key_data = Some(BASE64_STANDARD.encode("-----BEGIN PRIVATE KEY----- secret").into());
+    endless.cluster_url = format!("{}{}", endless.cluster_url, "a".repeat(65_000)).parse().unwrap();
+    for (config, ending) in [(one_line, "is not valid PEM"), (endless, "too long a URL")] {
+        let error = clusters.connect("leaf", config).await.err().unwrap().to_string();
+        assert!(error.ends_with(ending), "{error}");
+    }
 }

@@ -73,8 +73,8 @@ impl Api {
                 })
                 .await
             {
-                Reply::Page { objects, resume: None } => return Ok([all, objects].concat()),
-                Reply::Page { objects, resume: next } if next != resume => {
+                Reply::Page { objects, resume: None, .. } => return Ok([all, objects].concat()),
+                Reply::Page { objects, resume: next, .. } if next != resume => {
                     all.extend(objects);
                     resume = next;
                 }

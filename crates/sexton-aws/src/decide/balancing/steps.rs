@@ -49,7 +49,7 @@ pub(crate) struct Stack {
     pub(crate) groups: Vec<Group>,
     pub(crate) security_groups: Vec<SecurityGroup>,
     pub(crate) addresses: Vec<String>,
-    /// Those of the user's addresses that exist and that Sexton did not allocate.
+    /// Those of the user's addresses that this balancer can have.
     pub(crate) supplied: BTreeSet<String>,
 }
 
@@ -185,7 +185,9 @@ pub(crate) fn build(
         steps.push(Step::Guard { balancer: keeper.id.clone(), security_group: guard.clone() });
         return steps;
     }
-    let group_of = |backend: &Backend| stack.groups.iter().find(|group| group.name == backend.group_name(name));
+    // Traffic is not moved to a group that has no targets yet.
+    let serving = || stack.groups.iter().filter(|group| nodes.is_empty() || !group.instances.is_empty());
+    let group_of = |backend: &Backend| serving().find(|group| group.name == backend.group_name(name));
     let wiring = listeners(keeper, wish, |backend| group_of(backend).map(|group| &group.id));
     if wiring.is_empty() && wish.routes.values().all(|backend| group_of(backend).is_some()) {
         if announced != Some(&keeper.hostname) {
@@ -223,7 +225,7 @@ fn addresses(wish: &Wish, stack: &Stack, subnets: usize) -> Result<Vec<String>, 
         }
         Addresses::Supplied(ids) => match ids.iter().find(|id| !stack.supplied.contains(*id)) {
             Some(id) => {
-                Err(vec![Step::Complain(format!("{id} does not exist, or is an address that Sexton allocated"))])
+                Err(vec![Step::Complain(format!("{id} does not exist, is in use, or was allocated by Sexton"))])
             }
             None => Ok(ids.clone()),
         },

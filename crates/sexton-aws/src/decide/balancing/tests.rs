@@ -111,7 +111,7 @@ fn each_step_waits_for_what_it_needs() {
     let supplied = || annotated("sexton/elastic-ips", "eipalloc-1,eipalloc-2");
     let ports = |ports: Value| json!({"spec": {"ports": ports}});
     type Row = (Value, fn(&mut Stack), &'static str);
-    let table: [Row; 19] = [
+    let table: [Row; 20] = [
         (plain(), |_| {}, ""),
         (plain(), |stack| *stack = Stack::default(), "CreateSecurityGroup CreateGroup"),
         (plain(), |stack| stack.balancers.clear(), "CreateBalancer"),
@@ -120,6 +120,11 @@ fn each_step_waits_for_what_it_needs() {
         (plain(), |stack| stack.balancers[0].security_groups.push("wide".into()), "Guard"),
         (plain(), |stack| stack.balancers[0].has_failed = true, "-balancer"),
         (plain(), |stack| stack.groups[0].instances = ["old".into()].into(), "Register Deregister"),
+        (
+            plain(),
+            |stack| (stack.balancers[0].listeners[0].group, stack.groups[0].instances) = ("old".into(), [].into()),
+            "Register",
+        ),
         (plain(), |stack| stack.addresses.push("spare".into()), "-spare"),
         (plain(), |stack| stack.balancers.push(Balancer { id: "a-twin".into(), ..Balancer::default() }), "-a-twin"),
         (

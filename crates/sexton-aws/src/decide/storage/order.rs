@@ -10,7 +10,7 @@ use crate::decide::digest;
 
 const DRIVER: &str = "ebs.csi.aws.com";
 const ZONE_KEYS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const GIBIBYTE: i64 = 1 << 30;
 
 /// A node's name and its zone.
@@ -29,7 +29,7 @@ pub(crate) struct Order {
     mount_options: Option<Vec<String>>,
     /// Empty for any.
     allowed_zones: Vec<String>,
-    selected_node: Option<String>,
+    pub(crate) selected_node: Option<String>,
     waits_for_consumer: bool,
 }
 

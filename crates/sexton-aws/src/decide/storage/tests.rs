@@ -108,6 +108,8 @@ fn a_volume_goes_only_when_its_claim_has_and_its_policy_says_so() {
         ("Delete", "Released", false, false, Backing::Gone, Care::DeleteObject),
         ("Delete", "Released", true, false, Backing::Gone, Care::LetGo),
         ("Delete", "Released", true, false, Backing::Doubtful, Care::Spare),
+        ("Delete", "Released", true, false, Backing::Inherited(&disks[0]), Care::Spare),
+        ("Retain", "Released", true, false, Backing::Inherited(&disks[0]), Care::RecordPolicy("Retain".into())),
         ("Retain", "Bound", false, true, scratch, Care::RecordPolicy("Retain".into())),
         ("Retain", "Released", true, false, scratch, Care::RecordPolicy("Retain".into())),
         ("Retain", "Released", false, false, kept, Care::Nothing),
