@@ -40,9 +40,7 @@ impl Executor {
     }
 
     async fn list(&self, call: Call, shape: Shape) -> Result<Reply, RequestError> {
-        let mut objects = Vec::new();
-        let end =
-            self.client.page(call, |json| wire::decode_object(shape, json).map(|object| objects.push(object))).await?;
+        let (objects, end) = self.client.page(call, |json| wire::decode_object(shape, json)).await?;
         Ok(Reply::Page { objects, resume: end.resume, version: end.resource_version.map(Into::into) })
     }
 

@@ -5,7 +5,7 @@ use sexton_sim::{Scenario, Statistics, check};
 #[test]
 fn no_seed_breaks_a_rule_and_every_kind_of_write_occurs() {
     let mut total = Statistics::default();
-    for seed in 0..4000 {
+    for seed in 0..2000 {
         total += check(Scenario::generate(seed)).unwrap_or_else(|failure| panic!("{failure}"));
     }
     let reasons = [

@@ -33,10 +33,13 @@ async fn names(client: &Client, collection: Collection) -> Result<Vec<String>, R
     }
 
     let mut names = Vec::new();
-    list_all(client, &collection, true, |json| {
-        names.push(serde_json::from_str::<Named>(json)?.metadata.name);
-        Ok(())
-    })
+    list_all(
+        client,
+        &collection,
+        true,
+        |json| serde_json::from_str(json),
+        |named: Named| names.push(named.metadata.name),
+    )
     .await?;
     Ok(names)
 }

@@ -154,8 +154,8 @@ impl<T: Send + Sync> Follower<T> {
         let _turn = tokio::time::timeout(LIST_TURN_PATIENCE, self.source.list_turns.acquire()).await;
         let mut records = Vec::new();
         let (client, collection) = (&self.source.client, &self.shared.collection);
-        let keep = |json: &str| (self.codec.object)(json).map(|record| records.push(Arc::new(record)));
-        self.resource_version = list_all(client, collection, self.codec.metadata_only, keep).await?;
+        let keep = |record| records.push(Arc::new(record));
+        self.resource_version = list_all(client, collection, self.codec.metadata_only, self.codec.object, keep).await?;
         self.replace(records);
         Ok(None)
     }

@@ -13,48 +13,60 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 const PAGE_SIZE: usize = 500;
 
 impl Client {
-    /// Sends a request for one page of a list, and gives `each` the JSON of each item as it arrives.
-    pub async fn page(
+    /// Sends a request for one page of a list. Only what `decode` makes of each item's JSON is held in memory.
+    pub async fn page<T: Send>(
         &self,
         call: Call,
-        mut each: impl FnMut(&str) -> serde_json::Result<()> + Send,
-    ) -> Result<PageEnd, RequestError> {
-        within_timeout(async {
+        decode: impl Fn(&str) -> serde_json::Result<T> + Sync,
+    ) -> Result<(Vec<T>, PageEnd), RequestError> {
+        let mut items = Vec::new();
+        let each = &mut |json: &str| decode(json).map(|item| items.push(item));
+        let end = within_timeout(async {
             let (mut response, mut reader) = (self.request(call).await?, PageReader::default());
             while let Some(chunk) = response.chunk().await? {
-                reader.feed(&chunk, &mut each)?;
+                reader.feed(&chunk, each)?;
             }
-            reader.finish(&mut each)
+            reader.finish(each)
         })
-        .await
+        .await?;
+        Ok((items, end))
     }
 
     /// Gives `each` every object that exists now, read in pages and past any cache. Unless it succeeds, what it gave
     /// proves no absence.
-    pub async fn list<T: serde::de::DeserializeOwned>(
+    pub async fn list<T: serde::de::DeserializeOwned + Send>(
         &self,
         collection: &Collection,
-        mut each: impl FnMut(T) + Send,
+        each: impl FnMut(T) + Send,
     ) -> Result<(), RequestError> {
-        list_all(self, collection, false, |json| serde_json::from_str(json).map(&mut each)).await.map(drop)
+        list_all(self, collection, false, |json| serde_json::from_str(json), each).await.map(drop)
     }
 }
 
-/// Gives the JSON of each object that exists now to `each`, and returns the list's resourceVersion.
-pub(crate) async fn list_all(
+/// Gives each object that exists now to `keep`, and returns the list's resourceVersion.
+pub(crate) async fn list_all<T: Send>(
     client: &Client,
     collection: &Collection,
     metadata_only: bool,
-    mut each: impl FnMut(&str) -> serde_json::Result<()> + Send,
+    decode: fn(&str) -> serde_json::Result<T>,
+    mut keep: impl FnMut(T) + Send,
 ) -> Result<String, RequestError> {
-    let mut resume = None::<String>;
+    let (mut limit, mut resume) = (PAGE_SIZE, None::<String>);
     loop {
-        let mut path = collection.query(format_args!("limit={PAGE_SIZE}"));
+        let mut path = collection.query(format_args!("limit={limit}"));
         if let Some(token) = &resume {
             _ = write!(path, "&continue={}", escape(token));
         }
         let call = Call::new("GET", path);
-        let end = client.page(if metadata_only { call.accept(METADATA_LIST) } else { call }, &mut each).await?;
+        let (items, end) =
+            match client.page(if metadata_only { call.accept(METADATA_LIST) } else { call }, decode).await {
+                Err(RequestError::TooLarge(_)) if limit > 1 => {
+                    limit = limit.div_ceil(8);
+                    continue;
+                }
+                outcome => outcome?,
+            };
+        items.into_iter().for_each(&mut keep);
         match end.resume {
             None => return Ok(end.resource_version.unwrap_or_default()),
             next if next == resume => return Err(RequestError::Malformed("the list repeats a page".into())),

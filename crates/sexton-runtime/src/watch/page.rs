@@ -34,6 +34,7 @@ enum Place {
 #[derive(Default)]
 pub(super) struct PageReader {
     place: Place,
+    size: usize,
     /// The start of a value whose end has not arrived.
     pending: Vec<u8>,
     /// It is tried again only at this length, so that a large object is not scanned once for each chunk.
@@ -67,7 +68,8 @@ type Each<'a> = &'a mut (dyn FnMut(&str) -> serde_json::Result<()> + Send);
 impl PageReader {
     /// Gives `each` the JSON of the items that have arrived in full.
     pub(super) fn feed(&mut self, chunk: &[u8], each: Each<'_>) -> Result<(), RequestError> {
-        if self.pending.len() + chunk.len() > 2 * LARGEST_REPLY {
+        self.size += chunk.len();
+        if self.size > LARGEST_REPLY {
             return Err(RequestError::TooLarge(LARGEST_REPLY));
         }
         self.pending.extend_from_slice(chunk);

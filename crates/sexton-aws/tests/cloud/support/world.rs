@@ -96,7 +96,7 @@ impl World {
     /// Runs `sweep` or `teardown`, whose report is JSON unless `words` choose.
     pub(crate) fn report(&self, words: &str) -> Report {
         let mut command = self.command(if words.contains("--delete") { "read+delete" } else { "read" });
-        command.args(words.split(' ')).arg("--cluster-name=lab").args((!words.contains("-o")).then_some("-ojson"));
+        command.args(words.split(' ')).arg("--cluster-name=lab").args((!words.contains(" -o")).then_some("-ojson"));
         let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
         Report { status: output.status.code().unwrap(), output: text(output.stdout), log: text(output.stderr) }
     }
