@@ -52,6 +52,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(caches: Caches, leadership: Leadership, options: &Options) -> (Self, Reporter) {
         let ((ask, queries), (started, has_started)) = (mpsc::channel(1), watch::channel(false));
+        caches.client().batch_idle_events();
         let engine = Engine::new(options.settings.clone(), RandomState::new().hash_one(()));
         let (executor, watches) = (Executor::new(caches.client().clone(), options.dry_run), Watches::new(caches));
         (

@@ -144,7 +144,7 @@ async fn a_service_stays_while_its_balancer_is_protected_or_a_part_is_in_use() {
         .script(|call| if call.action() == "DeleteTargetGroup" { Fate::Refuse("ResourceInUse") } else { Fate::Pass });
     world.aws.protect(&balancer, false);
     world.told("web", "Waiting", "ResourceInUse").await;
-    assert_eq!(world.aws.those("sg-"), [nodes.clone()]);
+    assert_eq!(world.aws.those("sg-"), std::slice::from_ref(&nodes));
     assert!(!world.get(SERVICES, "web").await.is_null());
     world.proxy.script(|_| Fate::Pass);
     world.until_gone(SERVICES, "web").await;

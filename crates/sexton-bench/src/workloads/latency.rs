@@ -60,9 +60,10 @@ pub(super) async fn quota(trial: &Trial<'_>) -> Result<Vec<Sample>> {
     let (quota, _running) = (api.create(Specimen::quota(space.name())).await?, trial.start().await?);
     let mut watch = api.watch_whole("ResourceQuota", space.name()).await?;
     let mut charged = async |count: usize| {
-        let used = json!({"status": {"used": {"pods": count.to_string()}}});
+        let count = count.to_string();
+        let used = json!({"status": {"used": {"pods": count}}});
         api.patch_all(trial.is_bare().then(|| (format!("{}/status", quota.path()), used))).await?;
-        watch.shows(|quota| quota.data["status"]["used"]["pods"] == count.to_string()).await
+        watch.shows(|quota| quota.data["status"]["used"]["pods"] == count).await
     };
     charged(count).await?;
     let mut samples = Vec::new();

@@ -1,5 +1,6 @@
 //! Requests to one API server.
 
+mod batching;
 mod error;
 mod identity;
 mod plugin;
@@ -18,6 +19,7 @@ use hyper::body::Incoming;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use self::batching::Activity;
 pub use self::error::{RequestError, Status};
 use self::identity::{Fingerprint, Identity};
 use self::pool::{Link, Pool};
@@ -99,6 +101,7 @@ struct Inner {
     rotations: watch::Sender<u64>,
     requests: Pool,
     watches: Pool,
+    activity: Arc<Activity>,
     counts: Mutex<BTreeMap<(&'static str, Option<u16>), u64>>,
 }
 
@@ -148,14 +151,16 @@ impl Client {
     /// Reads the configuration and credentials; the server is not contacted yet. The connections belong to `tasks`,
     /// and close when it stops.
     pub async fn new(mut connection: Connection, tasks: &Tasks) -> Result<Self, ConnectError> {
-        let identity = Identity::new(connection.load().await?).await?;
+        let (identity, activity) = (Identity::new(connection.load().await?).await?, Arc::<Activity>::default());
         Ok(Self(Arc::new(Inner {
             spawner: tasks.spawner(),
             identity: Mutex::new(identity),
             source: tokio::sync::Mutex::new((connection, Instant::now())),
             rotations: watch::Sender::new(0),
-            requests: Pool::new(tasks.spawner()),
-            watches: Pool::new(tasks.spawner()),
+            // Replies are never held back.
+            requests: Pool::new(tasks.spawner(), Arc::default()),
+            watches: Pool::new(tasks.spawner(), activity.clone()),
+            activity,
             counts: Mutex::default(),
         })))
     }
@@ -179,6 +184,12 @@ impl Client {
         }
         source.0 = connection;
         Ok(true)
+    }
+
+    /// Saves CPU on a busy cluster: while a steady flow of watch events leads to no request from this client, they are
+    /// read in batches, at most 20 ms late.
+    pub fn batch_idle_events(&self) {
+        self.0.activity.allow_batches();
     }
 
     pub(crate) fn rotations(&self) -> watch::Receiver<u64> {
@@ -225,6 +236,7 @@ impl Client {
     }
 
     async fn open(&self, pool: &Pool, verb: &'static str, call: Call) -> Result<Response, RequestError> {
+        self.0.activity.note_request();
         let identity = self.identity().await;
         let mut tally = Tally { client: self, verb, code: None };
         // Boxed, so that a watch does not keep this state for all its life.

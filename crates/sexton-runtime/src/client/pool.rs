@@ -11,10 +11,11 @@ use http::{Request, Response};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper_util::rt::TokioTimer;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::batching::{Activity, Batched};
 use super::identity::Identity;
 use crate::backoff::Backoff;
 use crate::tasks::Spawner;
@@ -92,15 +93,16 @@ struct Outage {
 
 pub(super) struct Pool {
     spawner: Spawner,
+    activity: Arc<Activity>,
     links: Mutex<Vec<Arc<Link>>>,
     /// Held while connecting, so that many requests share one new connection, or one failure.
     dialing: tokio::sync::Mutex<(Backoff, Option<Outage>)>,
 }
 
 impl Pool {
-    pub(super) fn new(spawner: Spawner) -> Self {
+    pub(super) fn new(spawner: Spawner, activity: Arc<Activity>) -> Self {
         let backoff = Backoff::new(Duration::from_millis(25), Duration::from_millis(500));
-        Self { spawner, links: Mutex::default(), dialing: tokio::sync::Mutex::new((backoff, None)) }
+        Self { spawner, activity, links: Mutex::default(), dialing: tokio::sync::Mutex::new((backoff, None)) }
     }
 
     /// A connection with room for one more stream, which lasts for as long as the result is held.
@@ -157,7 +159,9 @@ impl Pool {
         let executor = Executor { spawner: self.spawner.clone(), closing: CancellationToken::new() };
         let close = executor.closing.clone().drop_guard();
         let failed = |error| RequestError::unreachable(&error);
-        let sender = if stream.connected().is_negotiated_h2() {
+        let is_shared = stream.connected().is_negotiated_h2();
+        let stream = TokioIo::new(Batched::new(TokioIo::new(stream), self.activity.clone()));
+        let sender = if is_shared {
             let mut builder = http2::Builder::new(executor.clone());
             builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
             builder.keep_alive_while_idle(true).initial_stream_window_size(STREAM_WINDOW);
