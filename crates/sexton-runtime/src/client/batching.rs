@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
 /// The most that an event is delayed.
-const PAUSE: Duration = Duration::from_millis(20);
+const PAUSE: Duration = Duration::from_millis(40);
 
 /// This many small bursts in quick succession, with no request among them, start the pauses.
 const STREAK: u32 = 16;
@@ -127,7 +127,7 @@ mod tests {
         // Milliseconds between bursts, their size, requests after each, and whether it comes to a pause.
         let table = [
             (1, 900, 0, true),
-            (25, 900, 0, true),
+            (45, 900, 0, true),
             (100, 900, 0, false),
             (1, SMALL_BURST, 0, false),
             (1, 900, 1, false),

@@ -187,7 +187,7 @@ impl Client {
     }
 
     /// Saves CPU on a busy cluster: while a steady flow of watch events leads to no request from this client, they are
-    /// read in batches, at most 20 ms late.
+    /// read in batches, at most 40 ms late.
     pub fn batch_idle_events(&self) {
         self.0.activity.allow_batches();
     }
