@@ -12,6 +12,9 @@ use crate::{Error, Result};
 /// A drop must not hang on a cluster that has stopped answering.
 const DROP_PATIENCE: Duration = Duration::from_secs(2);
 
+/// A cache that is later than this only costs time.
+const CACHE_PROBES: usize = 20;
+
 /// A namespace of one test's own. A drop deletes it, without waiting for it to go.
 #[must_use = "the namespace is deleted when this is dropped"]
 pub struct TestNamespace {
@@ -26,6 +29,12 @@ impl TestNamespace {
         let (api, name) = (Api::new(&config)?, &config.default_namespace);
         let created = api.create("/api/v1/namespaces", &json!({ "metadata": { "name": name } })).await;
         created.map_err(Error::request(format!("create the namespace {name}")))?;
+        // Admission sleeps for 50 ms on a create in a namespace that the server's cache has not seen yet.
+        for _ in 0..CACHE_PROBES {
+            if api.get(&format!("/api/v1/namespaces/{name}?resourceVersion=0")).await.is_ok() {
+                break;
+            }
+        }
         if with_account {
             // Quicker than waiting for the controller, which may win the race.
             let account = json!({ "metadata": { "name": "default" } });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::glances::Glances;
 use super::ledger::Ledger;
 use super::usage::{Amounts, Meter, Quota, Usage};
 use crate::context::Context;
@@ -52,8 +53,7 @@ pub(super) struct Job {
     pub(super) not_before: Time,
     /// The index is known to be behind on the quota. The watch ends this wait; the time is a backstop.
     pub(super) outdated: Option<Time>,
-    /// Until then its lists are read in full at once, since the cluster was too busy for a glance.
-    pub(super) glances_from: Time,
+    pub(super) glances: Glances,
     pub(super) attempts: u32,
     /// Its entry in the timers.
     pub(super) alarm: Option<Time>,
@@ -70,7 +70,7 @@ impl Job {
             raise_at: None,
             not_before: now,
             outdated: None,
-            glances_from: now,
+            glances: Glances::default(),
             attempts: 0,
             alarm: None,
         }

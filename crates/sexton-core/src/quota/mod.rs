@@ -1,6 +1,7 @@
 //! The quota controller: decides when each quota is counted, and sends its lists and writes.
 
 mod demand;
+mod glances;
 mod job;
 mod ledger;
 mod quantity;
@@ -37,9 +38,6 @@ struct Listing {
     /// list is the index, and need not be read.
     is_glance: bool,
 }
-
-/// A glance fails if anything in the cluster has been written since that event.
-const GLANCE_PAUSE: Duration = Duration::from_secs(10);
 
 /// The resourceVersion at which the index is exactly the kind's state.
 fn position<'a>(cx: &Context<'a>, kind: KindId, shape: Shape) -> Option<&'a Name> {
@@ -150,7 +148,7 @@ impl Quotas {
             Step::List(shapes) => {
                 job.stage = Stage::Listing(shapes.len());
                 for (kind, shape) in shapes {
-                    let is_glance = job.glances_from <= cx.now
+                    let is_glance = job.glances.are_worthwhile(cx.now)
                         && position(cx, kind, shape).is_some()
                         && cx.index.of_kind_in(&id.0, kind).nth(1).is_some();
                     let listing = Listing {
@@ -210,8 +208,9 @@ impl Quotas {
         }
         if let Reply::Page { mut objects, mut resume, version } = reply {
             if listing.is_glance {
-                if version.is_none() || version.as_ref() != position(cx, listing.kind, listing.shape) {
-                    job.glances_from = cx.now + GLANCE_PAUSE;
+                let is_hit = version.is_some() && version.as_ref() == position(cx, listing.kind, listing.shape);
+                job.glances.record(cx.now, is_hit);
+                if !is_hit {
                     let in_full = Listing { is_glance: false, ..listing };
                     return self.scheduler.push_urgent(cx.now, &id.0, listing.kind, Task::List(in_full));
                 }
