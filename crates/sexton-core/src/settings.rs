@@ -20,6 +20,8 @@ pub struct Settings {
     pub namespace_sync_period: Duration,
     /// How long after its deletion a namespace stays at least, for creates that are still in admission.
     pub namespace_settle_time: Duration,
+    /// How much longer it may stay, to share the lists that prove it empty with the namespaces deleted after it.
+    pub namespace_batch_time: Duration,
     /// Whether the quota controller runs.
     pub count_quotas: bool,
     /// The most requests that the quota controller has in flight.
@@ -50,6 +52,7 @@ impl Default for Settings {
             concurrent_namespace_syncs: 10,
             namespace_sync_period: Duration::from_secs(300),
             namespace_settle_time: Duration::from_secs(1),
+            namespace_batch_time: Duration::ZERO,
             count_quotas: true,
             concurrent_resource_quota_syncs: 5,
             resource_quota_sync_period: Duration::from_secs(300),

@@ -118,6 +118,7 @@ impl World {
         let mut settings = Settings::default();
         (settings.orphan_wait, settings.namespace_settle_time) = (ORPHAN_WAIT, SETTLE_TIME);
         (settings.namespace_sync_period, settings.resource_quota_sync_period) = (RESYNC, RESYNC);
+        settings.namespace_batch_time = Duration::from_millis(if seed.is_multiple_of(4) { 300 } else { 0 });
         settings.concurrent_gc_syncs = [1, 2, 20][random.usize(..3)];
         settings.concurrent_namespace_syncs = [1, 10][random.usize(..2)];
         store.now = store.now.max(START);

@@ -54,6 +54,8 @@ impl Choice {
         let settings = &mut options.settings;
         // Tests delete many namespaces, and a create that lands late is swept anyway.
         settings.namespace_settle_time = Duration::ZERO;
+        // A list of every kind after each test would slow the next one's set-up.
+        settings.namespace_batch_time = Duration::from_millis(300);
         [
             settings.collect_garbage,
             settings.delete_namespaces,

@@ -69,6 +69,8 @@ pub(super) struct Job {
     /// The namespace is not written before this: the index is behind on it, or the last write failed.
     pub(super) write_at: Time,
     began: Time,
+    /// No survey starts before this.
+    settled_at: Time,
     /// When the barrier runs whatever the index shows, and the earliest that it runs because the index shows nothing.
     survey_at: Time,
     resurvey_at: Time,
@@ -105,7 +107,7 @@ pub(super) fn removal_of(object: &Object) -> Edit {
 }
 
 impl Job {
-    pub(super) fn new(now: Time, kind: KindId, namespace: Arc<Object>, settle_time: Duration) -> Self {
+    pub(super) fn new(now: Time, kind: KindId, namespace: Arc<Object>, settled_at: Time) -> Self {
         Self {
             namespace,
             kind,
@@ -118,7 +120,8 @@ impl Job {
             finalized: false,
             write_at: now,
             began: now,
-            survey_at: now + settle_time,
+            settled_at,
+            survey_at: settled_at,
             resurvey_at: now,
             retry_at: now,
             report_at: now + REPORT_INTERVAL,
@@ -155,16 +158,16 @@ impl Job {
     }
 
     /// What could not be read or deleted may be possible now.
-    pub(super) fn retry(&mut self, now: Time, settle_time: Duration) {
+    pub(super) fn retry(&mut self, now: Time) {
         if !self.gaps.is_empty() || !self.found.is_empty() {
-            self.survey_at = now.max(self.began + settle_time);
+            self.survey_at = now.max(self.settled_at);
         }
         self.wake_by(now);
     }
 
     /// Gives up whatever was under way or proved.
-    pub(super) fn start_over(&mut self, now: Time, settle_time: Duration) {
-        (self.pods_gone, self.proved_empty, self.survey_at) = (false, false, now.max(self.began + settle_time));
+    pub(super) fn start_over(&mut self, now: Time) {
+        (self.pods_gone, self.proved_empty, self.survey_at) = (false, false, now.max(self.settled_at));
         self.removed.clear();
         if !matches!(self.stage, Stage::Queued | Stage::Writing) {
             self.stage = Stage::Idle;
@@ -194,13 +197,7 @@ impl Job {
         self.wake_by(cx.now);
     }
 
-    pub(super) fn handle_answer(
-        &mut self,
-        cx: &mut Context,
-        depth: Depth,
-        answer: &Answer,
-        (settle_time, period): (Duration, Duration),
-    ) {
+    pub(super) fn handle_answer(&mut self, cx: &mut Context, depth: Depth, answer: &Answer, period: Duration) {
         // kube-controller-manager does not wait for a CRD that serves no version either: nobody could empty it.
         self.gaps = answer.gaps.iter().filter(|gap| !matches!(gap, Gap::Unserved(_))).cloned().collect();
         let is_pod = |kind: &KindId| cx.kinds.resource(*kind).is_some_and(|resource| resource.is_pod());
@@ -229,7 +226,7 @@ impl Job {
             self.survey_at = if blind { self.back_off(cx) } else { cx.now + period };
         } else if !self.gaps.is_empty() || (!clean && !answer.found.iter().any(|(_, pod)| needs_deleting(pod))) {
             self.retry_at = self.back_off(cx);
-            self.survey_at = self.survey_at.min(self.retry_at.max(self.began + settle_time));
+            self.survey_at = self.survey_at.min(self.retry_at.max(self.settled_at));
         }
         self.stage = Stage::Idle;
         self.wake_by(cx.now);
@@ -244,7 +241,7 @@ impl Job {
         indexed.chain(found).map(|(kind, object)| (kind, object.clone())).collect()
     }
 
-    pub(super) fn step(&mut self, cx: &mut Context, settle_time: Duration) -> Step {
+    pub(super) fn step(&mut self, cx: &mut Context) -> Step {
         self.wake_at = self.sweep_until.filter(|_| self.finalized);
         let mut contents = self.contents(cx);
         self.not_before =
@@ -279,7 +276,7 @@ impl Job {
         let done = self.proved_empty && batch.is_empty();
         let looks_empty = contents.is_empty() && self.gaps.is_empty() && self.found.is_empty();
         let survey_at = if looks_empty && !done {
-            self.survey_at.min(self.began + settle_time).max(self.resurvey_at)
+            self.survey_at.min(self.settled_at).max(self.resurvey_at)
         } else {
             self.survey_at
         };

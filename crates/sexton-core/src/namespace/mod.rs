@@ -67,6 +67,8 @@ enum Purpose {
 
 pub(crate) struct Namespaces {
     settle_time: Duration,
+    batch_time: Duration,
+    batch_ends: Time,
     period: Duration,
     jobs: BTreeMap<Name, Job>,
     scheduler: Scheduler<Task>,
@@ -78,6 +80,8 @@ impl Namespaces {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             settle_time: settings.namespace_settle_time,
+            batch_time: settings.namespace_batch_time,
+            batch_ends: Time::default(),
             period: crate::time::period(settings.namespace_sync_period),
             jobs: BTreeMap::new(),
             scheduler: Scheduler::new(settings.concurrent_namespace_syncs),
@@ -117,7 +121,11 @@ impl Namespaces {
             _ => {
                 self.end(name);
                 if terminating {
-                    self.jobs.insert(name.clone(), Job::new(cx.now, delta.key.kind, latest.clone(), self.settle_time));
+                    if self.batch_ends < cx.now {
+                        self.batch_ends = cx.now + self.batch_time;
+                    }
+                    let job = Job::new(cx.now, delta.key.kind, latest.clone(), self.batch_ends + self.settle_time);
+                    self.jobs.insert(name.clone(), job);
                 }
             }
         }
@@ -131,7 +139,7 @@ impl Namespaces {
             self.end(&name);
             return None;
         };
-        match job.step(cx, self.settle_time) {
+        match job.step(cx) {
             Step::Wait => job.stage = Stage::Idle,
             Step::Ask(depth) => {
                 job.stage =
@@ -279,8 +287,7 @@ impl Controller for Namespaces {
     }
 
     fn handle_catalog(&mut self, cx: &mut Context) {
-        let settle_time = self.settle_time;
-        self.update_all(|job| job.retry(cx.now, settle_time));
+        self.update_all(|job| job.retry(cx.now));
     }
 
     fn handle_sync(&mut self, cx: &mut Context, _: KindId, _: bool) {
@@ -288,8 +295,7 @@ impl Controller for Namespaces {
     }
 
     fn doubt(&mut self, cx: &mut Context, _: &dyn Fn(KindId) -> bool) {
-        let settle_time = self.settle_time;
-        self.update_all(|job| job.start_over(cx.now, settle_time));
+        self.update_all(|job| job.start_over(cx.now));
     }
 
     fn handle_answer(&mut self, cx: &mut Context, answer: &Answer) {
@@ -297,7 +303,7 @@ impl Controller for Namespaces {
             && let Stage::Asking(ticket, depth) = job.stage
             && ticket == answer.ticket
         {
-            job.handle_answer(cx, depth, answer, (self.settle_time, self.period));
+            job.handle_answer(cx, depth, answer, self.period);
             self.arm(&answer.namespace);
         }
     }
