@@ -15,13 +15,16 @@ use sexton_testenv::{Cluster, Fleet, assert_no_tasks};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 async fn set_version(leaf: &Cluster, version: &str) {
-    let map = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "app"}, "data": {"version": version}}));
+    let map = Patch::Apply(
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "app"}, "data": {"version": version}}),
+    );
     Api::<ConfigMap>::default_namespaced(leaf.client()).patch("app", &PatchParams::apply("test"), &map).await.unwrap();
 }
 
 async fn set_kubeconfig(home: &Cluster, cluster: &str, file: &std::path::Path) {
     let (name, value) = (format!("{cluster}-kubeconfig"), std::fs::read_to_string(file).unwrap());
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"value": value}});
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"value": value}});
     let secrets = Api::<Secret>::default_namespaced(home.client());
     secrets.patch(&name, &PatchParams::apply("test"), &Patch::Apply(secret)).await.unwrap();
 }
