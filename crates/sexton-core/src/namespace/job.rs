@@ -93,6 +93,11 @@ pub(super) fn needs_deleting(object: &Object) -> bool {
     !object.is_deleting() || object.cascade().is_some()
 }
 
+/// The server deletes a pod in two writes. A request that ends between them leaves it like this until another comes.
+pub(super) fn is_half_deleted(object: &Object) -> bool {
+    object.is_deleting() && !object.in_grace && object.finalizers.is_empty()
+}
+
 /// The write that brings an object closer to being gone.
 ///
 /// The server answers 409 to every DELETE that has a resourceVersion precondition and would take off the last
@@ -255,8 +260,10 @@ impl Job {
         let removed = |(kind, object): &Content| {
             self.removed.get(&(*kind, object.name.clone())) == Some(&object.resource_version)
         };
-        let batch: Vec<Content> =
-            contents.iter().filter(|each| needs_deleting(&each.1) && !removed(each)).cloned().collect();
+        // Every pod is half deleted for a moment, so that is only suspect in a namespace that has had to wait.
+        let has_waited = cx.now >= self.began + EVENT_DELAY;
+        let is_due = |(_, object): &Content| needs_deleting(object) || (has_waited && is_half_deleted(object));
+        let batch: Vec<Content> = contents.iter().filter(|each| is_due(each) && !removed(each)).cloned().collect();
 
         if batch.is_empty() {
             self.errors.clear();

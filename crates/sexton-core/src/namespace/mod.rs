@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::conditions::Condition;
-use self::job::{Content, Job, LATE_SWEEP, Stage, Step, needs_deleting, removal_of};
+use self::job::{Content, Job, LATE_SWEEP, Stage, Step, is_half_deleted, needs_deleting, removal_of};
 use crate::barrier::Answer;
 use crate::context::Context;
 use crate::controller::{self, Controller};
@@ -221,7 +221,9 @@ impl Namespaces {
         let (kind, object) = removal.content.clone();
         if std::mem::take(&mut removal.must_read) {
             match reply.into_presence(resource, &object.name, &object.uid) {
-                Presence::Present(current) if needs_deleting(&current) => removal.content.1 = current,
+                Presence::Present(current) if needs_deleting(&current) || is_half_deleted(&current) => {
+                    removal.content.1 = current
+                }
                 Presence::Unknown(failure) => return self.end_removal(cx, &removal, Some(&failure)),
                 _ => return self.end_removal(cx, &removal, None),
             }

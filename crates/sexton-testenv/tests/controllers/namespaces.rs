@@ -213,3 +213,34 @@ async fn alone_it_finishes_cascades_and_waits_in_silence() {
     api.wait_until_gone(&path(&namespace)).await;
     controllers.stop().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_pod_whose_deletion_stopped_halfway_is_deleted_again() {
+    let api = shared().await;
+    let namespace = api.new_namespace().await;
+    let stuck = api.add(&namespace, "Pod", "a", pod()).await;
+
+    // Admission is asked before each of the server's two writes, so refusing the second stands in for a cut connection.
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "DELETE"], "resources": ["pods"]});
+    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
+        "validations": [{"expression": "oldObject != null && !has(oldObject.metadata.deletionTimestamp)"}],
+    });
+    let binding = json!({"policyName": namespace, "validationActions": ["Deny"]});
+    let [policies, bindings] = ["policies", "policybindings"]
+        .map(|plural| format!("/apis/admissionregistration.k8s.io/v1/validatingadmission{plural}"));
+    for (collection, spec) in [(&policies, policy), (&bindings, binding)] {
+        api.create(collection, json!({"metadata": {"name": namespace}, "spec": spec})).await;
+    }
+    let (probe, mut probed) = (format!("{}?dryRun=All", Kind::named("Pod").collection(&namespace)), pod());
+    probed["metadata"]["name"] = json!("probe");
+    wait_for(422, async || api.send(Method::POST, &probe, &probed).await.0).await;
+    assert_eq!(api.send(Method::DELETE, &stuck, &Value::Null).await.0, 422);
+    assert_eq!(api.get(&stuck).await.unwrap()["metadata"]["deletionGracePeriodSeconds"], 0);
+    api.delete(&format!("{bindings}/{namespace}"), "Background").await;
+
+    delete_and_wait(&api, &namespace).await;
+    assert_eq!(api.get(&stuck).await, None);
+}
