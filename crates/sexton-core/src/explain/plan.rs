@@ -62,7 +62,8 @@ impl Graph {
         let fate = |item: &Item| {
             let otherwise = anyway.as_ref().map_or(Some(&item.object), |anyway| anyway.object(item));
             let Some(object) = after.object(item) else {
-                return (otherwise.is_some() || item == target).then(|| Fate::Deleted(after.waited_for(item)));
+                let is_its_doing = otherwise.is_some() || item == target || after.has_taken(item);
+                return is_its_doing.then(|| Fate::Deleted(after.waited_for(item)));
             };
             let is_gone = |reference: &OwnerRef| matches!(self.owner(object, reference), Owner::Found(owner) if after.is_going(&owner));
             let undecided = object
@@ -101,6 +102,7 @@ mod tests {
     }
 
     /// Objects are `name[+finalizer] [owner]...`. `ns` is their namespace, `crd` their CRD, and `?` an unserved owner.
+    /// `dying` is being deleted already.
     fn plan(objects: &str, target: &str, policy: Propagation) -> String {
         let resources = vec![
             resource("g", "Widget", "widgets", true),
@@ -132,6 +134,7 @@ mod tests {
                 name: name.into(),
                 owners,
                 finalizers,
+                deleted_at: (uid == "dying").then(crate::Time::default),
                 ..Object::default()
             };
             graph.insert(&resources[kind], Arc::new(object));
@@ -161,6 +164,8 @@ mod tests {
             ("a; b a ?", "a", Foreground, "a:Stuck b:Undecided"),
             ("a+hold; b+orphan", "ns", Background, "-ns -a+hold -b"),
             ("a+hold; b a", "crd", Background, "-crd -a+hold -b"),
+            ("dying+hold; b dying", "ns", Background, "-ns -b"),
+            ("a; dying+hold a; b dying", "a", Background, "-a"),
         ];
         for (objects, target, policy, expected) in table {
             assert_eq!(plan(objects, target, policy), expected, "{policy:?} of {target} among {objects}");

@@ -20,6 +20,9 @@ const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 /// A group, a plural, a namespace and a name.
 pub(super) type Place = (Name, Name, Name, Name);
 
+/// By group and plural.
+type Watches = BTreeMap<(Name, Name), KindId>;
+
 fn place_of(resource: &Resource, namespace: &Name, name: &Name) -> Place {
     (resource.group.clone(), resource.plural.clone(), namespace.clone(), name.clone())
 }
@@ -39,13 +42,15 @@ pub(super) struct Rehearsal<'a> {
     held: BTreeSet<Place>,
     emptying: BTreeSet<Place>,
     waited_for: BTreeMap<Place, Vec<Name>>,
+    /// What the deletion takes even if the deletions that were under way before it never end.
+    taken: BTreeSet<Place>,
     /// For the watches, each with whether the object went.
     changes: VecDeque<(Item, bool)>,
 }
 
 impl<'a> Rehearsal<'a> {
     pub(super) fn new(graph: &'a Graph, reach: &[Item]) -> Self {
-        let (objects, mut outside, held, emptying, waited_for, changes) = Default::default();
+        let (objects, mut outside, held, emptying, waited_for, taken, changes) = Default::default();
         for (dependent, reference) in
             reach.iter().flat_map(|item| item.object.owners.iter().map(|each| (&item.object, each)))
         {
@@ -64,8 +69,18 @@ impl<'a> Rehearsal<'a> {
             }
         }
         outside.extend(reach.iter().map(|item| (place(item), None)));
-        let mut rehearsal =
-            Self { graph, now: Time::default(), revision: 0, objects, outside, held, emptying, waited_for, changes };
+        let mut rehearsal = Self {
+            graph,
+            now: Time::default(),
+            revision: 0,
+            objects,
+            outside,
+            held,
+            emptying,
+            waited_for,
+            taken,
+            changes,
+        };
         for item in reach {
             let mut object = Object::clone(&item.object);
             let unfinalized = NamespaceState { finalizers: vec!["kubernetes".into()], ..NamespaceState::default() };
@@ -91,18 +106,36 @@ impl<'a> Rehearsal<'a> {
         self.waited_for.get(&place(item)).cloned().unwrap_or_default()
     }
 
+    pub(super) fn has_taken(&self, item: &Item) -> bool {
+        self.taken.contains(&place(item))
+    }
+
     pub(super) fn run(mut self, deletion: Option<(&Item, Propagation)>) -> Self {
         let settings = Settings { count_quotas: false, namespace_settle_time: Duration::ZERO, ..Settings::default() };
         let (mut engine, mut watches) = (Engine::new(settings, 0), BTreeMap::new());
         engine.set_leading(self.now, true);
         self.settle(&mut engine, &mut watches);
+        let (held_before, live_before) = (self.held.clone(), self.live());
         deletion.into_iter().for_each(|(target, policy)| self.delete(&place(target), Some(policy)));
+        self.release_all_but(&held_before, &mut engine, &mut watches);
+        self.taken = &live_before - &self.live();
+        self.release_all_but(&BTreeSet::new(), &mut engine, &mut watches);
+        self
+    }
+
+    fn live(&self) -> BTreeSet<Place> {
+        self.objects.iter().filter(|(_, item)| !item.object.is_deleting()).map(|(place, _)| place.clone()).collect()
+    }
+
+    /// Lets the controllers work, and takes foreign finalizers off each time that they come to rest.
+    fn release_all_but(&mut self, kept: &BTreeSet<Place>, engine: &mut Engine, watches: &mut Watches) {
         loop {
-            self.settle(&mut engine, &mut watches);
-            if self.held.is_empty() {
-                return self;
+            self.settle(engine, watches);
+            let released: Vec<Place> = self.held.extract_if(.., |place| !kept.contains(place)).collect();
+            if released.is_empty() {
+                return;
             }
-            for place in std::mem::take(&mut self.held) {
+            for place in released {
                 let foreign = self.objects.get(&place).map(|item| foreign_finalizers(&item.object)).unwrap_or_default();
                 self.update(&place, |object| {
                     object.finalizers =
@@ -112,7 +145,7 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    fn settle(&mut self, engine: &mut Engine, watches: &mut BTreeMap<(Name, Name), KindId>) {
+    fn settle(&mut self, engine: &mut Engine, watches: &mut Watches) {
         let mut quiet_from = self.now + QUIET;
         loop {
             self.finish_definitions();
