@@ -1,14 +1,16 @@
 //! Where the API server is and who we are to it, found as kubectl finds them.
 
+mod file;
 mod kubectl;
+pub(crate) mod pem;
+mod proxy;
 mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-
+use self::file::File;
 pub use self::text::Trust;
-use crate::text::{printable, with_causes};
+use crate::text::printable;
 
 /// Why a [`Connection`] is unusable. It never quotes a credential.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -27,33 +29,36 @@ pub struct Connection {
     source: Source,
     /// A user and their groups.
     impersonation: Option<(String, Vec<String>)>,
+    /// What [`Self::target`] read, for the next load. A pipe can be read only once, and a file may change.
+    announced: Option<Box<kube::Config>>,
 }
 
 #[derive(Clone)]
 enum Source {
     Fixed(Box<kube::Config>),
-    Parsed(Box<Kubeconfig>),
+    Parsed(Box<File>),
     Files { kubeconfig: Option<PathBuf>, context: Option<String> },
 }
 
 impl From<kube::Config> for Connection {
     fn from(config: kube::Config) -> Self {
-        Self { source: Source::Fixed(Box::new(config)), impersonation: None }
+        Self::new(Source::Fixed(Box::new(config)))
     }
 }
 
 impl Connection {
+    fn new(source: Source) -> Self {
+        Self { source, impersonation: None, announced: None }
+    }
+
     /// Uses `kubeconfig`; else the files in `KUBECONFIG`; else `~/.kube/config`; else the pod's service account.
     pub fn infer(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
-        Self {
-            source: Source::Files { kubeconfig, context: context.filter(|name| !name.is_empty()) },
-            impersonation: None,
-        }
+        Self::new(Source::Files { kubeconfig, context: context.filter(|name| !name.is_empty()) })
     }
 
     /// Uses the current context of a kubeconfig of up to 256 KiB, such as one from a Secret.
     pub fn from_kubeconfig(text: &[u8], trust: Trust) -> Result<Self, ConnectError> {
-        Ok(Self { source: Source::Parsed(Box::new(text::parse(text, trust)?)), impersonation: None })
+        Ok(Self::new(Source::Parsed(Box::new(text::parse(text, trust)?))))
     }
 
     /// Acts as another user, as kubectl's `--as` and `--as-group` do.
@@ -61,13 +66,38 @@ impl Connection {
         Self { impersonation: Some((user, groups)), ..self }
     }
 
-    pub(crate) async fn load(&mut self) -> Result<kube::Config, ConnectError> {
+    /// The server's URL without any login, and the kubeconfig's context if there is one, both safe to print. A client
+    /// that is made from this connection goes to that server, even if the kubeconfig has changed in between.
+    ///
+    /// It runs no exec plugin and sends no request.
+    pub async fn target(&mut self) -> Result<(String, Option<String>), ConnectError> {
+        let config = self.read().await?;
+        let url = &self.announced.insert(Box::new(config)).cluster_url;
+        let address = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
+        let server =
+            format!("{}://{address}{}", url.scheme_str().unwrap_or_default(), url.path().trim_end_matches('/'));
+        let context = match &self.source {
+            Source::Fixed(_) => None,
+            Source::Parsed(file) => file.current_context.get(),
+            Source::Files { context, .. } => context.as_deref(),
+        };
+        Ok((printable(&server), context.map(printable)))
+    }
+
+    async fn read(&mut self) -> Result<kube::Config, ConnectError> {
+        if let Some(config) = self.announced.take() {
+            return Ok(*config);
+        }
         // Files can hang, and their reader must hold up no other cluster's task.
-        let (mut source, runtime) = (self.source.clone(), tokio::runtime::Handle::current());
-        let reading =
-            tokio::task::spawn_blocking(move || runtime.block_on(source.load()).map(|config| (source, config)));
-        let (source, mut config) = reading.await.map_err(|_| ConnectError::new("reading the kubeconfig failed"))??;
+        let mut source = self.source.clone();
+        let reading = tokio::task::spawn_blocking(move || source.load().map(|config| (source, config)));
+        let (source, config) = reading.await.map_err(|_| ConnectError::new("reading the kubeconfig failed"))??;
         self.source = source;
+        Ok(config)
+    }
+
+    pub(crate) async fn load(&mut self) -> Result<kube::Config, ConnectError> {
+        let mut config = self.read().await?;
         if let Some((user, groups)) = self.impersonation.clone() {
             let identity = &mut config.auth_info;
             (identity.impersonate, identity.impersonate_groups) = (Some(user), Some(groups));
@@ -80,12 +110,12 @@ impl Connection {
 impl Source {
     /// Reads the configuration, and fixes the context so that a later reading cannot follow `kubectl config
     /// use-context` to another cluster.
-    async fn load(&mut self) -> Result<kube::Config, ConnectError> {
+    fn load(&mut self) -> Result<kube::Config, ConnectError> {
         let (kubeconfig, context) = match self {
             Source::Fixed(config) => return Ok((**config).clone()),
             Source::Parsed(file) => {
                 let unusable = |cause| ConnectError::new(format!("cannot use the kubeconfig: {cause}"));
-                return resolve((**file).clone(), &mut None).await.map_err(unusable);
+                return kubectl::resolve(file, &mut None).map_err(unusable);
             }
             Source::Files { kubeconfig, context } => (kubeconfig, context),
         };
@@ -98,27 +128,14 @@ impl Source {
         }
         let files = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
         let unusable = |cause: String| ConnectError::new(format!("cannot use the kubeconfig {files}: {cause}"));
-        let mut merged = Kubeconfig::default();
+        let mut merged = File::default();
         for path in &paths {
-            merged = merged.merge(read(path)?).map_err(|error| unusable(with_causes(&error)))?;
+            let unreadable =
+                |cause| ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()));
+            merged = merged.merge(File::read(path).map_err(unreadable)?);
         }
-        resolve(merged, context).await.map_err(unusable)
+        kubectl::resolve(&merged, context).map_err(unusable)
     }
-}
-
-async fn resolve(file: Kubeconfig, context: &mut Option<String>) -> Result<kube::Config, String> {
-    let chosen = context.clone().or(file.current_context.clone());
-    let chosen = chosen.ok_or("it has no current context; set one, or name one with --context")?;
-    if !file.contexts.iter().any(|each| each.name == chosen) {
-        let known: Vec<&str> = file.contexts.iter().map(|each| each.name.as_str()).collect();
-        return Err(format!("it has no context \"{chosen}\", only [{}]", known.join(", ")));
-    }
-    let proxy = kubectl::own_proxy(&file, &chosen);
-    let options = KubeConfigOptions { context: Some(context.insert(chosen).clone()), ..KubeConfigOptions::default() };
-    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| with_causes(&error))?;
-    kubectl::choose_proxy(&mut config, proxy).map_err(|error| format!("the proxy is no URL: {error}"))?;
-    kubectl::withhold_credentials_if_plain(&mut config);
-    Ok(config)
 }
 
 fn default_paths() -> Result<Vec<PathBuf>, ConnectError> {
@@ -146,27 +163,4 @@ fn in_cluster(context: Option<&str>) -> Result<kube::Config, ConnectError> {
             "no cluster to connect to: pass --kubeconfig or set KUBECONFIG (this is not a pod either: {error})"
         ))
     })
-}
-
-fn read(path: &Path) -> Result<Kubeconfig, ConnectError> {
-    let unreadable =
-        |cause: String| ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()));
-    let mut file = Kubeconfig::read_from(path).map_err(|error| match error {
-        kube::config::KubeconfigError::ReadConfig(cause, _) => unreadable(cause.to_string()),
-        other => unreadable(syntax_error(&with_causes(&other))),
-    })?;
-    kubectl::normalise(&mut file).map_err(|error| unreadable(syntax_error(&error.to_string())))?;
-    Ok(file)
-}
-
-/// A parser's message quotes the file, which holds credentials, so only the position is kept.
-fn syntax_error(message: &str) -> String {
-    let number_after = |word: &str| {
-        let rest = message.split_once(word)?.1;
-        rest[..rest.find(|character: char| !character.is_ascii_digit()).unwrap_or(rest.len())].parse::<u32>().ok()
-    };
-    match (number_after("line "), number_after("column ")) {
-        (Some(line), Some(column)) => format!("it is not a valid kubeconfig at line {line}, column {column}"),
-        _ => "it is not a valid kubeconfig".into(),
-    }
 }

@@ -1,5 +1,9 @@
 //! One reading of a [`Connection`](crate::Connection), ready to dial with and to sign requests.
 
+mod certificate;
+mod tls;
+mod verifier;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +14,7 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use jiff::Timestamp;
-use kube::client::{AuthError, ConfigExt, RustlsTlsError};
+use kube::client::{AuthError, ConfigExt};
 use kube::config::AuthInfo;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
@@ -166,10 +170,6 @@ fn unusable(error: &(dyn std::error::Error + 'static)) -> ConnectError {
         _ => error.downcast_ref(),
     };
     let cause = match auth {
-        // The parser's message quotes the line, which may be all of a private key.
-        _ if matches!(error.downcast_ref(), Some(kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)))) => {
-            "the client certificate or its key is not valid PEM".into()
-        }
         Some(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_) | AuthError::AuthExec(_)) => {
             "the auth provider's command failed".into()
         }
@@ -199,7 +199,8 @@ fn dialer(config: &kube::Config) -> Result<Dialer, ConnectError> {
         Some("http") => with_tls(config, tunnel(proxy, tcp, login)),
         Some("https") => {
             // The proxy has its own name, but kubectl trusts the same authorities for it.
-            let tls = HttpsConnectorBuilder::new().with_tls_config(tls_config(config)?).https_only().enable_http1();
+            let tls =
+                HttpsConnectorBuilder::new().with_tls_config(tls::client_config(config)?).https_only().enable_http1();
             with_tls(config, tunnel(proxy, tls.wrap_connector(tcp), login))
         }
         _ => Err(ConnectError::new("the proxy must be an http://, https:// or socks5:// URL")),
@@ -212,10 +213,6 @@ fn tunnel<C>(proxy: Uri, connector: C, login: Option<(String, String)>) -> Tunne
     header.into_iter().fold(Tunnel::new(proxy, connector), Tunnel::with_auth)
 }
 
-fn tls_config(config: &kube::Config) -> Result<rustls::ClientConfig, ConnectError> {
-    config.rustls_client_config().map_err(|error| unusable(&error))
-}
-
 fn with_tls<C>(config: &kube::Config, connector: C) -> Result<Dialer, ConnectError>
 where
     C: Service<Uri, Response: Stream + 'static, Future: Send + 'static, Error: Into<BoxError>>
@@ -224,7 +221,7 @@ where
         + Sync
         + 'static,
 {
-    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls_config(config)?).https_or_http();
+    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(config)?).https_or_http();
     if let Some(name) = &config.tls_server_name {
         let invalid = |_| ConnectError::new(format!("tls-server-name \"{name}\" is not a host name"));
         builder =

@@ -1,6 +1,8 @@
 //! Exec plugins. kube would run one twice for a certificate, and cannot end one that hangs.
 
 use std::io::IsTerminal;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -36,16 +38,24 @@ struct Credential {
 /// Replaces `user`'s plugin with what it prints, and says when to ask again. Dropping the future kills the plugin.
 pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, ConnectError> {
     let has_login = user.username.is_some() && user.password.is_some();
-    let is_needed = user.token.is_none() && user.auth_provider.is_none() && !has_login;
+    let has_certificate = (user.client_certificate.is_some() || user.client_certificate_data.is_some())
+        && (user.client_key.is_some() || user.client_key_data.is_some());
+    let is_needed = user.token.is_none() && user.auth_provider.is_none() && !has_login && !has_certificate;
     let Some(plugin) = user.exec.take().filter(|_| is_needed) else { return Ok(None) };
     let patience = if std::io::stdin().is_terminal() { Duration::MAX } else { PATIENCE };
     let credential = tokio::time::timeout(patience, run(&plugin)).await.map_err(|_| unusable("did not finish"))??;
-    user.token = credential.token.map(Into::into);
-    if let Some((certificate, key)) = credential.client_certificate_data.zip(credential.client_key_data) {
-        user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
-        user.client_key_data = Some(BASE64_STANDARD.encode(key + "\n").into());
+    // A plugin that is written in Go may print the fields that it does not use.
+    let given = |field: Option<String>| field.filter(|text| !text.is_empty());
+    user.token = given(credential.token).map(Into::into);
+    match (given(credential.client_certificate_data), given(credential.client_key_data)) {
+        (Some(certificate), Some(key)) => {
+            user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+            user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
+        }
+        _ if user.token.is_some() => {}
+        _ => return Err(unusable("gave neither a token nor a certificate with its key")),
     }
-    let Some(expiry) = credential.expiration_timestamp else { return Ok(None) };
+    let Some(expiry) = given(credential.expiration_timestamp) else { return Ok(None) };
     let expiry: Timestamp = expiry.parse().map_err(|_| unusable("gave an expirationTimestamp that is not a time"))?;
     // A plugin may repeat a cached credential to its very end, so a time that has passed is no reason to ask again.
     Ok([expiry.checked_sub(MARGIN).unwrap_or(expiry), expiry].into_iter().find(|time| *time > Timestamp::now()))
@@ -53,21 +63,24 @@ pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, Co
 
 async fn run(plugin: &ExecConfig) -> Result<Credential, ConnectError> {
     let program = plugin.command.as_deref().ok_or_else(|| unusable("has no command"))?;
-    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never);
+    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && std::io::stdin().is_terminal();
+    if !interactive && plugin.interactive_mode == Some(ExecInteractiveMode::Always) {
+        return Err(unusable("has interactiveMode Always, and standard input is not a terminal"));
+    }
     let mut info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential"});
     info["spec"]["interactive"] = interactive.into();
     if plugin.provide_cluster_info {
         info["spec"]["cluster"] = json!(plugin.cluster);
     }
-    let mut command = Command::new(program);
+    let mut command = Command::new(locate(program));
     command.args(plugin.args.iter().flatten());
     command.envs(plugin.env.iter().flatten().filter_map(|entry| entry.get("name").zip(entry.get("value"))));
     command.env("KUBERNETES_EXEC_INFO", info.to_string());
     for name in plugin.drop_env.iter().flatten() {
         command.env_remove(name);
     }
-    let terminal = || if interactive { Stdio::inherit() } else { Stdio::null() };
-    command.stdin(terminal()).stderr(terminal()).stdout(Stdio::piped()).kill_on_drop(true);
+    let input = if interactive { Stdio::inherit() } else { Stdio::null() };
+    command.stdin(input).stderr(Stdio::inherit()).stdout(Stdio::piped()).kill_on_drop(true);
     let output = async { command.spawn()?.wait_with_output().await }.await.map_err(|cause| {
         let hint = plugin.install_hint.as_ref().map(|hint| format!("; {}", hint.trim())).unwrap_or_default();
         ConnectError::new(format!("cannot run the exec plugin {program}: {cause}{hint}"))
@@ -78,6 +91,15 @@ async fn run(plugin: &ExecConfig) -> Result<Credential, ConnectError> {
     // kubectl accepts YAML too. The parser's error would quote the credentials.
     let parsed = serde_saphyr::from_slice::<Output>(&output.stdout);
     parsed.map(|output| output.status).map_err(|_| unusable("did not print an ExecCredential"))
+}
+
+/// kubectl searches its own `PATH`, where `Command` would search only the one in the plugin's `env`.
+fn locate(program: &str) -> PathBuf {
+    let folders = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
+    let mut candidates =
+        std::env::split_paths(&folders).filter(|folder| folder.is_absolute()).map(|dir| dir.join(program));
+    let is_program = |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
+    candidates.find(|path| path.metadata().is_ok_and(is_program)).unwrap_or_else(|| program.into())
 }
 
 fn unusable(what: &str) -> ConnectError {

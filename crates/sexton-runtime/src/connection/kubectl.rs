@@ -1,70 +1,122 @@
-//! Where kubectl reads a kubeconfig differently from kube.
+//! From a kubeconfig's context to the settings of a connection, as kubectl gets there.
 
-use std::net::IpAddr;
+use std::collections::HashMap;
 
 use http::Uri;
-use kube::config::{AuthInfo, Kubeconfig};
-use serde_json::Value;
+use kube::config::{AuthInfo, AuthProviderConfig, ExecAuthCluster, ExecConfig, ExecInteractiveMode};
 
-/// Go takes an empty string for an absent field, and skips line breaks in base64.
-pub(super) fn normalise(file: &mut Kubeconfig) -> serde_json::Result<()> {
-    file.current_context.take_if(|name| name.is_empty());
-    file.kind.take_if(|kind| kind.is_empty());
-    file.api_version.take_if(|version| version.is_empty());
-    file.clusters.iter_mut().try_for_each(|named| normalise_fields(&mut named.cluster))?;
-    file.auth_infos.iter_mut().try_for_each(|named| normalise_fields(&mut named.auth_info))?;
-    file.contexts.iter_mut().filter_map(|named| named.context.as_mut()).for_each(|context| {
-        context.namespace.take_if(|name| name.is_empty());
-    });
-    Ok(())
+use super::file::{Cluster, Exec, File, List, Text, User};
+use super::{pem, proxy};
+
+/// The extension of a cluster that its exec plugin is given.
+const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
+
+/// Uses `context`, or else sets it to the file's current one. Entries that it does not name are not looked at.
+pub(super) fn resolve(file: &File, context: &mut Option<String>) -> Result<kube::Config, String> {
+    let chosen = context.clone().or(file.current_context.0.clone());
+    let chosen = chosen.ok_or("it has no current context; set one, or name one with --context")?;
+    let Some(named) = file.contexts.0.iter().find(|each| each.name.get() == Some(&chosen)) else {
+        let known: Vec<&str> = file.contexts.0.iter().filter_map(|each| each.name.get()).collect();
+        return Err(format!("it has no context \"{chosen}\", only [{}]", known.join(", ")));
+    };
+    let names = named.context.clone().unwrap_or_default();
+    let cluster = file.clusters.0.iter().find(|each| each.name == names.cluster).and_then(|each| each.cluster.as_ref());
+    let cluster = cluster
+        .ok_or_else(|| format!("it has no cluster \"{}\" for the context \"{chosen}\"", names.cluster.or_empty()))?;
+    let user = file.users.0.iter().find(|each| each.name == names.user).and_then(|each| each.user.clone());
+    let mut config = configure(cluster, user.unwrap_or_default())?;
+    config.default_namespace = names.namespace.0.unwrap_or(config.default_namespace);
+    *context = Some(chosen);
+    Ok(config)
 }
 
-fn normalise_fields<T: serde::Serialize + serde::de::DeserializeOwned>(section: &mut T) -> serde_json::Result<()> {
-    let Value::Object(mut fields) = serde_json::to_value(&*section)? else { return Ok(()) };
-    fields.retain(|name, value| {
-        let Value::String(text) = value else { return true };
-        if name.ends_with("-data") {
-            text.retain(|character| !matches!(character, '\r' | '\n'));
+fn configure(cluster: &Cluster, user: User) -> Result<kube::Config, String> {
+    let mut config = kube::Config::new(server(cluster.server.get().ok_or("the cluster has no server")?)?);
+    config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.get(), |name| std::env::var(name).ok())?;
+    config.tls_server_name = cluster.tls_server_name.0.clone();
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
+    config.auth_info = impersonation(&user);
+    // Credentials are never sent without TLS. Impersonation is kept, since it limits what may be done.
+    let is_plain = config.cluster_url.scheme_str() == Some("http");
+    let (data, path) = (cluster.certificate_authority_data.get(), cluster.certificate_authority.get());
+    let bundle = pem::load("certificate-authority", data, path)?.filter(|bundle| !bundle.is_empty());
+    config.root_cert = bundle.as_ref().map(|text| pem::certificates(text).iter().map(|each| each.to_vec()).collect());
+    match &config.root_cert {
+        _ if is_plain => return Ok(config),
+        Some(_) if config.accept_invalid_certs => {
+            return Err("the cluster has both a certificate-authority and insecure-skip-tls-verify; remove one".into());
         }
-        // kube has by now turned an empty path into the kubeconfig's folder, with a slash at its end.
-        let is_path =
-            matches!(name.as_str(), "certificate-authority" | "client-certificate" | "client-key" | "tokenFile");
-        !(text.is_empty() || is_path && text.ends_with(std::path::MAIN_SEPARATOR))
-    });
-    *section = serde_json::from_value(Value::Object(fields))?;
-    Ok(())
+        Some(all) if all.is_empty() => return Err("the certificate-authority holds no PEM certificate".into()),
+        _ => {}
+    }
+    config.auth_info = AuthInfo {
+        client_certificate: user.client_certificate.0,
+        client_certificate_data: user.client_certificate_data.0,
+        client_key: user.client_key.0,
+        client_key_data: user.client_key_data.0.map(Into::into),
+        token: user.token.0.map(Into::into),
+        token_file: user.token_file.0,
+        username: user.username.0,
+        password: user.password.0.map(Into::into),
+        auth_provider: user.auth_provider.map(|provider| AuthProviderConfig {
+            name: provider.name.or_empty(),
+            config: provider.config.into_iter().flatten().filter_map(|(key, value)| Some((key, value.0?))).collect(),
+            ..AuthProviderConfig::default()
+        }),
+        exec: user.exec.map(|exec| plugin(exec, cluster, bundle)).transpose()?,
+        ..config.auth_info
+    };
+    Ok(config)
 }
 
-/// The `proxy-url` of a context's cluster.
-pub(super) fn own_proxy(file: &Kubeconfig, context: &str) -> Option<String> {
-    let context = file.contexts.iter().find(|named| named.name == context)?.context.as_ref()?;
-    file.clusters.iter().find(|named| named.name == context.cluster)?.cluster.as_ref()?.proxy_url.clone()
+/// kubectl takes a server without a scheme for plain HTTP.
+fn server(text: &str) -> Result<Uri, String> {
+    let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
+    url.map_err(|error| format!("the cluster's server is no URL: {error}"))
 }
 
-/// `proxy-url` always holds. `HTTPS_PROXY` is not for plain HTTP or loopback, and may leave out its scheme.
-pub(super) fn choose_proxy(config: &mut kube::Config, own: Option<String>) -> Result<(), http::uri::InvalidUri> {
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    let inherited = config.proxy_url.take().filter(|_| !is_local && !is_plain(&config.cluster_url));
-    let with_scheme = |proxy: Uri| if proxy.scheme().is_some() { proxy.to_string() } else { format!("http://{proxy}") };
-    config.proxy_url = own.or(inherited.map(with_scheme)).map(|proxy| proxy.parse()).transpose()?;
-    Ok(())
-}
-
-/// Credentials are never sent without TLS. Impersonation is kept, since it limits what may be done.
-pub(super) fn withhold_credentials_if_plain(config: &mut kube::Config) {
-    if is_plain(&config.cluster_url) {
-        let user = std::mem::take(&mut config.auth_info);
-        config.auth_info = AuthInfo {
-            impersonate: user.impersonate,
-            impersonate_uid: user.impersonate_uid,
-            impersonate_groups: user.impersonate_groups,
-            impersonate_user_extra: user.impersonate_user_extra,
-            ..AuthInfo::default()
-        };
+fn impersonation(user: &User) -> AuthInfo {
+    let extra = user.as_user_extra.as_ref();
+    AuthInfo {
+        impersonate: user.as_user.0.clone(),
+        impersonate_uid: user.as_uid.0.clone(),
+        impersonate_groups: Some(strings(&user.as_groups)),
+        impersonate_user_extra: extra.map(|all| all.iter().map(|(key, list)| (key.clone(), strings(list))).collect()),
+        ..AuthInfo::default()
     }
 }
 
-fn is_plain(server: &Uri) -> bool {
-    server.scheme_str() == Some("http")
+fn plugin(exec: Exec, cluster: &Cluster, authority: Option<Vec<u8>>) -> Result<ExecConfig, String> {
+    let interactive_mode = match exec.interactive_mode.get() {
+        None | Some("IfAvailable") => ExecInteractiveMode::IfAvailable,
+        Some("Never") => ExecInteractiveMode::Never,
+        Some("Always") => ExecInteractiveMode::Always,
+        Some(_) => return Err("the exec plugin's interactiveMode must be Never, IfAvailable or Always".into()),
+    };
+    let env = exec.env.0.iter().filter_map(|each| {
+        Some(HashMap::from([("name".into(), each.name.0.clone()?), ("value".into(), each.value.or_empty())]))
+    });
+    let extension = cluster.extensions.0.iter().find(|each| each.name.get() == Some(EXEC_EXTENSION));
+    Ok(ExecConfig {
+        api_version: exec.api_version.0,
+        command: exec.command.0,
+        args: Some(strings(&exec.args)),
+        env: Some(env.collect()),
+        install_hint: exec.install_hint.0,
+        interactive_mode: Some(interactive_mode),
+        provide_cluster_info: exec.provide_cluster_info.unwrap_or_default(),
+        cluster: Some(ExecAuthCluster {
+            server: cluster.server.0.clone(),
+            insecure_skip_tls_verify: cluster.insecure_skip_tls_verify,
+            certificate_authority_data: authority,
+            proxy_url: cluster.proxy_url.0.clone(),
+            tls_server_name: cluster.tls_server_name.0.clone(),
+            config: extension.and_then(|each| each.extension.clone()),
+        }),
+        ..ExecConfig::default()
+    })
+}
+
+fn strings(list: &List<Text>) -> Vec<String> {
+    list.0.iter().map(Text::or_empty).collect()
 }

@@ -1,10 +1,7 @@
 //! A kubeconfig that is given as text, perhaps by someone who must not reach this machine.
 
-use kube::config::Kubeconfig;
-
-use super::{kubectl, syntax_error};
+use super::file::{File, syntax_error};
 use crate::ConnectError;
-use crate::text::with_causes;
 
 /// Far more than a cluster, a user and their certificates take.
 const LARGEST: usize = 256 << 10;
@@ -21,7 +18,7 @@ pub enum Trust {
     Full,
 }
 
-pub(super) fn parse(bytes: &[u8], trust: Trust) -> Result<Kubeconfig, ConnectError> {
+pub(super) fn parse(bytes: &[u8], trust: Trust) -> Result<File, ConnectError> {
     let unusable = |cause: &str| ConnectError::new(format!("cannot use the kubeconfig: {cause}"));
     if bytes.len() > LARGEST {
         return Err(unusable(&format!("it is larger than {} KiB", LARGEST >> 10)));
@@ -30,27 +27,26 @@ pub(super) fn parse(bytes: &[u8], trust: Trust) -> Result<Kubeconfig, ConnectErr
     // Aliases could make a small text huge.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_aliases: 0 } };
     if let Err(error) = serde_saphyr::from_multiple_with_options::<serde::de::IgnoredAny>(text, options) {
-        return Err(unusable(&format!("{}, or has a YAML alias", syntax_error(&error.to_string()))));
+        return Err(unusable(&format!("{}, or has a YAML alias", syntax_error(&error))));
     }
-    let mut file = Kubeconfig::from_yaml(text).map_err(|error| unusable(&syntax_error(&with_causes(&error))))?;
-    kubectl::normalise(&mut file).map_err(|error| unusable(&syntax_error(&error.to_string())))?;
+    let file = File::parse(text).map_err(|cause| unusable(&cause))?;
     match reaches_out(&file).filter(|_| trust != Trust::Full) {
         Some(what) => Err(unusable(&format!("it is not trusted with {what}"))),
         None => Ok(file),
     }
 }
 
-fn reaches_out(file: &Kubeconfig) -> Option<&'static str> {
-    let clusters = file.clusters.iter().filter_map(|named| named.cluster.as_ref());
+fn reaches_out(file: &File) -> Option<&'static str> {
+    let clusters = file.clusters.0.iter().filter_map(|named| named.cluster.as_ref());
     let of_clusters =
-        clusters.map(|cluster| (cluster.certificate_authority.is_some(), "the path certificate-authority"));
-    let of_users = file.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
+        clusters.map(|cluster| (cluster.certificate_authority.get().is_some(), "the path certificate-authority"));
+    let of_users = file.users.0.iter().filter_map(|named| named.user.as_ref()).flat_map(|user| {
         [
             (user.exec.is_some(), "an exec plugin"),
             (user.auth_provider.is_some(), "an auth provider"),
-            (user.token_file.is_some(), "the path tokenFile"),
-            (user.client_certificate.is_some(), "the path client-certificate"),
-            (user.client_key.is_some(), "the path client-key"),
+            (user.token_file.get().is_some(), "the path tokenFile"),
+            (user.client_certificate.get().is_some(), "the path client-certificate"),
+            (user.client_key.get().is_some(), "the path client-key"),
         ]
     });
     of_clusters.chain(of_users).find_map(|(is_used, what)| is_used.then_some(what))

@@ -1,8 +1,12 @@
 //! The ways to the server.
 
+mod certificates;
+mod comparison;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
+pub(crate) use self::comparison::agree;
 use crate::support::{Home, Process, Proxy, Shared, closed_port, wait_until, with_user};
 
 #[tokio::test]
@@ -79,4 +83,27 @@ async fn a_token_is_not_sent_in_the_clear() {
     let _sexton = home.run(&config, &[]);
     wait_until("a request arrives", async || listener.heads().contains("GET /api")).await;
     assert!(!listener.heads().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn the_environment_may_hold_what_kubectl_puts_up_with() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut config = shared.kubeconfig();
+    let table: [&[_]; 5] = [
+        &[("HTTPS_PROXY", "not a proxy")],
+        &[("https_proxy", "http://127.0.0.1:1"), ("no_proxy", "localhost,,<local>,10.*, a b,")],
+        &[("HTTPS_PROXY", ""), ("NO_PROXY", " "), ("SSL_CERT_FILE", "missing")],
+        &[("KUBE_RS_DEBUG_OVERRIDE_URL", "https://127.0.0.1:1"), ("KUBE_RS_DEBUG_IMPERSONATE_USER", "nobody")],
+        &[("KUBECONFIG", ":missing:/dev/null:config::config:")],
+    ];
+    for environment in table {
+        agree(shared.cluster, &home, &config.to_string(), environment, None).await;
+    }
+
+    let proxy = Proxy::to(&shared.cluster.config().cluster_url).await;
+    config["clusters"][0]["cluster"]["server"] = json!(format!("https://api.localhost:{}", proxy.address.port()));
+    config["clusters"][0]["cluster"]["tls-server-name"] = json!("localhost");
+    let address = proxy.address.to_string();
+    let environment = [("HTTPS_PROXY", ""), ("https_proxy", &address), ("NO_PROXY", "api.localhost:1,,a b,")];
+    agree(shared.cluster, &home, &config.to_string(), &environment, None).await;
 }

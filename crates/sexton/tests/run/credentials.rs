@@ -1,5 +1,7 @@
 //! Tokens and exec plugins.
 
+mod plugins;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use rustix::process::Signal;

@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::connecting::agree;
 use crate::support::{Home, Process, Shared, closed_port, with_user};
 
 #[tokio::test]
@@ -104,4 +105,48 @@ async fn a_file_may_be_saved_by_windows() {
         let _sexton = Process::spawn(&mut home.sexton(&[])).watching().await;
         shared.cascade().await;
     }
+}
+
+#[tokio::test]
+async fn entries_that_are_not_used_may_be_odd() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let exec =
+        json!({"interactiveMode": "", "provideClusterInfo": null, "args": [null], "env": [{"value": null}, null]});
+    let odd = [
+        ("users", json!({"name": "b", "user": {"auth-provider": {"name": "gcp", "config": null}}})),
+        ("users", json!({"name": "c", "user": {"auth-provider": {"config": {"expiry": null}}}})),
+        ("users", json!({"name": "d", "user": {"exec": exec, "client-key": "missing", "tokenFile": "missing"}})),
+        ("users", json!({"name": "e", "user": {"exec": {"interactiveMode": "Sometimes"}, "extensions": [{}]}})),
+        ("users", json!({"name": "f", "user": {"as-groups": [null], "as-user-extra": {"scope": null}}})),
+        ("users", Value::Null),
+        ("clusters", json!({"name": "b", "cluster": {"certificate-authority": "missing", "proxy-url": "a b"}})),
+        ("clusters", json!({"cluster": {"extensions": [{"name": "minikube"}, {"extension": null}]}})),
+        ("contexts", json!({"name": "b", "context": {}})),
+        ("contexts", json!({"name": null, "context": {"cluster": null, "namespace": "c"}})),
+    ];
+    let mut config = shared.kubeconfig();
+    for (list, entry) in odd {
+        config[list].as_array_mut().unwrap().insert(0, entry);
+    }
+    config["extensions"] = json!([{"name": "tool"}]);
+    config["preferences"] = json!({"extensions": [null]});
+    agree(shared.cluster, &home, &config.to_string(), &[], None).await;
+}
+
+#[tokio::test]
+async fn a_repeated_key_and_a_client_key_without_a_certificate_do_no_harm() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let config = with_user(shared.kubeconfig(), json!({"token": shared.token("repeated").await, "client-key": "gone"}));
+    let fields = config.as_object().unwrap().iter().map(|(name, value)| format!("{name}: {value}\n"));
+    let text = format!("current-context: earlier\n{}", fields.collect::<String>());
+    agree(shared.cluster, &home, &text, &[], None).await;
+}
+
+#[tokio::test]
+async fn two_dots_in_a_path_leave_a_linked_folder_by_its_name() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    home.write("token", shared.token("linked").await);
+    home.write("dotfiles/kube/config", with_user(shared.kubeconfig(), json!({"tokenFile": "../token"})).to_string());
+    std::os::unix::fs::symlink("dotfiles/kube", home.path(".kube")).unwrap();
+    agree(shared.cluster, &home, "", &[("KUBECONFIG", "")], None).await;
 }
