@@ -1,5 +1,6 @@
 //! The `sexton` command line.
 
+mod announce;
 mod binaries;
 mod clusters;
 mod explain;

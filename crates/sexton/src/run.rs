@@ -9,7 +9,7 @@ use sexton_controllers::{Controllers, Error, Fleet, Options};
 use sexton_flags::{self as flags, election, logging};
 use sexton_runtime::{Connection, Signals};
 
-use crate::{clusters, selection};
+use crate::{announce, clusters, selection};
 
 /// Run the controllers on a cluster, in place of kube-controller-manager's
 #[derive(Debug, clap::Args)]
@@ -78,6 +78,9 @@ pub(crate) struct Args {
     resource_quota_sync_period: Duration,
 
     #[command(flatten)]
+    announce: announce::Args,
+
+    #[command(flatten)]
     clusters: clusters::Args,
 
     #[command(flatten)]
@@ -121,8 +124,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn run_until_stopped(args: &Args) -> anyhow::Result<ExitCode> {
     let options = args.options()?;
     let mut signals = Signals::listen()?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "starting");
-    let connection = Connection::infer(args.kubeconfig.clone(), args.context.clone());
+    let mut connection = Connection::infer(args.kubeconfig.clone(), args.context.clone());
+    tokio::select! {
+        agreed = args.announce.start(&mut connection, args.clusters.sources(), args.dry_run) => agreed?,
+        _ = signals.next() => return Ok(ExitCode::SUCCESS),
+    }
     match args.clusters.sources() {
         None => {
             supervise(&mut signals, Controllers::start(connection, options), Controllers::failure, Controllers::stop)

@@ -1,5 +1,7 @@
 //! What the log says about deletions, and `--dry-run`.
 
+mod announcing;
+
 use serde_json::{Value, json};
 
 use crate::support::{Canary, Home, Shared};
