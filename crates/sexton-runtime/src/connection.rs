@@ -5,6 +5,7 @@ mod kubectl;
 pub(crate) mod pem;
 mod proxy;
 mod text;
+pub(crate) mod url;
 
 use std::path::PathBuf;
 
@@ -72,10 +73,7 @@ impl Connection {
     /// It runs no exec plugin and sends no request.
     pub async fn target(&mut self) -> Result<(String, Option<String>), ConnectError> {
         let config = self.read().await?;
-        let url = &self.announced.insert(Box::new(config)).cluster_url;
-        let address = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
-        let server =
-            format!("{}://{address}{}", url.scheme_str().unwrap_or_default(), url.path().trim_end_matches('/'));
+        let server = url::without_login(&self.announced.insert(Box::new(config)).cluster_url);
         let context = match &self.source {
             Source::Fixed(_) => None,
             Source::Parsed(file) => file.current_context.get(),

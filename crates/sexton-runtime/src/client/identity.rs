@@ -22,6 +22,7 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use super::plugin;
 use super::pool::Body;
 use super::token_file::TokenFile;
+use crate::connection::url;
 use crate::text::with_causes;
 use crate::{ConnectError, RequestError};
 
@@ -186,11 +187,7 @@ fn dialer(config: &kube::Config) -> Result<Dialer, ConnectError> {
     tcp.set_keepalive_interval(Some(TCP_KEEP_ALIVE / 3));
     let Some(proxy) = config.proxy_url.clone() else { return with_tls(config, tcp) };
 
-    let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let login = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        (decode(user), decode(password))
-    });
+    let login = url::login(&proxy);
     match proxy.scheme_str() {
         Some("socks5" | "socks5h") => {
             let socks = SocksV5::new(proxy, tcp);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 /// A string, of which the empty one counts as absent.
 #[derive(Clone, Default, Deserialize, PartialEq)]
@@ -153,7 +153,13 @@ impl File {
     }
 
     pub(super) fn parse(text: &str) -> Result<Self, String> {
-        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+        let options = serde_saphyr::options! {
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            // Such as a short digest, `12e4567`, in an extension.
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            // Many users may share one anchor. What aliases expand to is still limited.
+            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+        };
         let documents =
             serde_saphyr::from_multiple_with_options(text, options).map_err(|error| syntax_error(&error))?;
         Ok(documents.into_iter().fold(Self::default(), Self::merge))

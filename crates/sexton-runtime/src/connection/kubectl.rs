@@ -6,7 +6,7 @@ use http::Uri;
 use kube::config::{AuthInfo, AuthProviderConfig, ExecAuthCluster, ExecConfig, ExecInteractiveMode};
 
 use super::file::{Cluster, Exec, File, List, Text, User};
-use super::{pem, proxy};
+use super::{pem, proxy, url};
 
 /// The extension of a cluster that its exec plugin is given.
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
@@ -30,8 +30,16 @@ pub(super) fn resolve(file: &File, context: &mut Option<String>) -> Result<kube:
     Ok(config)
 }
 
-fn configure(cluster: &Cluster, user: User) -> Result<kube::Config, String> {
-    let mut config = kube::Config::new(server(cluster.server.get().ok_or("the cluster has no server")?)?);
+fn configure(cluster: &Cluster, mut user: User) -> Result<kube::Config, String> {
+    let url = server(cluster.server.get().ok_or("the cluster has no server")?)?;
+    if let Some((name, password)) = url::login(&url)
+        && [&user.token, &user.token_file, &user.username].iter().all(|field| field.get().is_none())
+        && user.exec.is_none()
+    {
+        (user.username, user.password) = (Text(Some(name)), Text(Some(password)));
+    }
+    // HTTP/2 forbids a login in a request's URL.
+    let mut config = kube::Config::new(server(&url::without_login(&url))?);
     config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.get(), |name| std::env::var(name).ok())?;
     config.tls_server_name = cluster.tls_server_name.0.clone();
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
@@ -72,7 +80,9 @@ fn configure(cluster: &Cluster, user: User) -> Result<kube::Config, String> {
 /// kubectl takes a server without a scheme for plain HTTP.
 fn server(text: &str) -> Result<Uri, String> {
     let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
-    url.map_err(|error| format!("the cluster's server is no URL: {error}"))
+    let url = url.map_err(|error| format!("the cluster's server is no URL: {error}"))?;
+    // After a password with a slash in it, the rest would be shown as the path.
+    if url::has_bad_port(&url) { Err("the cluster's server is no URL: invalid port".into()) } else { Ok(url) }
 }
 
 fn impersonation(user: &User) -> AuthInfo {

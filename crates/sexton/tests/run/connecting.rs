@@ -107,3 +107,18 @@ async fn the_environment_may_hold_what_kubectl_puts_up_with() {
     let environment = [("HTTPS_PROXY", ""), ("https_proxy", &address), ("NO_PROXY", "api.localhost:1,,a b,")];
     agree(shared.cluster, &home, &config.to_string(), &environment, None).await;
 }
+
+#[tokio::test]
+async fn a_server_url_may_hold_a_login_which_is_never_shown() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let address = shared.cluster.config().cluster_url.authority().unwrap().clone();
+    let mut config = shared.kubeconfig();
+    let table = [
+        (format!("https://me:hunter2@{address}"), None),
+        ("https://localhost:x/hunter2@localhost".into(), Some("port")),
+    ];
+    for (server, refusal) in table {
+        config["clusters"][0]["cluster"]["server"] = json!(server);
+        assert!(!agree(shared.cluster, &home, &config.to_string(), &[], refusal).await.contains("hunter2"));
+    }
+}

@@ -134,11 +134,12 @@ async fn entries_that_are_not_used_may_be_odd() {
 }
 
 #[tokio::test]
-async fn a_repeated_key_and_a_client_key_without_a_certificate_do_no_harm() {
+async fn odd_yaml_and_a_client_key_without_a_certificate_do_no_harm() {
     let (shared, home) = (Shared::turn().await, Home::new());
     let config = with_user(shared.kubeconfig(), json!({"token": shared.token("repeated").await, "client-key": "gone"}));
     let fields = config.as_object().unwrap().iter().map(|(name, value)| format!("{name}: {value}\n"));
-    let text = format!("current-context: earlier\n{}", fields.collect::<String>());
+    let extension = format!("{{name: tool, extension: [&digest 12e4567{}]}}", ", *digest".repeat(200));
+    let text = format!("current-context: earlier\nextensions: [{extension}]\n{}", fields.collect::<String>());
     agree(shared.cluster, &home, &text, &[], None).await;
 }
 
