@@ -1,7 +1,5 @@
 //! The controllers of one cluster, with their watches and connections.
 
-use std::time::Duration;
-
 use sexton_runtime::{Caches, Client, ConnectError, Connection, Leadership, TaskError, Tasks};
 use tokio::time::Instant;
 
@@ -31,9 +29,7 @@ pub(crate) struct Crew {
 impl Crew {
     pub(crate) fn start(client: &Client, leadership: Leadership, options: &Options) -> Self {
         let (workers, watches) = (Tasks::new(), Tasks::new());
-        // No linger: the engine drops a kind when it is no longer served, and its successor must start afresh.
-        let (driver, reporter) =
-            Driver::new(Caches::new(client.clone(), &watches, Duration::ZERO), leadership, options);
+        let (driver, reporter) = Driver::new(Caches::supervised(client.clone(), &watches), leadership, options);
         workers.spawn("controllers", driver.run());
         Self { workers, watches, reporter }
     }

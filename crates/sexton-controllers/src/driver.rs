@@ -4,13 +4,13 @@ use std::hash::{BuildHasher, RandomState};
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use sexton_core::{Engine, KindId, Object, Report};
-use sexton_runtime::{Caches, Change, Leadership};
+use sexton_core::{Engine, Failure, KindId, Object, Report, Request};
+use sexton_runtime::{Caches, Change, Client, Continuity, Leadership};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Options;
 use crate::clock::Clock;
-use crate::execute::{Executor, failure};
+use crate::execute::{Executor, Permit, failure};
 use crate::watches::Watches;
 
 /// Changes that have already arrived are taken before anything is decided, up to this many at a time.
@@ -53,8 +53,10 @@ impl Driver {
     pub(crate) fn new(caches: Caches, leadership: Leadership, options: &Options) -> (Self, Reporter) {
         let ((ask, queries), (started, has_started)) = (mpsc::channel(1), watch::channel(false));
         caches.client().batch_idle_events();
-        let engine = Engine::new(options.settings.clone(), RandomState::new().hash_one(()));
-        let (executor, watches) = (Executor::new(caches.client().clone(), options.dry_run), Watches::new(caches));
+        let mut settings = options.settings.clone();
+        settings.dry_run = options.dry_run;
+        let engine = Engine::new(settings, RandomState::new().hash_one(()));
+        let (executor, watches) = (Executor::new(caches.client().clone(), options), Watches::new(caches));
         (
             Self { engine, watches, executor, leadership, queries, started },
             Reporter { queries: ask, started: has_started },
@@ -64,27 +66,43 @@ impl Driver {
     pub(crate) async fn run(self) {
         let Self { mut engine, mut watches, executor, mut leadership, mut queries, started } = self;
         let (clock, executor) = (Clock::start(), &executor);
+        let (mut outage, mut restores) = (OutageLog::default(), 0);
         let mut in_flight = FuturesUnordered::new();
         let mut alarm = std::pin::pin!(tokio::time::sleep_until(clock.instant(clock.now())));
+        let mut continuity = executor.client.continuity();
         loop {
             let (now, held_until) = (clock.now(), leadership.held_until());
+            notice_loss(&mut engine, &clock, &mut continuity, &executor.client);
             engine.set_leading(now, held_until.is_some());
             while let Some((id, request)) = engine.poll_request(now) {
-                in_flight.push(async move { (id, executor.execute(&request, held_until).await) });
+                let is_local = matches!(&request, Request::Write { resource, .. } if engine.is_local(resource));
+                let permit = Permit {
+                    controller: engine.controller_of(id),
+                    held_until,
+                    continuity: continuity.clone(),
+                    is_local,
+                };
+                in_flight.push(async move { (id, executor.execute(&request, &permit).await) });
             }
             while let Some(command) = engine.poll_watch() {
-                watches.obey(command);
+                watches.obey(command, &mut engine);
             }
             if !*started.borrow() && engine.has_started() {
                 tracing::info!(kinds = engine.report(now).kinds.len(), "watching");
                 started.send_replace(true);
             }
+            if std::mem::replace(&mut restores, engine.restores()) < restores {
+                tracing::warn!("etcd may have been restored, so every kind is listed again");
+            }
+            outage.note(engine.outage());
             let deadline = engine.next_deadline(now).map(|deadline| clock.instant(deadline));
             if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
             }
             tokio::select! {
                 change = watches.next() => {
+                    // Before any change that may come from another connection.
+                    notice_loss(&mut engine, &clock, &mut continuity, &executor.client);
                     let arrived = std::iter::from_fn(|| watches.next().now_or_never()).take(CHANGES_PER_TURN);
                     std::iter::once(change).chain(arrived).for_each(|change| feed(&mut engine, &clock, change));
                 }
@@ -99,6 +117,29 @@ impl Driver {
     }
 }
 
+fn notice_loss(engine: &mut Engine, clock: &Clock, continuity: &mut Continuity, client: &Client) {
+    if !continuity.holds() {
+        *continuity = client.continuity();
+        engine.handle_connection_loss(clock.now());
+    }
+}
+
+/// Logs an outage when it begins and when it ends, and not each request that fails in it.
+#[derive(Default)]
+struct OutageLog {
+    is_down: bool,
+}
+
+impl OutageLog {
+    fn note(&mut self, outage: Option<&Failure>) {
+        match (std::mem::replace(&mut self.is_down, outage.is_some()), outage) {
+            (false, Some(error)) => tracing::warn!(%error, "cannot use the API server, and will keep trying"),
+            (true, None) => tracing::info!("the API server answers again"),
+            _ => {}
+        }
+    }
+}
+
 fn feed(engine: &mut Engine, clock: &Clock, (kind, change): (KindId, Change<Object>)) {
     let now = clock.now();
     match change {
@@ -106,6 +147,9 @@ fn feed(engine: &mut Engine, clock: &Clock, (kind, change): (KindId, Change<Obje
         Change::Applied(object) => engine.handle_applied(now, kind, object),
         Change::Deleted(object) => engine.handle_deleted(now, kind, &object),
         Change::Failed(error) => engine.handle_watch_failure(now, kind, &failure(&error)),
+        Change::Interrupted(error) => engine.handle_watch_interrupted(now, kind, &failure(&error)),
+        Change::Resumed => engine.handle_watch_resumed(now, kind),
+        Change::Bookmark(resource_version) => engine.handle_bookmark(kind, &resource_version),
         _ => {}
     }
 }

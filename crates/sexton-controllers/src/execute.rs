@@ -1,92 +1,92 @@
 //! Carrying out one request of the engine's, and saying what came of it.
 
-use sexton_core::{Catalog, Edit, Failure, Reply, Request, Resource, Shape, wire};
-use sexton_runtime::{Call, Client, Discovery, RequestError, Served, printable};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sexton_core::wire::{self, Http};
+use sexton_core::{Catalog, Failure, Reply, Request, Resource, Shape};
+use sexton_runtime::{Call, Client, Continuity, Discovery, RequestError, Served};
 use tokio::time::Instant;
 
+use crate::{Options, log};
+
+/// Under which terms one request is sent.
+pub(crate) struct Permit {
+    pub(crate) controller: Option<&'static str>,
+    /// A write is not sent after this, nor at all without it.
+    pub(crate) held_until: Option<Instant>,
+    /// Nor once the server may be another than the one that it was decided on.
+    pub(crate) continuity: Continuity,
+    /// Whether it is a write to a kind that kube-apiserver serves itself.
+    pub(crate) is_local: bool,
+}
+
+impl Permit {
+    pub(crate) fn call(&self, http: Http) -> Call {
+        let call = Call::new(http.method, http.path).accept(http.accept);
+        let call = match http.method {
+            "GET" => call,
+            _ => call.not_after(self.held_until.unwrap_or_else(Instant::now)).only_while(self.continuity.clone()),
+        };
+        http.body.into_iter().fold(call, |call, (content_type, body)| call.body(content_type, body))
+    }
+}
+
 pub(crate) struct Executor {
-    client: Client,
+    pub(crate) client: Client,
     discovery: Discovery,
     dry_run: bool,
+    /// Cleared when a dry run finds that it has no right to try its writes.
+    checks_admission: AtomicBool,
 }
 
 impl Executor {
-    pub(crate) fn new(client: Client, dry_run: bool) -> Self {
-        Self { discovery: Discovery::new(client.clone()), client, dry_run }
+    pub(crate) fn new(client: Client, options: &Options) -> Self {
+        let (discovery, dry_run) = (Discovery::new(client.clone()), options.dry_run);
+        Self { client, discovery, dry_run, checks_admission: AtomicBool::new(true) }
     }
 
-    /// A write is not sent after `held_until`, nor at all without it.
-    pub(crate) async fn execute(&self, request: &Request, held_until: Option<Instant>) -> Reply {
-        let outcome = match wire::encode_request(request) {
-            Some(_) if self.dry_run && request.is_write() => Ok(Reply::Done),
-            Some(http) => {
-                let call = Call::new(http.method, http.path).accept(http.accept);
-                let call =
-                    if request.is_write() { call.not_after(held_until.unwrap_or_else(Instant::now)) } else { call };
-                let call = http.body.into_iter().fold(call, |call, (content_type, body)| call.body(content_type, body));
-                match request {
-                    Request::List { shape, .. } => self.list(call, *shape).await,
-                    _ => self.client.send(call).await.map(|body| wire::decode_reply(request, &body)),
-                }
+    pub(crate) async fn execute(&self, request: &Request, permit: &Permit) -> Reply {
+        let outcome = match (request, wire::encode_request(request)) {
+            _ if self.dry_run && request.is_write() => Ok(self.pretend(request, permit).await),
+            (Request::List { shape, .. }, Some(http)) => self.list(permit.call(http), *shape).await,
+            (Request::NextEvent { .. }, Some(http)) => {
+                self.client.first_event(permit.call(http)).await.map(|event| wire::decode_reply(request, &event))
             }
-            None if *request == Request::Discover { confirm: true } => {
+            (_, Some(http)) => self.send(request, http, permit).await,
+            (Request::Discover { confirm: true }, None) => {
                 self.discovery.confirm().await.map(|served| Reply::Catalog(catalog(&served)))
             }
-            None => self.discovery.read().await.map(|served| Reply::Catalog(catalog(&served))),
+            (_, None) => self.discovery.read().await.map(|served| Reply::Catalog(catalog(&served))),
         };
         let reply = outcome.unwrap_or_else(|error| Reply::Failed(failure(&error)));
-        self.log(request, &reply);
+        log::outcome(request, &reply, self.dry_run);
         reply
+    }
+
+    async fn send(&self, request: &Request, http: Http, permit: &Permit) -> Result<Reply, RequestError> {
+        self.client.send(permit.call(http)).await.map(|body| wire::decode_reply(request, &body))
+    }
+
+    /// Tries a write on admission alone. It counts as done unless admission refuses it.
+    async fn pretend(&self, request: &Request, permit: &Permit) -> Reply {
+        let may_try = permit.is_local && self.checks_admission.load(Ordering::Relaxed);
+        let Some(http) = wire::encode_dry_run(request).filter(|_| may_try) else { return Reply::Done };
+        let Err(error) = self.send(request, http, permit).await.map_err(|error| failure(&error)) else {
+            return Reply::Done;
+        };
+        if error.is_from_admission() {
+            return Reply::Failed(error);
+        }
+        let lacks_rights = error.status == Some(403) && error.message.contains(" cannot ");
+        if lacks_rights && self.checks_admission.swap(false, Ordering::Relaxed) {
+            tracing::warn!(%error, "cannot check whether admission would refuse a write, without the right to send it");
+        }
+        Reply::Done
     }
 
     async fn list(&self, call: Call, shape: Shape) -> Result<Reply, RequestError> {
         let (objects, end) = self.client.page(call, |json| wire::decode_object(shape, json)).await?;
         Ok(Reply::Page { objects, resume: end.resume, version: end.resource_version.map(Into::into) })
-    }
-
-    fn log(&self, request: &Request, reply: &Reply) {
-        let failure = if let Reply::Failed(failure) = reply { Some(failure) } else { None };
-        match (request, failure) {
-            (Request::Write { resource, object, edit, reason }, _) => {
-                let (kind, uid) = (printable(&resource.to_string()), printable(&object.uid.to_string()));
-                let (object, (done, to_do)) = (printable(&object.path()), verbs(edit));
-                match failure {
-                    None if self.dry_run => tracing::info!(%kind, %object, %uid, "would {to_do}: {reason}"),
-                    None if matches!(edit, Edit::Delete(_) | Edit::DeleteNow | Edit::Finalize(_)) => {
-                        tracing::info!(%kind, %object, %uid, "{done}: {reason}")
-                    }
-                    None => tracing::debug!(%kind, %object, %uid, "{done}: {reason}"),
-                    // The object changed or went, which the engine deals with as a matter of course.
-                    Some(error) if matches!(error.status, Some(404 | 409)) => {
-                        tracing::debug!(%kind, %object, %error, "did not {to_do}")
-                    }
-                    Some(error) => tracing::warn!(%kind, %object, %error, "cannot {to_do}"),
-                }
-            }
-            // A conflict means that the same Event exists.
-            (Request::Warn(warning), _) if failure.is_none_or(|failure| failure.status != Some(409)) => {
-                let (kind, object) = (printable(&warning.resource.to_string()), printable(&warning.object.path()));
-                tracing::warn!(%kind, %object, reason = warning.reason, "{}", printable(&warning.message));
-            }
-            (Request::Discover { .. }, Some(error)) => tracing::warn!(%error, "cannot read discovery"),
-            (
-                Request::Get { resource, .. } | Request::List { resource, .. } | Request::Create { resource, .. },
-                Some(error),
-            ) => {
-                tracing::debug!(kind = %printable(&resource.to_string()), %error, "a request failed");
-            }
-            _ => {}
-        }
-    }
-}
-
-fn verbs(edit: &Edit) -> (&'static str, &'static str) {
-    match edit {
-        Edit::Delete(_) | Edit::DeleteNow => ("deleted", "delete"),
-        Edit::Owners(_) => ("changed owner references", "change owner references"),
-        Edit::Finalizers(_) => ("changed finalizers", "change finalizers"),
-        Edit::Finalize(_) => ("finalized", "finalize"),
-        _ => ("updated the status", "update the status"),
     }
 }
 
@@ -123,5 +123,7 @@ pub fn catalog(served: &Served) -> Catalog {
     catalog.stale = served.stale().map(Into::into).collect();
     catalog.undiscovered = served.undiscovered.iter().map(Into::into).collect();
     catalog.unserved = served.unserved.iter().map(Into::into).collect();
+    catalog.served_elsewhere = served.served_elsewhere.iter().map(Into::into).collect();
+    catalog.has_peers = served.has_peers;
     catalog
 }

@@ -15,6 +15,7 @@ mod crew;
 mod driver;
 mod execute;
 mod fleet;
+mod log;
 mod status;
 mod watches;
 
@@ -45,7 +46,7 @@ const CLOSING_TIME: Duration = Duration::from_millis(250);
 pub struct Options {
     /// Which controllers run, and their limits.
     pub settings: Settings,
-    /// Log each write instead of sending it. A dry run takes no Lease.
+    /// Change nothing: log each write, and send it only as a server-side dry run. A dry run takes no Lease.
     pub dry_run: bool,
     /// The election to win before working; without one, the controllers work at once.
     pub election: Option<Election>,

@@ -1,6 +1,9 @@
 //! What `/healthz`, `/readyz` and `/metrics` say of one cluster.
 
-use sexton_core::{Failure, KindReport, Report, SyncState};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sexton_core::{Failure, KindReport, Report, SyncState, WaitReport};
 use sexton_runtime::{Client, Leadership, Metrics, Page, printable};
 
 use crate::Options;
@@ -45,6 +48,7 @@ impl StatusPages {
 pub(crate) fn complaint(report: &Report, reporter: &Reporter) -> Option<&'static str> {
     match () {
         () if !report.discovered => Some("discovery has not been read"),
+        () if report.outage.is_some() => Some("the API server cannot be reached, or rejects the credentials"),
         () if !reporter.has_started() => Some("the first lists are under way"),
         () if !report.kinds.iter().any(|kind| kind.state == SyncState::Synced) => Some("no kind is synced"),
         () => None,
@@ -76,7 +80,7 @@ impl From<&Options> for Describer {
 }
 
 impl Describer {
-    /// A line for each kind that is not synced, and each API that does not answer.
+    /// A line for each kind that is not synced, each API that does not answer, and each sort of wait.
     pub(crate) fn troubles(self, report: &Report) -> impl Iterator<Item = String> {
         let kinds = report.kinds.iter().filter_map(move |KindReport { resource, state, .. }| {
             let why = match state {
@@ -87,7 +91,21 @@ impl Describer {
             };
             Some(format!("{resource}: {why}"))
         });
-        kinds
+        let outage = report.outage.iter().map(move |failure| match self.show_names {
+            true => format!("cluster: {failure}"),
+            false => format!("cluster: {}", summary(failure)),
+        });
+        let hold = report.restore_check.map(|age| {
+            format!("cluster: all work has waited {} s for the check that etcd was not restored", age.as_secs())
+        });
+        let waits = report.waits.iter().map(move |WaitReport { resource, reason, objects, age, example, .. }| {
+            let example = if self.show_names { format!("; {example}") } else { String::new() };
+            format!("{resource}: {objects} waiting with the Event {reason}, for up to {} s{example}", age.as_secs())
+        });
+        outage
+            .chain(hold)
+            .chain(kinds)
+            .chain(waits)
             .chain(report.stale_apis.iter().map(|api| format!("{api}: the API is unavailable")))
             .map(|line| printable(&line))
     }
@@ -107,6 +125,22 @@ impl Describer {
             let labels = [("kind", &*resource.to_string()), ("reason", reason.label())];
             add("sexton_deletions_total", "Deletions that the API server accepted.", &labels, count);
         }
+        for (resource, controller, count) in &report.refusals {
+            let labels = [("controller", *controller), ("kind", &*resource.to_string())];
+            add("sexton_writes_refused_total", "Writes that admission or authorization refused.", &labels, count);
+        }
+        let mut waits: BTreeMap<_, (usize, Duration)> = BTreeMap::new();
+        for wait in &report.waits {
+            let (objects, age) = waits.entry((wait.controller, wait.reason)).or_default();
+            (*objects, *age) = (*objects + wait.objects, wait.age.max(*age));
+        }
+        for ((controller, reason), (objects, age)) in waits {
+            let labels = [("controller", controller), ("reason", reason)];
+            add("sexton_waiting_objects", "Objects that have an Event for what they wait for.", &labels, &objects);
+            add("sexton_oldest_wait_seconds", "How long the first of them has waited.", &labels, &age.as_secs());
+        }
+        let is_up = report.discovered && report.outage.is_none();
+        add("sexton_cluster_up", "Whether the API server answers, and accepts the credentials.", &[], &u8::from(is_up));
         for state in ["listing", "synced", "failed"] {
             let count = report.kinds.iter().filter(|kind| label(&kind.state) == state).count();
             add("sexton_kinds", "Watched kinds.", &[("state", state)], &count);
@@ -122,7 +156,10 @@ impl Describer {
         add("sexton_objects_indexed", "Objects in the index.", &[], &objects);
         add("sexton_table_entries", "Entries in all of the controllers' tables.", &[], &report.entries);
         let help = "The longest that an object has outlived its deletionTimestamp.";
-        add("sexton_oldest_deletion_seconds", help, &[], &report.oldest_deletion.unwrap_or_default().as_secs());
+        // Zero would say that nothing is stuck, which is not known then.
+        if let Some(age) = report.oldest_deletion.or(is_up.then_some(Duration::ZERO)) {
+            add("sexton_oldest_deletion_seconds", help, &[], &age.as_secs());
+        }
     }
 }
 

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use futures::StreamExt;
 use futures::stream::{AbortHandle, BoxStream, SelectAll};
 use serde::de::DeserializeOwned;
-use sexton_core::{KindId, Object, Shape, WatchCommand, wire};
-use sexton_runtime::{Cache, Caches, Change, Collection, Identity, View};
+use sexton_core::{Engine, KindId, Object, Shape, WatchCommand, wire};
+use sexton_runtime::{Cache, Caches, Change, Collection, Identity, SyncState, View};
 
 /// Reads objects as `W`. The cache and the engine's index then share each record.
 struct Slim<W, const METADATA_ONLY: bool>(PhantomData<W>);
@@ -38,7 +38,7 @@ impl Watches {
         Self { caches, open: BTreeMap::new(), changes: SelectAll::new() }
     }
 
-    pub(crate) fn obey(&mut self, command: WatchCommand) {
+    pub(crate) fn obey(&mut self, command: WatchCommand, engine: &mut Engine) {
         let replaced = match command {
             WatchCommand::Start(kind, resource, shape) => {
                 let collection = Collection::new(&*resource.group, &*resource.version, &*resource.plural);
@@ -50,14 +50,28 @@ impl Watches {
                     Shape::Service => self.caches.watch::<Slim<wire::Service, false>>(collection),
                     Shape::VolumeClaim => self.caches.watch::<Slim<wire::VolumeClaim, false>>(collection),
                     Shape::DeviceClaim => self.caches.watch::<Slim<wire::DeviceClaim, false>>(collection),
+                    Shape::DeviceClass => self.caches.watch::<Slim<wire::DeviceClass, false>>(collection),
                     Shape::Volume => self.caches.watch::<Slim<wire::Volume, false>>(collection),
                     _ => self.caches.watch::<Slim<wire::Metadata, true>>(collection),
                 };
+                if self.open.get(&kind).is_some_and(|(running, _)| *running == cache) {
+                    return cache.relist();
+                }
+                // It may be one that has just been stopped and has not ended yet, and that waits to be resumed.
+                if cache.state() != SyncState::Listing {
+                    cache.relist();
+                }
                 let (changes, abort) = futures::stream::abortable(cache.changes());
                 self.changes.push(changes.map(move |change| (kind, change)).boxed());
                 self.open.insert(kind, (cache, abort))
             }
-            WatchCommand::Retry(kind) => return self.open.get(&kind).into_iter().for_each(|(cache, _)| cache.retry()),
+            WatchCommand::Retry(kind) => {
+                return match (self.open.get(&kind), engine.take_resume_point(kind)) {
+                    (Some((cache, _)), Some(revision)) => cache.resume(revision.to_string()),
+                    (Some((cache, _)), None) => cache.retry(),
+                    (None, _) => {}
+                };
+            }
             WatchCommand::Stop(kind) => self.open.remove(&kind),
         };
         replaced.into_iter().for_each(|(_, abort)| abort.abort());

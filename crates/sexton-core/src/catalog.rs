@@ -110,4 +110,8 @@ pub struct Catalog {
     pub undiscovered: Vec<Name>,
     /// In a confirmed reading: CRDs that may hold objects but serve no version.
     pub unserved: Vec<Name>,
+    /// In a confirmed reading: built-in APIs that have an APIService, but that this API server does not serve.
+    pub served_elsewhere: Vec<Name>,
+    /// If there are such APIs: whether another API server may be running.
+    pub has_peers: bool,
 }

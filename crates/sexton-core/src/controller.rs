@@ -4,6 +4,7 @@ use crate::barrier::Answer;
 use crate::chores::{Chore, Chores};
 use crate::context::Context;
 use crate::index::Delta;
+use crate::restore::Verified;
 use crate::{
     KindId, QueueReport, Reply, Request, Resource, Settings, Shape, Time, chores, collector, namespace, quota,
 };
@@ -16,7 +17,19 @@ pub(crate) enum Errand {
     Chore(chores::Errand),
 }
 
+/// What became of a kind's watch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SyncChange {
+    /// It was listed, so events may have been missed.
+    Listed,
+    /// It goes on from where it broke off.
+    Resumed,
+    Failed,
+}
+
 pub(crate) trait Controller: Send {
+    fn name(&self) -> &'static str;
+
     /// How it needs this kind to be watched, if at all.
     fn wants(&self, resource: &Resource) -> Option<Shape>;
 
@@ -28,17 +41,16 @@ pub(crate) trait Controller: Send {
     /// Drops all work, which the next leader will find for itself.
     fn stand_down(&mut self, now: Time, settings: &Settings);
 
-    /// `deleted` says that a removal came from a DELETED event, which proves it, and not from a relist.
-    fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, deleted: bool);
+    /// `event` is the revision of the watch event that brought the change, if one did. Only then is a removal proved.
+    fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, event: Option<u64>);
 
     /// Discovery changed.
     fn handle_catalog(&mut self, cx: &mut Context);
 
-    /// A kind was listed, or its watch began to fail.
-    fn handle_sync(&mut self, cx: &mut Context, kind: KindId, listed: bool);
+    fn handle_sync(&mut self, cx: &mut Context, kind: KindId, change: SyncChange);
 
-    /// The store may have been restored, so nothing that was proved of the kinds that `doubted` picks still holds.
-    fn doubt(&mut self, cx: &mut Context, doubted: &dyn Fn(KindId) -> bool);
+    /// A check for a restore of etcd has ended. Nothing holds any more that it has not verified.
+    fn doubt(&mut self, cx: &mut Context, verified: &Verified);
 
     /// Takes the answer to a question that this controller put to the barrier, and ignores any other.
     fn handle_answer(&mut self, _cx: &mut Context, _answer: &Answer) {}

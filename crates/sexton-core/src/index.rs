@@ -61,6 +61,11 @@ impl Index {
         self.kinds.get(&key.kind)?.get(&key.uid)
     }
 
+    /// Whether an object of any kind has this uid.
+    pub(crate) fn has_uid(&self, uid: &Uid) -> bool {
+        self.kinds.values().any(|objects| objects.contains_key(uid))
+    }
+
     pub(crate) fn count(&self, kind: KindId) -> usize {
         self.kinds.get(&kind).map_or(0, BTreeMap::len)
     }

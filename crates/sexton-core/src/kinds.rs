@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::restore::Witness;
 use crate::{Catalog, Detail, Failure, Name, Object, OwnerRef, Reason, Resource, Time};
 
 /// How long the watch on a removed kind stays open for its last DELETED events, which are the only proof that its
@@ -47,6 +48,8 @@ pub enum Shape {
     Volume,
     /// With [`Detail::Mounts`]. Only lists ask for it.
     Mounts,
+    /// With [`Detail::DeviceClass`].
+    DeviceClass,
 }
 
 /// How far the index can be trusted for one kind.
@@ -66,7 +69,8 @@ pub enum SyncState {
 pub enum WatchCommand {
     /// List and watch this kind in all namespaces, in place of any earlier watch on it.
     Start(KindId, Arc<Resource>, Shape),
-    /// Its watch is failing, and the cause may have passed: try again now.
+    /// Its watch is failing, and the cause may have passed: try again now. A watch that was interrupted goes on
+    /// from [`Engine::take_resume_point`](crate::Engine::take_resume_point), and waits for as long as there is none.
     Retry(KindId),
     /// Stop watching it.
     Stop(KindId),
@@ -79,13 +83,46 @@ pub(crate) struct Watch {
     pub(crate) started: Time,
     /// Whether the index holds anything of this kind from an earlier list.
     pub(crate) ever_listed: bool,
-    /// The resourceVersion of its last event since it was listed.
-    pub(crate) position: Option<Name>,
+    /// The revision at which the index is this kind's state.
+    pub(crate) position: Option<u64>,
+    /// The revision of its list or of its last event. Only bookmarks lie between that and the position.
+    pub(crate) read_at: Option<u64>,
+    pub(crate) last_change: Option<Witness>,
+    pub(crate) interruption: Option<Interruption>,
+}
+
+/// How far a watch that broke off is on its way back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Interruption {
+    AwaitingCheck,
+    /// With the revision to go on from, until the caller has taken it.
+    Resuming(Option<u64>),
+}
+
+impl Watch {
+    /// The watch has shown a change.
+    pub(crate) fn observe(&mut self, change: Witness) {
+        self.position = self.position.max(Some(change.revision));
+        self.read_at = self.read_at.max(Some(change.revision));
+        self.last_change = Some(change);
+    }
+}
+
+/// Who stores a kind, by its APIService.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Storage {
+    /// kube-apiserver does, so its resourceVersions are etcd's revisions.
+    Local,
+    Aggregated,
+    Unknown,
 }
 
 pub(crate) struct Kind {
     pub(crate) resource: Arc<Resource>,
     pub(crate) watch: Option<Watch>,
+    /// It outlives the APIService, which a removed kind loses before its last events have come.
+    pub(crate) storage: Storage,
+    pub(crate) refusals: BTreeMap<&'static str, u64>,
     /// Counted here, so that the counts go with the kind.
     pub(crate) deletions: BTreeMap<Reason, u64>,
     /// Set once discovery no longer lists it.
@@ -108,6 +145,21 @@ impl Kind {
     pub(crate) fn is_served(&self) -> bool {
         self.draining_until.is_none()
     }
+
+    /// The revision at which the index is its state, if revisions can be compared.
+    pub(crate) fn position(&self) -> Option<u64> {
+        self.watch.as_ref().filter(|_| self.storage == Storage::Local)?.position
+    }
+
+    /// Whether all that the index holds of it had happened by this revision.
+    pub(crate) fn was_read_by(&self, revision: u64) -> bool {
+        let read_at = self.watch.as_ref().and_then(|watch| watch.read_at);
+        self.storage == Storage::Local && read_at.is_some_and(|at| at <= revision)
+    }
+
+    pub(crate) fn interruption(&self) -> Option<Interruption> {
+        self.watch.as_ref()?.interruption
+    }
 }
 
 #[derive(Default)]
@@ -118,8 +170,8 @@ pub(crate) struct Kinds {
     /// Served kinds by group and plural.
     plurals: BTreeMap<(Name, Name), KindId>,
     draining: BTreeSet<KindId>,
-    /// The names of the APIServices that kube-apiserver serves itself.
-    local_apis: BTreeSet<Name>,
+    /// By the names of the APIServices.
+    storage: BTreeMap<Name, Storage>,
     commands: VecDeque<WatchCommand>,
     issued: u64,
     pub(crate) stale: Vec<Name>,
@@ -153,14 +205,20 @@ impl Kinds {
 
     /// Whether the server of this kind is known to check the preconditions of a write. Aggregated APIs may not.
     pub(crate) fn honours_preconditions(&self, resource: &Resource) -> bool {
-        self.local_apis.contains(&smol_str::format_smolstr!("{}.{}", resource.version, resource.group))
+        self.storage.get(&api_service(resource)) == Some(&Storage::Local)
     }
 
     pub(crate) fn note_api_service(&mut self, name: &Name, current: Option<&Object>) {
-        if matches!(current.and_then(|object| object.detail.as_deref()), Some(Detail::ApiService { local: true })) {
-            self.local_apis.insert(name.clone());
-        } else {
-            self.local_apis.remove(name);
+        match current.and_then(|object| object.detail.as_deref()) {
+            Some(Detail::ApiService { local }) => {
+                let storage = if *local { Storage::Local } else { Storage::Aggregated };
+                if self.storage.insert(name.clone(), storage) != Some(storage) {
+                    let (version, group) = name.split_once('.').unwrap_or_default();
+                    let served = self.table.values_mut().filter(|kind| kind.resource.group == group);
+                    served.filter(|kind| kind.resource.version == version).for_each(|kind| kind.storage = storage);
+                }
+            }
+            _ => _ = self.storage.remove(name),
         }
     }
 
@@ -170,6 +228,10 @@ impl Kinds {
         self.discovered = true;
         self.stale.clone_from(&catalog.stale);
 
+        let storage_of = |resource: &Resource| match self.storage.get(&api_service(resource)) {
+            None if resource.group.is_empty() => Storage::Local,
+            known => known.copied().unwrap_or(Storage::Unknown),
+        };
         let mut unlisted: BTreeMap<_, _> =
             catalog.resources.iter().map(|resource| (resource.identity(), resource)).collect();
         for (id, kind) in &mut self.table {
@@ -178,6 +240,7 @@ impl Kinds {
                 Some(resource) if *resource == *known && kind.is_served() => {}
                 Some(resource) => {
                     (kind.resource, kind.draining_until, changed) = (Arc::new(resource.clone()), None, true);
+                    kind.storage = storage_of(resource);
                     self.draining.remove(id);
                 }
                 // A stale group lists no resources, but they have not gone.
@@ -192,6 +255,8 @@ impl Kinds {
             let kind = Kind {
                 resource: Arc::new(resource.clone()),
                 watch: None,
+                storage: storage_of(resource),
+                refusals: BTreeMap::new(),
                 deletions: BTreeMap::new(),
                 draining_until: None,
             };
@@ -231,19 +296,7 @@ impl Kinds {
             let watchable = kind.resource.verbs.list && kind.resource.verbs.watch;
             match (wanted(&kind.resource).filter(|_| watchable), &kind.watch) {
                 (Some(shape), Some(watch)) if watch.shape == shape && watch.resource == kind.resource => {}
-                (Some(shape), earlier) => {
-                    let ever_listed = earlier.as_ref().is_some_and(|watch| watch.ever_listed);
-                    let resource = kind.resource.clone();
-                    self.commands.push_back(WatchCommand::Start(*id, resource.clone(), shape));
-                    kind.watch = Some(Watch {
-                        resource,
-                        shape,
-                        state: SyncState::Listing,
-                        started: now,
-                        ever_listed,
-                        position: None,
-                    });
-                }
+                (Some(shape), _) => self.commands.push_back(start_watch(now, *id, kind, shape)),
                 (None, Some(_)) => {
                     kind.watch = None;
                     self.commands.push_back(WatchCommand::Stop(*id));
@@ -255,9 +308,35 @@ impl Kinds {
         stopped
     }
 
+    /// Has a kind listed anew. The index keeps its objects until then.
+    pub(crate) fn relist(&mut self, now: Time, id: KindId) {
+        if let Some(kind) = self.table.get_mut(&id)
+            && let Some(shape) = kind.watch.as_ref().map(|watch| watch.shape)
+        {
+            self.commands.push_back(start_watch(now, id, kind, shape));
+        }
+    }
+
+    /// Lets an interrupted watch go on from its position.
+    pub(crate) fn resume(&mut self, id: KindId) {
+        if let Some(watch) = self.watch_mut(id) {
+            watch.interruption = Some(Interruption::Resuming(watch.position));
+            self.commands.push_back(WatchCommand::Retry(id));
+        }
+    }
+
+    /// Each kind that has a watch, served or draining.
+    pub(crate) fn watched(&self) -> impl Iterator<Item = (KindId, &Kind)> {
+        self.table.iter().filter(|(_, kind)| kind.watch.is_some()).map(|(id, kind)| (*id, kind))
+    }
+
     /// Removes and returns a removed kind whose watch has nothing more to tell.
     pub(crate) fn pop_drained(&mut self, now: Time) -> Option<KindId> {
-        let drained = |kind: &Kind| !kind.is_synced() || kind.draining_until.is_some_and(|until| until <= now);
+        let drained = |kind: &Kind| {
+            let may_go_on = matches!(kind.state(), Some(SyncState::Failed(Failure { status: None, .. })))
+                && kind.interruption().is_some();
+            !(kind.is_synced() || may_go_on) || kind.draining_until.is_some_and(|until| until <= now)
+        };
         let id = *self.draining.iter().find(|id| self.table.get(id).is_none_or(drained))?;
         self.draining.remove(&id);
         if self.table.remove(&id).is_some_and(|kind| kind.watch.is_some()) {
@@ -277,6 +356,12 @@ impl Kinds {
         }
     }
 
+    pub(crate) fn count_refusal(&mut self, id: KindId, controller: &'static str) {
+        if let Some(kind) = self.table.get_mut(&id) {
+            *kind.refusals.entry(controller).or_default() += 1;
+        }
+    }
+
     pub(crate) fn watch_mut(&mut self, id: KindId) -> Option<&mut Watch> {
         self.table.get_mut(&id)?.watch.as_mut()
     }
@@ -288,4 +373,17 @@ impl Kinds {
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         self.draining.iter().filter_map(|id| self.table.get(id)?.draining_until).min()
     }
+}
+
+fn api_service(resource: &Resource) -> Name {
+    smol_str::format_smolstr!("{}.{}", resource.version, resource.group)
+}
+
+fn start_watch(now: Time, id: KindId, kind: &mut Kind, shape: Shape) -> WatchCommand {
+    let (resource, ever_listed) = (kind.resource.clone(), kind.watch.as_ref().is_some_and(|watch| watch.ever_listed));
+    let (position, read_at, last_change, interruption) = Default::default();
+    let state = SyncState::Listing;
+    kind.watch =
+        Some(Watch { resource, shape, state, started: now, ever_listed, position, read_at, last_change, interruption });
+    WatchCommand::Start(id, kind.resource.clone(), shape)
 }

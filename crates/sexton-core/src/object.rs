@@ -1,9 +1,14 @@
 //! What is kept of an object.
 
+use std::sync::Arc;
+
 use crate::{Binding, Name, NamespaceState, Propagation, Quota, Time, Uid, Usage};
 
 pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
 pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+
+/// An object counts as busy after this many conflicts that changed nothing which the write was decided on.
+pub(crate) const BUSY_CONFLICTS: u32 = 2;
 
 /// The fields of an object that a decision can depend on.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,7 +20,7 @@ pub struct Object {
     pub namespace: Name,
     /// `metadata.name`.
     pub name: Name,
-    /// Opaque: only ever compared for equality.
+    /// `metadata.resourceVersion`. It is compared as a number only for the kinds that kube-apiserver stores itself.
     pub resource_version: Name,
     /// `metadata.ownerReferences`.
     pub owners: Box<[OwnerRef]>,
@@ -25,6 +30,10 @@ pub struct Object {
     pub deleted_at: Option<Time>,
     /// Whether it is being deleted with a grace period above zero.
     pub in_grace: bool,
+    /// The latest time in its `creationTimestamp` and `managedFields`, in seconds on the server's clock.
+    pub written_at: u32,
+    /// Set on the copy that a write is sent with, when a patch is to test the list that it replaces.
+    pub(crate) pins_content: bool,
     /// Present when the object was read in a [`Shape`](crate::Shape) other than metadata.
     pub detail: Option<Box<Detail>>,
 }
@@ -44,6 +53,8 @@ pub enum Detail {
     Quota(Quota),
     /// A pod, a service or a claim.
     Usage(Usage),
+    /// A DeviceClass, with its `spec.extendedResourceName`.
+    DeviceClass(Option<Name>),
     /// A PersistentVolume, with its claim while it is bound.
     Volume(Option<Binding>),
     /// A pod, with the names of the claims that it keeps in use.
@@ -105,6 +116,16 @@ impl Cascade {
 impl Object {
     pub(crate) fn is_deleting(&self) -> bool {
         self.deleted_at.is_some()
+    }
+
+    pub(crate) fn revision(&self) -> Option<u64> {
+        self.resource_version.parse().ok()
+    }
+
+    /// What to send a write with once the object changes faster than a round trip. A DELETE then carries only the
+    /// uid. A patch also tests the list that it replaces, if the server is known to take JSON patches.
+    pub(crate) fn unpinned(&self, takes_json_patch: bool) -> Arc<Self> {
+        Arc::new(Self { resource_version: Name::default(), pins_content: takes_json_patch, ..self.clone() })
     }
 
     pub(crate) fn has_finalizer(&self, finalizer: &str) -> bool {

@@ -3,24 +3,39 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use crate::time::Timers;
+use crate::pace::Pace;
+use crate::time::{Timers, earliest};
 use crate::{Request, Time, Uid, Warning};
 
 /// Events are a courtesy: past this many, a flood of them is dropped.
 const CAPACITY: usize = 1000;
 
 /// How long one object is not warned again for the same reason.
-const QUIET_TIME: Duration = Duration::from_secs(60);
+pub(crate) const QUIET_TIME: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
+/// Events a second, after a burst of client-go's size.
+const RATE: f64 = 5.0;
+const BURST: u32 = 25;
+
 pub(crate) struct Outbox {
     queue: VecDeque<Warning>,
     recent: BTreeSet<(Uid, &'static str)>,
     expiry: Timers<(Uid, &'static str)>,
     in_flight: bool,
+    pace: Pace,
 }
 
 impl Outbox {
+    /// A dry run only logs its Events, which costs the server nothing.
+    pub(crate) fn new(dry_run: bool) -> Self {
+        let (queue, recent, expiry) = Default::default();
+        Self { queue, recent, expiry, in_flight: false, pace: Pace::new((!dry_run).then_some(RATE), BURST) }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     pub(crate) fn push(&mut self, warning: Warning) {
         let topic = (warning.object.uid.clone(), warning.reason);
         if self.queue.len() < CAPACITY && self.recent.insert(topic.clone()) {
@@ -29,12 +44,13 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn poll(&mut self) -> Option<Request> {
-        if self.in_flight {
+    pub(crate) fn poll(&mut self, now: Time) -> Option<Request> {
+        if self.in_flight || self.pace.blocked_until(now).is_some() {
             return None;
         }
         let warning = self.queue.pop_front()?;
         self.in_flight = true;
+        self.pace.record_request(now);
         Some(Request::Warn(warning))
     }
 
@@ -48,8 +64,8 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.expiry.next()
+    pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
+        earliest([self.expiry.next(), self.pace.blocked_until(now).filter(|_| !self.is_empty())])
     }
 
     pub(crate) fn entries(&self) -> usize {

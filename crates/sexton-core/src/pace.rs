@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use crate::time::Backoff;
-use crate::{Reply, Settings, Time};
+use crate::{Failure, Reply, Time};
 
 /// Short at its longest, since it also delays the first work after the server is back.
 const OUTAGE: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
+
+const FAILURES_OF_AN_OUTAGE: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct Pace {
@@ -17,12 +19,18 @@ pub(crate) struct Pace {
     spent_until: Time,
     paused_until: Time,
     outages: u32,
+    last_failure: Option<Failure>,
 }
 
 impl Pace {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        let interval = settings.qps.and_then(|qps| Duration::try_from_secs_f64(qps.recip()).ok()).unwrap_or_default();
-        Self { interval, allowance: interval.saturating_mul(settings.burst.saturating_sub(1)), ..Self::default() }
+    pub(crate) fn new(qps: Option<f64>, burst: u32) -> Self {
+        let interval = qps.and_then(|qps| Duration::try_from_secs_f64(qps.recip()).ok()).unwrap_or_default();
+        Self { interval, allowance: interval.saturating_mul(burst.saturating_sub(1)), ..Self::default() }
+    }
+
+    /// Why requests fail, once that is more than one broken connection.
+    pub(crate) fn outage(&self) -> Option<&Failure> {
+        self.last_failure.as_ref().filter(|_| self.outages >= FAILURES_OF_AN_OUTAGE)
     }
 
     /// When the next request may go, if that is not now.
@@ -42,6 +50,7 @@ impl Pace {
         } else if now >= self.paused_until {
             self.paused_until = now + OUTAGE.delay(self.outages, random);
             self.outages = self.outages.saturating_add(1);
+            self.last_failure = reply.failure().cloned();
         }
     }
 }
@@ -52,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_burst_is_followed_by_the_steady_rate() {
-        let mut pace = Pace::new(&Settings { qps: Some(10.0), burst: 3, ..Settings::default() });
+        let mut pace = Pace::new(Some(10.0), 3);
         let start = Time::from_seconds(100);
         let mut now = start;
         let sent = [(); 6].map(|()| {

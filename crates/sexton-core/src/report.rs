@@ -4,14 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::scheduler::Scheduler;
-use crate::{Name, Reason, Resource, SyncState, Time};
+use crate::{Failure, Name, Reason, Resource, SyncState, Time};
 
-/// The state of one cluster's controllers. It names kinds, but no object.
+/// The state of one cluster's controllers. Only [`waits`](Self::waits) names objects.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
     /// Whether discovery has been read.
     pub discovered: bool,
+    /// Why requests fail, while the API server cannot be reached or rejects the credentials.
+    pub outage: Option<Failure>,
+    /// For how long all work has been held, while it is not known whether etcd was restored.
+    pub restore_check: Option<Duration>,
+    /// What is being waited for.
+    pub waits: Vec<WaitReport>,
+    /// How many writes admission or authorization refused, by kind and controller.
+    pub refusals: Vec<(Arc<Resource>, &'static str, u64)>,
     /// Each `group/version` that is registered but does not answer.
     pub stale_apis: Vec<Name>,
     /// Each kind that is watched.
@@ -36,6 +44,24 @@ pub struct KindReport {
     pub state: SyncState,
     /// How many of its objects are indexed.
     pub objects: usize,
+}
+
+/// The objects of one kind that wait for one reason.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WaitReport {
+    /// The controller's name.
+    pub controller: &'static str,
+    /// The reason of their Events.
+    pub reason: &'static str,
+    /// Their kind.
+    pub resource: Arc<Resource>,
+    /// How many they are.
+    pub objects: usize,
+    /// How long the first has waited.
+    pub age: Duration,
+    /// The first one's path, and what it waits for.
+    pub example: String,
 }
 
 /// One controller's work that is waiting for its turn.

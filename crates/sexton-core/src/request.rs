@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{Amounts, Catalog, Condition, Name, Object, OwnerRef, Resource, Shape, Time};
 
-/// One thing to ask of the API server. Reads carry no resourceVersion, so their replies are current.
+/// One thing to ask of the API server. A read that names no revision gets a current reply.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Request {
@@ -37,7 +37,26 @@ pub enum Request {
         /// The token of the page before.
         resume: Option<String>,
     },
-    /// Change an object, provided that its uid and resourceVersion are still those of `object`;
+    /// List the object of one name, mostly to learn the list's resourceVersion; answer with [`Reply::Page`].
+    ListOne {
+        /// Its kind.
+        resource: Arc<Resource>,
+        /// Empty for a cluster-scoped kind.
+        namespace: Name,
+        /// Its name.
+        name: Name,
+        /// The exact revision to read at; `None` for the current one.
+        at: Option<u64>,
+    },
+    /// Watch a kind for a few seconds, up to its first event; answer with [`Reply::Page`]. For a bookmark the page
+    /// has a version, for any other event the object, and otherwise neither.
+    NextEvent {
+        /// The kind.
+        resource: Arc<Resource>,
+        /// The revision to watch from.
+        after: u64,
+    },
+    /// Change an object, provided that its uid and resourceVersion, where it has them, are still those of `object`;
     /// answer with [`Reply::Done`].
     Write {
         /// Its kind.
@@ -66,6 +85,18 @@ impl Request {
     /// Whether it changes the cluster, and so may be sent only by the leader.
     pub fn is_write(&self) -> bool {
         matches!(self, Self::Write { .. } | Self::Create { .. } | Self::Warn(_))
+    }
+
+    pub(crate) fn resource(&self) -> Option<&Arc<Resource>> {
+        match self {
+            Self::Discover { .. } | Self::Warn(_) => None,
+            Self::Get { resource, .. }
+            | Self::List { resource, .. }
+            | Self::ListOne { resource, .. }
+            | Self::NextEvent { resource, .. }
+            | Self::Write { resource, .. }
+            | Self::Create { resource, .. } => Some(resource),
+        }
     }
 }
 
@@ -132,6 +163,8 @@ pub enum Reason {
     Unused,
     /// A test cluster has no kubelet to end a pod's deletion.
     NoKubelet,
+    /// It is the record of an orphaning owner that has gone, and nothing names that owner any more.
+    RecordSpent,
 }
 
 impl Reason {
@@ -156,6 +189,7 @@ impl Reason {
             Self::Unprotected => ("unprotected", "it lacks its protection finalizer"),
             Self::Unused => ("unused", "nothing uses it"),
             Self::NoKubelet => ("no_kubelet", "no kubelet will end its deletion"),
+            Self::RecordSpent => ("record_spent", "no dependent of the owner that it records is left"),
         }
     }
 }
@@ -239,9 +273,21 @@ impl Failure {
         self.status == Some(404) && self.subject.as_ref().is_some_and(names_it)
     }
 
-    /// Whether the object may have changed since it was read. A patch that names the wrong uid gets 422.
+    /// Whether the object may have changed since it was read. A patch whose uid or test fails gets 422.
     pub(crate) fn is_conflict(&self) -> bool {
-        matches!(self.status, Some(409 | 422))
+        matches!(self.status, Some(409 | 422)) && !self.is_from_admission()
+    }
+
+    /// Whether a webhook or a policy refused a write, or a webhook failed. They choose their own status, so only the
+    /// server's words tell.
+    pub fn is_from_admission(&self) -> bool {
+        let words = ["admission webhook", "failed calling webhook", "AdmissionPolicy"];
+        self.status.is_some() && words.iter().any(|each| self.message.contains(each))
+    }
+
+    /// Whether a write will fail again until somebody changes a rule.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.is_from_admission() || matches!(self.status, Some(400 | 403 | 405))
     }
 }
 
@@ -257,6 +303,11 @@ impl fmt::Display for Failure {
 impl Reply {
     pub(crate) fn failure(&self) -> Option<&Failure> {
         if let Self::Failed(failure) = self { Some(failure) } else { None }
+    }
+
+    /// The revision of a list or a bookmark.
+    pub(crate) fn revision(&self) -> Option<u64> {
+        if let Self::Page { version: Some(version), .. } = self { version.parse().ok() } else { None }
     }
 
     /// The failure of a reply that is not the one hoped for.

@@ -1,14 +1,20 @@
-//! Which task runs next: bounded concurrency, turns between namespaces, and no kind holding up another.
+//! Which task runs next: a hard limit on requests in flight, turns between kinds and between namespaces, and no kind
+//! holding up another.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use crate::time::earliest;
 use crate::{KindId, Name, Reply, Time};
 
 /// A healthy request takes milliseconds. One that takes this long is waiting on something of its kind's own, such as
-/// a webhook, and stops counting against other kinds.
+/// a webhook.
 const SLOW: Duration = Duration::from_secs(1);
+
+/// A kind counts as slow until it answers quickly, or for this long after its last slow reply.
+const SLOW_MEMORY: Duration = Duration::from_secs(60);
+
+/// A kind may hold this many slots for each that is still free. Alone it gets 16 of 20, which saturates a server.
+const HELD_PER_FREE_SLOT: usize = 4;
 
 /// The pause after a 429 that names none.
 const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
@@ -20,95 +26,90 @@ pub(crate) struct Slot {
     since: Time,
 }
 
-struct Queued<T> {
-    kind: KindId,
-    since: Time,
-    task: T,
+/// The tasks of one kind, each with when it was queued. Namespaces take turns.
+struct Lanes<T> {
+    lanes: BTreeMap<Name, VecDeque<(Time, T)>>,
+    turns: VecDeque<Name>,
+}
+
+impl<T> Lanes<T> {
+    fn pop(&mut self) -> Option<T> {
+        let namespace = self.turns.pop_front()?;
+        let lane = self.lanes.get_mut(&namespace)?;
+        let (_, task) = lane.pop_front()?;
+        if lane.is_empty() {
+            self.lanes.remove(&namespace);
+        } else {
+            self.turns.push_back(namespace);
+        }
+        Some(task)
+    }
 }
 
 pub(crate) struct Scheduler<T> {
     limit: usize,
-    lanes: BTreeMap<Name, VecDeque<Queued<T>>>,
-    turns: VecDeque<Name>,
-    /// Tasks whose kind was paused or full when their turn came.
-    parked: BTreeMap<KindId, VecDeque<Queued<T>>>,
-    parked_go_first: bool,
-    paused: BTreeMap<KindId, Time>,
+    queued: BTreeMap<KindId, Lanes<T>>,
+    turns: VecDeque<KindId>,
+    paused_until: BTreeMap<KindId, Time>,
+    slow_until: BTreeMap<KindId, Time>,
     running: Vec<Slot>,
 }
 
 impl<T> Scheduler<T> {
     pub(crate) fn new(limit: usize) -> Self {
-        Self {
-            limit: limit.max(1),
-            lanes: BTreeMap::new(),
-            turns: VecDeque::new(),
-            parked: BTreeMap::new(),
-            parked_go_first: false,
-            paused: BTreeMap::new(),
-            running: Vec::new(),
-        }
+        let (queued, turns, paused_until, slow_until, running) = Default::default();
+        Self { limit: limit.max(1), queued, turns, paused_until, slow_until, running }
     }
 
-    fn lane(&mut self, namespace: &Name) -> &mut VecDeque<Queued<T>> {
-        self.lanes.entry(namespace.clone()).or_insert_with(|| {
-            self.turns.push_back(namespace.clone());
+    fn lane(&mut self, namespace: &Name, kind: KindId) -> &mut VecDeque<(Time, T)> {
+        let Lanes { lanes, turns } = self.queued.entry(kind).or_insert_with(|| {
+            self.turns.push_back(kind);
+            Lanes { lanes: BTreeMap::new(), turns: VecDeque::new() }
+        });
+        lanes.entry(namespace.clone()).or_insert_with(|| {
+            turns.push_back(namespace.clone());
             VecDeque::new()
         })
     }
 
     pub(crate) fn push(&mut self, now: Time, namespace: &Name, kind: KindId, task: T) {
-        self.lane(namespace).push_back(Queued { kind, since: now, task });
+        self.lane(namespace, kind).push_back((now, task));
     }
 
     /// For a task that others wait for, or that acts on a read which is going stale.
     pub(crate) fn push_urgent(&mut self, now: Time, namespace: &Name, kind: KindId, task: T) {
-        self.lane(namespace).push_front(Queued { kind, since: now, task });
+        self.lane(namespace, kind).push_front((now, task));
     }
 
     /// The next task, if there is room for a request of its kind.
     pub(crate) fn pop(&mut self, now: Time) -> Option<T> {
-        self.paused.retain(|_, until| *until > now);
-        if self.running.iter().filter(|slot| now < slot.since + SLOW).count() >= self.limit {
+        self.paused_until.retain(|_, until| *until > now);
+        self.slow_until.retain(|_, until| *until > now);
+        if self.running.len() >= self.limit {
             return None;
         }
-        self.parked_go_first = !self.parked_go_first;
-        if self.parked_go_first {
-            self.pop_parked().or_else(|| self.pop_lane())
+        let turn = self.turns.iter().position(|kind| self.has_room_for(now, *kind))?;
+        let kind = self.turns.remove(turn)?;
+        let lanes = self.queued.get_mut(&kind)?;
+        let task = lanes.pop();
+        if lanes.turns.is_empty() {
+            self.queued.remove(&kind);
         } else {
-            self.pop_lane().or_else(|| self.pop_parked())
+            self.turns.push_back(kind);
         }
+        task
     }
 
-    fn has_room_for(&self, kind: KindId) -> bool {
-        !self.paused.contains_key(&kind) && self.running.iter().filter(|slot| slot.kind == kind).count() < self.limit
-    }
-
-    fn pop_parked(&mut self) -> Option<T> {
-        let kind = *self.parked.keys().find(|kind| self.has_room_for(**kind))?;
-        let queue = self.parked.get_mut(&kind)?;
-        let next = queue.pop_front();
-        if queue.is_empty() {
-            self.parked.remove(&kind);
-        }
-        next.map(|queued| queued.task)
-    }
-
-    fn pop_lane(&mut self) -> Option<T> {
-        loop {
-            let namespace = self.turns.pop_front()?;
-            let lane = self.lanes.get_mut(&namespace)?;
-            let next = lane.pop_front()?;
-            if lane.is_empty() {
-                self.lanes.remove(&namespace);
-            } else {
-                self.turns.push_back(namespace);
-            }
-            if self.has_room_for(next.kind) {
-                return Some(next.task);
-            }
-            self.parked.entry(next.kind).or_default().push_back(next);
-        }
+    /// Any kind may hang from its next request on, so none takes the last slot twice. The slow kinds count as one.
+    fn has_room_for(&self, now: Time, kind: KindId) -> bool {
+        let is_slow = |kind: KindId| {
+            self.slow_until.contains_key(&kind)
+                || self.running.iter().any(|slot| slot.kind == kind && now >= slot.since + SLOW)
+        };
+        let shares_with_slow = is_slow(kind);
+        let held = self.running.iter().filter(|slot| slot.kind == kind || (shares_with_slow && is_slow(slot.kind)));
+        let (held, free) = (held.count(), self.limit - self.running.len());
+        !self.paused_until.contains_key(&kind) && (held == 0 || (free > 1 && held < HELD_PER_FREE_SLOT * free))
     }
 
     pub(crate) fn occupy(&mut self, now: Time, kind: KindId) -> Slot {
@@ -122,29 +123,35 @@ impl<T> Scheduler<T> {
         if let Some(position) = self.running.iter().position(|each| *each == slot) {
             self.running.swap_remove(position);
         }
+        if now >= slot.since + SLOW {
+            self.slow_until.insert(slot.kind, now + SLOW_MEMORY);
+        } else {
+            self.slow_until.remove(&slot.kind);
+        }
         let Some(failure) = reply.failure() else { return };
         if let Some(pause) = failure.retry_after.or((failure.status == Some(429)).then_some(DEFAULT_PAUSE)) {
-            let until = self.paused.entry(slot.kind).or_default();
+            let until = self.paused_until.entry(slot.kind).or_default();
             *until = (*until).max(now + pause);
         }
     }
 
     /// When a task that cannot start now may be able to.
     pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
-        if self.lanes.is_empty() && self.parked.is_empty() {
-            return None;
-        }
-        let turns_slow = self.running.iter().map(|slot| slot.since + SLOW).filter(|at| *at > now).min();
-        earliest([turns_slow, self.paused.values().copied().filter(|at| *at > now).min()])
+        let pauses = self.paused_until.iter().filter(|(kind, _)| self.queued.contains_key(kind));
+        pauses.map(|(_, until)| *until).filter(|until| *until > now).min()
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = &VecDeque<(Time, T)>> {
+        self.queued.values().flat_map(|kind| kind.lanes.values())
     }
 
     pub(crate) fn depth(&self) -> usize {
-        self.lanes.values().chain(self.parked.values()).map(VecDeque::len).sum()
+        self.lanes().map(VecDeque::len).sum()
     }
 
     /// When the task that has waited longest was queued.
     pub(crate) fn oldest(&self) -> Option<Time> {
-        self.lanes.values().chain(self.parked.values()).flatten().map(|queued| queued.since).min()
+        self.lanes().flatten().map(|(since, _)| *since).min()
     }
 }
 
@@ -175,19 +182,32 @@ mod tests {
 
     #[test]
     fn namespaces_take_turns_within_the_limit() {
-        let mut scheduler = scheduler(3, &[("big", PODS), ("big", PODS), ("big", PODS), ("small", PODS)]);
+        let mut scheduler = scheduler(4, &[("big", PODS), ("big", PODS), ("big", PODS), ("small", PODS)]);
         assert_eq!(tasks(&start_all(&mut scheduler, START)), [0, 3, 1]);
         assert_eq!(scheduler.depth(), 1);
     }
 
     #[test]
-    fn a_kind_that_hangs_keeps_only_its_own_slots() {
-        let mut scheduler = scheduler(2, &[("a", WIDGETS), ("a", WIDGETS), ("a", WIDGETS), ("a", PODS)]);
-        let hung = start_all(&mut scheduler, START);
-        let later = scheduler.next_deadline(START).unwrap();
-        assert_eq!(tasks(&start_all(&mut scheduler, later)), [3]);
-        scheduler.release(later, hung[0].1, &Reply::Done);
-        assert_eq!(tasks(&start_all(&mut scheduler, later)), [2]);
+    fn a_kind_never_takes_every_slot() {
+        for (limit, most) in [(1, 1), (2, 1), (5, 4), (10, 8), (20, 16)] {
+            let mut scheduler = scheduler(limit, &[("a", WIDGETS); 30]);
+            assert_eq!(start_all(&mut scheduler, START).len(), most, "of {limit}");
+            scheduler.push(START, &"a".into(), PODS, (PODS, 99));
+            assert_eq!(tasks(&start_all(&mut scheduler, START + SLOW)), &[99][..limit.min(2) - 1], "of {limit}");
+        }
+    }
+
+    #[test]
+    fn slow_kinds_stay_within_the_limit_and_leave_room_once_they_are_known() {
+        let slow: Vec<_> = (0..600).map(|n| ("a", KindId::for_test(1 + n % 10))).collect();
+        let mut scheduler = scheduler(20, &slow);
+        let first = start_all(&mut scheduler, START);
+        assert_eq!((first.len(), start_all(&mut scheduler, START + 2 * SLOW).len()), (19, 0));
+        let later = START + 3 * SLOW;
+        first.iter().for_each(|(_, slot)| scheduler.release(later, *slot, &Reply::Done));
+        assert_eq!(start_all(&mut scheduler, later).len(), 16);
+        scheduler.push(later, &"a".into(), PODS, (PODS, 999));
+        assert_eq!(tasks(&start_all(&mut scheduler, later)), [999]);
     }
 
     #[test]

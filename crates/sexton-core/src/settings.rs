@@ -26,7 +26,7 @@ pub struct Settings {
     pub count_quotas: bool,
     /// The most requests that the quota controller has in flight.
     pub concurrent_resource_quota_syncs: usize,
-    /// How often each quota is counted anew, which takes back charges for creates that failed. Zero stands for never.
+    /// How often each quota is counted anew, whatever the watches show. Zero stands for never.
     pub resource_quota_sync_period: Duration,
     /// Whether a PersistentVolumeClaim that is being deleted is released once no pod uses it.
     pub protect_claims: bool,
@@ -40,6 +40,8 @@ pub struct Settings {
     pub qps: Option<f64>,
     /// How many requests may exceed `qps` at once.
     pub burst: u32,
+    /// Whether the caller only pretends to write. The engine then reports what it would have deleted and is still there.
+    pub dry_run: bool,
 }
 
 impl Default for Settings {
@@ -62,6 +64,7 @@ impl Default for Settings {
             create_service_accounts: false,
             qps: None,
             burst: 30,
+            dry_run: false,
         }
     }
 }

@@ -19,6 +19,12 @@ impl Time {
         self.0.saturating_sub(earlier.0)
     }
 
+    /// The first moment after this one that is a whole number of periods from the epoch.
+    pub(crate) fn next_multiple_of(self, period: Duration) -> Self {
+        let past = self.0.as_nanos().checked_rem(period.as_nanos()).and_then(|nanos| u64::try_from(nanos).ok());
+        self + period.saturating_sub(Duration::from_nanos(past.unwrap_or(0)))
+    }
+
     pub(crate) fn from_seconds(seconds: i64) -> Self {
         Self(Duration::from_secs(seconds.try_into().unwrap_or(0)))
     }

@@ -18,6 +18,8 @@ mod text;
 mod watch;
 
 pub use backoff::Backoff;
+#[doc(hidden)]
+pub use client::Continuity;
 pub use client::{Call, Client, RequestError, Status};
 pub use clusters::Clusters;
 pub use connection::{ConnectError, Connection, Trust};

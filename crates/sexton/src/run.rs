@@ -27,7 +27,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true, action = ArgAction::Set)]
     controllers: Vec<String>,
 
-    /// Log what would be written, and write nothing
+    /// Change nothing: log what would be written, what admission would refuse, and what no other collector deletes
     #[arg(long, value_name = "BOOL", value_parser = flags::boolean, action = ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     dry_run: bool,
@@ -73,7 +73,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "COUNT", default_value = "5", value_parser = flags::positive)]
     concurrent_resource_quota_syncs: usize,
 
-    /// How often each quota is counted anew, which takes back charges for creates that failed; 0 for never
+    /// How often each quota is counted anew, whatever the watches show; 0 for never
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
     resource_quota_sync_period: Duration,
 

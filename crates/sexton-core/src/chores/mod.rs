@@ -11,11 +11,13 @@ pub(crate) use self::need::Chore;
 use self::need::{DEFAULT_ACCOUNT, Need, has_default_account};
 use crate::barrier::PAGE_SIZE;
 use crate::context::Context;
-use crate::controller::{self, Controller};
+use crate::controller::{self, Controller, SyncChange};
 use crate::index::{Delta, Key};
 use crate::request::Presence;
+use crate::restore::Verified;
 use crate::scheduler::{Scheduler, Slot};
 use crate::time::{Backoff, Timers, earliest};
+use crate::waits::Topic;
 use crate::{Detail, KindId, Name, Object, QueueReport, Reply, Request, Resource, Settings, Shape, Time};
 
 /// kube-controller-manager runs these with one to ten workers.
@@ -49,6 +51,7 @@ pub(crate) struct Errand {
     key: Key,
     object: Arc<Object>,
     claim: Option<Claim>,
+    was_write: bool,
 }
 
 pub(crate) struct Chores {
@@ -144,6 +147,10 @@ fn mounts(pod: &Object, claim: &Name) -> bool {
 }
 
 impl Controller for Chores {
+    fn name(&self) -> &'static str {
+        self.chore.name()
+    }
+
     fn wants(&self, resource: &Resource) -> Option<Shape> {
         self.chore.wants(resource)
     }
@@ -152,7 +159,7 @@ impl Controller for Chores {
         *self = Self::new(self.chore);
     }
 
-    fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, _: bool) {
+    fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, _: Option<u64>) {
         let (Some(resource), Some(object)) = (cx.kinds.resource(delta.key.kind), delta.latest()) else { return };
         let (subject, related) = self.chore.kinds();
         if resource.is("", subject) {
@@ -177,9 +184,9 @@ impl Controller for Chores {
 
     fn handle_catalog(&mut self, _: &mut Context) {}
 
-    fn handle_sync(&mut self, _: &mut Context, _: KindId, _: bool) {}
+    fn handle_sync(&mut self, _: &mut Context, _: KindId, _: SyncChange) {}
 
-    fn doubt(&mut self, _: &mut Context, _: &dyn Fn(KindId) -> bool) {
+    fn doubt(&mut self, _: &mut Context, _: &Verified) {
         self.work.values_mut().for_each(|work| work.next = None);
     }
 
@@ -194,7 +201,8 @@ impl Controller for Chores {
             let key = self.scheduler.pop(cx.now)?;
             match self.start(cx, &key) {
                 Some((object, claim, request)) => {
-                    let errand = Errand { slot: self.scheduler.occupy(cx.now, key.kind), key, object, claim };
+                    let (slot, was_write) = (self.scheduler.occupy(cx.now, key.kind), request.is_write());
+                    let errand = Errand { slot, key, object, claim, was_write };
                     return Some((controller::Errand::Chore(errand), request));
                 }
                 None => self.rest(cx, &key, RECHECK),
@@ -203,7 +211,7 @@ impl Controller for Chores {
     }
 
     fn handle_reply(&mut self, cx: &mut Context, errand: controller::Errand, reply: Reply) {
-        let controller::Errand::Chore(Errand { slot, key, object, claim }) = errand else { return };
+        let controller::Errand::Chore(Errand { slot, key, object, claim, was_write }) = errand else { return };
         self.scheduler.release(cx.now, slot, &reply);
         let outcome = match (claim, reply) {
             (Some((resource, claim)), reply) => match reply.into_presence(&resource, &claim.name, &claim.uid) {
@@ -218,6 +226,14 @@ impl Controller for Chores {
             (_, Reply::Failed(failure)) => Err(failure),
             _ => Ok(None),
         };
+        let protects = matches!(self.chore, Chore::ClaimProtection | Chore::VolumeProtection) && object.is_deleting();
+        let obstacle = match &outcome {
+            _ if !protects || was_write => None,
+            Ok(None) => Some("waiting until nothing uses it".into()),
+            Err(failure) => Some(format!("waiting to learn whether it is in use: {failure}")),
+            Ok(Some(_)) => None,
+        };
+        cx.set_wait(&key, Topic::new(self.name(), "StillInUse"), obstacle);
         let Some(work) = self.work.get_mut(&key) else { return };
         let pause = match outcome {
             Ok(Some(step)) => {

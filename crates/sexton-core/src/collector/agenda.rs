@@ -7,7 +7,7 @@ use super::inquiries::{OwnerId, Tick};
 use crate::index::Key;
 use crate::scheduler::Scheduler;
 use crate::time::Timers;
-use crate::{KindId, Name, Object, Time};
+use crate::{KindId, Name, Object, Time, Uid};
 
 pub(super) enum Task {
     Judge(Key),
@@ -40,6 +40,10 @@ pub(super) struct Work {
     /// Since when its references have been known as they are.
     pub(super) known_since: Tick,
     pub(super) attempts: u32,
+    /// How many writes in a row have lost to a change that mattered to no decision.
+    pub(super) conflicts: u32,
+    /// While it is overtaken: the owners that it may still name, by our last write or read.
+    pub(super) remaining_owners: Option<Vec<Uid>>,
 }
 
 pub(super) struct Agenda {
@@ -63,6 +67,24 @@ impl Agenda {
         self.work.get(key).map(|work| work.stage)
     }
 
+    /// Whether an object no longer names an owner, although the index is still to show that.
+    pub(super) fn has_left(&self, key: &Key, owner: &Uid) -> bool {
+        let work = self.work.get(key).filter(|work| matches!(work.stage, Stage::Overtaken(_)));
+        work.and_then(|work| work.remaining_owners.as_ref()).is_some_and(|owners| !owners.contains(owner))
+    }
+
+    /// Drops what live reads and writes have shown, and has those objects read again.
+    pub(super) fn forget_reads(&mut self, now: Time) {
+        let mut overtaken = Vec::new();
+        for (key, work) in &mut self.work {
+            let is_overtaken = matches!(work.stage, Stage::Overtaken(_));
+            work.must_read |= is_overtaken || work.view.is_some();
+            work.judge_again |= work.stage == Stage::InFlight;
+            overtaken.extend(is_overtaken.then(|| key.clone()));
+        }
+        overtaken.iter().for_each(|key| self.set_stage(now, key, Stage::Queued));
+    }
+
     pub(super) fn view(&self, key: &Key) -> Option<&Object> {
         self.work.get(key)?.view.as_deref()
     }
@@ -79,6 +101,8 @@ impl Agenda {
             judge_again: false,
             known_since,
             attempts: 0,
+            conflicts: 0,
+            remaining_owners: None,
         });
         match work.stage {
             Stage::Waiting => {

@@ -1,23 +1,24 @@
 //! Owners that wait for the collector: when `orphan` and `foregroundDeletion` may be taken off.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::time::Duration;
 
 use super::agenda::{Agenda, Stage};
-use super::cycles;
-use crate::barrier::{Answer, Depth, Ticket};
+use super::verdict::Verdict;
+use super::{NAME, cycles, records};
+use crate::barrier::{Answer, Depth, Effort, Gap, Ticket};
 use crate::context::Context;
 use crate::index::{Key, with_uid};
 use crate::object::Cascade;
 use crate::time::{Backoff, Timers, earliest};
-use crate::{Edit, KindId, Name, Object, OwnerRef, Reason, Time, Uid};
+use crate::waits::Topic;
+use crate::{Edit, Failure, KindId, Name, Object, OwnerRef, Reason, Time, Uid};
 
 /// Between barriers for one owner. The first delay lets the dependents that the last one found be dealt with.
 const BARRIER_RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
 
-/// Once the owner is gone only our own memory depends on the barrier, so it is rare.
-const LINGERING_RETRY: Backoff = Backoff { longest: Duration::from_secs(300), ..BARRIER_RETRY };
+const ORPHAN_WAITING: Topic = Topic::new(NAME, "OrphanWaiting").after(Duration::ZERO);
+const DEPENDENT_WAITING: Topic = Topic::new(NAME, "WaitingForDependent");
 
 /// The search for cycles reads every waiting owner, so changes are gathered for this long first.
 const CYCLE_SEARCH_DELAY: Duration = Duration::from_millis(100);
@@ -29,11 +30,12 @@ const CYCLE_SEARCH_DELAY_EACH: Duration = Duration::from_micros(500);
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Proof {
     Needed,
-    Asked(Ticket),
+    Asked(Ticket, Effort),
     Resting(Time),
     Complete,
-    /// The orphan wait ran out with a kind still unreadable.
-    Waived,
+    /// A kind is still unreadable and is waited for no longer. The owner may go once its record is stored.
+    Unrecorded,
+    Recorded,
 }
 
 struct Job {
@@ -42,13 +44,13 @@ struct Job {
     began: Time,
     proof: Proof,
     attempts: u32,
+    /// What is unreadable, each with since when that has held up this owner.
+    obstacles: BTreeMap<String, Time>,
     /// A dependent that it is waiting for. Only a change to that one has the rest looked at again.
     witness: Option<Key>,
     /// Owners that must stop waiting for this object, to break a cycle.
     unblock: BTreeSet<Uid>,
-    /// Set by a waiver: the job outlives its owner, so that late dependents lose the reference and not their life.
-    lingers: bool,
-    /// A restore may have undone the deletion, until the owner's kind is listed again.
+    /// A restore may have undone the deletion, until the owner's kind is synced again.
     doubted: bool,
 }
 
@@ -67,23 +69,13 @@ impl Finalizing {
         Self { orphan_wait, jobs, witnesses, timers: Timers::default(), search_cycles_at: None }
     }
 
-    /// What the next term as leader must remember: the owners whose orphaning was never proved complete.
-    pub(super) fn into_lingering(self, now: Time) -> Self {
-        let mut next = Self::new(self.orphan_wait);
-        for (key, job) in self.jobs.into_iter().filter(|(_, job)| job.lingers) {
-            next.timers.set(now, key.clone());
-            next.jobs.insert(key, Job { proof: Proof::Resting(now), witness: None, ..job });
-        }
-        next
-    }
-
     pub(super) fn is_orphaning(&self, uid: &Uid) -> bool {
         with_uid(&self.jobs, uid).any(|(_, job)| job.cascade == Cascade::Orphan)
     }
 
-    /// Whether the owner may not be orphaning after all. One that was waived has gone, or may go, on our word.
+    /// Whether the owner may not be orphaning after all.
     pub(super) fn is_doubted(&self, uid: &Uid) -> bool {
-        with_uid(&self.jobs, uid).any(|(_, job)| job.doubted && !job.lingers)
+        with_uid(&self.jobs, uid).any(|(_, job)| job.doubted)
     }
 
     /// Doubts the owners of the chosen kinds that no watch vouches for.
@@ -108,36 +100,25 @@ impl Finalizing {
         }
         match self.jobs.get(key) {
             Some(job) if Some(job.cascade) == cascade => return,
-            Some(job) if job.lingers && cascade.is_none() => {
-                self.set_witness(key, None);
-                return self.rest(cx, key, None);
-            }
-            Some(_) => self.remove(key),
+            Some(_) => self.remove(cx, key),
             None => {}
         }
         let (Some(cascade), Some(object)) = (cascade, object) else { return };
-        let (namespace, unblock) = (object.namespace.clone(), BTreeSet::new());
-        let (began, proof) = (cx.now, Proof::Needed);
+        let (namespace, began, proof) = (object.namespace.clone(), cx.now, Proof::Needed);
+        let (attempts, obstacles, witness, unblock, doubted) = Default::default();
         self.jobs.insert(
             key.clone(),
-            Job {
-                cascade,
-                namespace,
-                began,
-                proof,
-                attempts: 0,
-                witness: None,
-                unblock,
-                lingers: false,
-                doubted: false,
-            },
+            Job { cascade, namespace, began, proof, attempts, obstacles, witness, unblock, doubted },
         );
+        // At once, so that the barrier runs while the known dependents are dealt with.
+        self.ask(cx, key);
     }
 
-    fn remove(&mut self, key: &Key) {
+    fn remove(&mut self, cx: &mut Context, key: &Key) {
         self.set_witness(key, None);
         self.set_proof(key, Proof::Needed);
         self.jobs.remove(key);
+        [ORPHAN_WAITING, DEPENDENT_WAITING].into_iter().for_each(|topic| cx.set_wait(key, topic, None));
     }
 
     fn set_witness(&mut self, owner: &Key, witness: Option<Key>) {
@@ -160,17 +141,19 @@ impl Finalizing {
 
     fn rest(&mut self, cx: &mut Context, key: &Key, at_most_until: Option<Time>) {
         let Some(job) = self.jobs.get_mut(key) else { return };
-        let backoff = if job.lingers { LINGERING_RETRY } else { BARRIER_RETRY };
-        let until = cx.now + backoff.delay(job.attempts, cx.random);
+        let until = cx.now + BARRIER_RETRY.delay(job.attempts, cx.random);
         job.attempts = job.attempts.saturating_add(1);
         self.set_proof(key, Proof::Resting(at_most_until.map_or(until, |limit| limit.min(until))));
     }
 
     fn ask(&mut self, cx: &mut Context, key: &Key) {
         let Some(job) = self.jobs.get(key) else { return };
-        let depth = if job.cascade == Cascade::Orphan { Depth::Dependents } else { Depth::UnsyncedDependents };
-        let ticket = cx.barrier.ask(depth, key.clone(), job.namespace.clone());
-        self.set_proof(key, Proof::Asked(ticket));
+        // Before an owner goes despite a gap, all else must have been read.
+        let may_go = job.obstacles.values().any(|since| cx.now >= *since + self.orphan_wait);
+        let effort = if may_go { Effort::Thorough } else { Effort::StopAtGap };
+        let depth = if job.cascade == Cascade::Orphan { Depth::Dependents(effort) } else { Depth::UnsyncedDependents };
+        let ticket = cx.barrier.ask(cx.now, depth, key.clone(), job.namespace.clone());
+        self.set_proof(key, Proof::Asked(ticket, effort));
     }
 
     /// The owners that were waiting for this dependent.
@@ -182,15 +165,18 @@ impl Finalizing {
         owners
     }
 
-    /// The write that a waiting owner is ready for, if any.
+    /// What a waiting owner is ready for. `records` is how many of those are stored.
     pub(super) fn step(
         &mut self,
         cx: &mut Context,
         agenda: &Agenda,
         key: &Key,
         owner: &Object,
-    ) -> Option<(Edit, Reason)> {
-        let job = self.jobs.get_mut(key).filter(|job| Some(job.cascade) == owner.cascade())?;
+        records: usize,
+    ) -> Verdict {
+        let Some(job) = self.jobs.get_mut(key).filter(|job| Some(job.cascade) == owner.cascade()) else {
+            return Verdict::Keep;
+        };
         let (cascade, proof) = (job.cascade, job.proof);
         if owner.owners.iter().any(|reference| reference.blocks() && job.unblock.contains(&reference.uid)) {
             let unblock = |reference: &OwnerRef| OwnerRef {
@@ -201,87 +187,105 @@ impl Finalizing {
                 },
                 ..reference.clone()
             };
-            return Some((Edit::Owners(owner.owners.iter().map(unblock).collect()), Reason::Cycle));
+            return Verdict::Write(Edit::Owners(owner.owners.iter().map(unblock).collect()), Reason::Cycle);
         }
         job.unblock.clear();
 
         // Dependents are queued in the index's order, so the last one is the last to be done.
         let holds = |dependent: &&Key| holds_up(cx, agenda, cascade, (key, owner), dependent);
         let witness = cx.index.dependents(&key.uid).rev().find(holds).cloned();
+        let awaited = witness.as_ref().and_then(|each| Some((cx.kinds.resource(each.kind)?, cx.index.get(each)?)));
+        let message =
+            awaited.map(|(resource, dependent)| format!("waiting for its dependent {resource} {}", dependent.path()));
+        cx.set_wait(key, DEPENDENT_WAITING, message);
         let waiting = witness.is_some();
         self.set_witness(key, witness);
-        // An orphaning barrier must come back empty, so it waits until the known dependents are done.
-        if proof == Proof::Needed && (!waiting || cascade == Cascade::Foreground) {
-            self.ask(cx, key);
-        }
         let reason = match proof {
-            Proof::Complete if !waiting => Reason::DependentsDone,
-            Proof::Waived if !waiting => Reason::OrphanWaitOver,
-            _ => return None,
+            _ if waiting => return Verdict::Keep,
+            Proof::Complete => Reason::DependentsDone,
+            Proof::Recorded => Reason::OrphanWaitOver,
+            Proof::Unrecorded => match records::name_to_store(cx.kinds, owner, records) {
+                Ok(name) => return Verdict::Record(name),
+                Err(why) => {
+                    cx.set_wait(key, ORPHAN_WAITING, Some(unrecordable(why)));
+                    self.rest(cx, key, None);
+                    return Verdict::Keep;
+                }
+            },
+            _ => return Verdict::Keep,
         };
         let others = owner.finalizers.iter().filter(|finalizer| *finalizer != cascade.finalizer());
-        Some((Edit::Finalizers(others.cloned().collect()), reason))
+        Verdict::Write(Edit::Finalizers(others.cloned().collect()), reason)
     }
 
-    /// Takes a barrier's answer, and says whether it was awaited.
-    pub(super) fn handle_answer(&mut self, cx: &mut Context, answer: &Answer) -> bool {
+    pub(super) fn handle_recorded(&mut self, cx: &mut Context, key: &Key, failure: Option<&Failure>) {
+        if self.jobs.get(key).is_some_and(|job| job.proof == Proof::Unrecorded) {
+            cx.set_wait(key, ORPHAN_WAITING, failure.map(unrecordable));
+            self.set_proof(key, if failure.is_some() { Proof::Unrecorded } else { Proof::Recorded });
+        }
+    }
+
+    /// Takes a barrier's answer, and says whether it was awaited. `records` is how many of those are stored.
+    pub(super) fn handle_answer(&mut self, cx: &mut Context, answer: &Answer, records: usize) -> bool {
         let key = &answer.about;
-        let Some(job) = self.jobs.get_mut(key).filter(|job| job.proof == Proof::Asked(answer.ticket)) else {
-            return false;
+        let Some(job) = self.jobs.get_mut(key) else { return false };
+        let effort = match job.proof {
+            Proof::Asked(ticket, effort) if ticket == answer.ticket => effort,
+            _ => return false,
         };
-        let owner = cx.index.get(key).filter(|owner| owner.cascade() == Some(job.cascade));
-        let give_up_at = job.began + self.orphan_wait;
-        match (owner, answer.gaps.first()) {
+        let gaps: Vec<&Gap> =
+            answer.gaps.iter().filter(|gap| gap.holds_owners() && job.cascade == Cascade::Orphan).collect();
+        let since = |gap: &Gap| job.obstacles.get(gap.subject()).copied().unwrap_or(cx.now);
+        job.obstacles = gaps.iter().map(|gap| (gap.subject().into(), since(gap))).collect();
+        let ends = job.obstacles.values().map(|since| *since + self.orphan_wait);
+        let (first_end, last_end) = (ends.clone().min(), ends.max());
+        let newest = gaps.iter().max_by_key(|gap| job.obstacles.get(gap.subject()));
+        let message =
+            newest.map(|gap| format!("waiting to orphan dependents that may exist but cannot be read: {gap}"));
+        cx.set_wait(key, ORPHAN_WAITING, message);
+        // Nobody waits for an API that seems to have gone, but it may yet come back with dependents.
+        let takes_precaution =
+            job.cascade == Cascade::Orphan && !answer.gaps.is_empty() && records::has_room_to_spare(records);
+        match last_end {
             _ if !answer.found.is_empty() => self.rest(cx, key, None),
-            (None, None) => self.remove(key),
-            (None, Some(_)) => self.rest(cx, key, None),
-            (Some(_), None) => {
-                job.lingers = false;
-                self.set_proof(key, Proof::Complete);
-            }
-            (Some(_), Some(_)) if job.cascade == Cascade::Foreground => self.set_proof(key, Proof::Complete),
-            (Some(_), Some(_)) if cx.now >= give_up_at => {
-                job.lingers = true;
-                self.set_proof(key, Proof::Waived);
-            }
-            (Some(owner), Some(gap)) => {
-                let message = format!("waiting to orphan dependents that may exist but cannot be read: {gap}");
-                cx.warn(key.kind, owner, "OrphanWaiting", message);
-                self.rest(cx, key, Some(give_up_at));
+            None if takes_precaution => self.set_proof(key, Proof::Unrecorded),
+            None => self.set_proof(key, Proof::Complete),
+            Some(end) if end <= cx.now && effort == Effort::Thorough => self.set_proof(key, Proof::Unrecorded),
+            Some(end) => {
+                let next_end = first_end.filter(|first| *first > cx.now).unwrap_or(end);
+                self.rest(cx, key, earliest([Some(next_end), Gap::first_end(&answer.gaps)]))
             }
         }
         true
     }
 
-    /// Has the barrier asked again for each owner whose proof `doubted` picks, and returns those owners.
-    fn reopen(&mut self, cx: &mut Context, doubted: impl Fn(Proof) -> bool) -> Vec<Key> {
-        let keys: Vec<Key> =
-            self.jobs.iter().filter(|(_, job)| doubted(job.proof)).map(|(key, _)| key.clone()).collect();
-        keys.iter().for_each(|key| self.need_proof(cx, key));
-        keys
-    }
-
-    fn need_proof(&mut self, cx: &mut Context, key: &Key) {
-        self.set_proof(key, Proof::Needed);
-        if cx.index.get(key).is_none_or(|owner| owner.cascade().is_none()) {
-            self.ask(cx, key);
-        }
+    /// Asks the barrier again for each owner that `chosen` picks.
+    fn reopen(&mut self, cx: &mut Context, chosen: impl Fn(&Job) -> bool) {
+        let keys: Vec<Key> = self.jobs.iter().filter(|(_, job)| chosen(job)).map(|(key, _)| key.clone()).collect();
+        keys.iter().for_each(|key| self.ask(cx, key));
     }
 
     /// A kind or an API may have become readable.
-    pub(super) fn retry_resting(&mut self, cx: &mut Context) -> Vec<Key> {
-        self.reopen(cx, |proof| matches!(proof, Proof::Resting(_)))
+    pub(super) fn retry_resting(&mut self, cx: &mut Context) {
+        self.reopen(cx, |job| matches!(job.proof, Proof::Resting(_)));
+    }
+
+    /// A kind that is no longer served leaves the index, with the dependents that an orphaning owner waits for.
+    pub(super) fn doubt_orphan_proofs(&mut self, cx: &mut Context) {
+        self.reopen(cx, |job| job.cascade == Cascade::Orphan);
     }
 
     /// The store may have been restored to before the dependents were dealt with.
-    pub(super) fn doubt_proofs(&mut self, cx: &mut Context) -> Vec<Key> {
-        self.reopen(cx, |proof| matches!(proof, Proof::Asked(_) | Proof::Complete | Proof::Waived))
+    pub(super) fn doubt_proofs(&mut self, cx: &mut Context) {
+        self.reopen(cx, |job| matches!(job.proof, Proof::Complete | Proof::Unrecorded | Proof::Recorded));
     }
 
     /// The owners that have something to do now.
     pub(super) fn handle_time(&mut self, cx: &mut Context) -> Vec<Key> {
-        let mut due: Vec<Key> = std::iter::from_fn(|| self.timers.pop_due(cx.now)).collect();
-        due.iter().for_each(|key| self.need_proof(cx, key));
+        while let Some(key) = self.timers.pop_due(cx.now) {
+            self.ask(cx, &key);
+        }
+        let mut due = Vec::new();
         if self.search_cycles_at.take_if(|at| *at <= cx.now).is_some() {
             for (dependent, owner) in self.find_cuts(cx) {
                 if let Some(job) = self.jobs.get_mut(&dependent) {
@@ -313,6 +317,10 @@ impl Finalizing {
     }
 }
 
+fn unrecordable(why: impl std::fmt::Display) -> String {
+    format!("some dependents cannot be read, and it cannot be recorded that they are to be orphaned: {why}")
+}
+
 /// The references of `dependent` that describe this owner rightly.
 fn references<'a>(
     cx: &'a Context,
@@ -328,9 +336,12 @@ fn references<'a>(
 }
 
 fn holds_up(cx: &Context, agenda: &Agenda, cascade: Cascade, owner: (&Key, &Object), dependent: &Key) -> bool {
-    let stage = agenda.stage(dependent);
+    let (stage, has_left) = (agenda.stage(dependent), agenda.has_left(dependent, &owner.0.uid));
     if cascade == Cascade::Orphan {
-        return dependent != owner.0 && !matches!(stage, Some(Stage::Overtaken(_)));
+        return dependent != owner.0 && !has_left;
+    }
+    if has_left && cx.kinds.get(dependent.kind).is_some_and(|kind| !kind.is_synced()) {
+        return false;
     }
     // A dependent that does not block still gets its turn: if a finalizer held the owner afterwards, it would be spared.
     let untried = matches!(stage, Some(Stage::Queued | Stage::InFlight | Stage::Waiting))

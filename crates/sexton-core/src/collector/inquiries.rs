@@ -7,6 +7,7 @@ use super::verdict::Standing;
 use crate::index::{Index, Key};
 use crate::object::Cascade;
 use crate::request::Presence;
+use crate::restore::Verified;
 use crate::time::{Backoff, Timers};
 use crate::{KindId, Name, Object, OwnerRef, Resource, Time, Uid};
 
@@ -76,8 +77,13 @@ impl OwnerId {
 enum Finding {
     Nothing,
     Absent,
+    /// It is absent, and was released before all of its dependents could be orphaned.
+    Orphaned,
     Alive,
-    Foreground { asked: Tick, at: Time },
+    Foreground {
+        asked: Tick,
+        at: Time,
+    },
     Failed,
 }
 
@@ -89,12 +95,36 @@ enum Progress {
     Sent(Tick, Time),
 }
 
+/// How an owner was proved absent.
+#[derive(Clone, Copy)]
+pub(crate) struct Absence {
+    /// Of its DELETED event, unless the proof was a GET or came from an aggregated API.
+    pub(crate) revision: Option<u64>,
+    pub(crate) at: Time,
+}
+
 struct Inquiry {
     kind: KindId,
+    /// Once it is set, what is left to look up is the owner's [record](super::records).
+    absence: Option<Absence>,
     finding: Finding,
     progress: Progress,
     attempts: u32,
     waiters: BTreeSet<Key>,
+}
+
+impl Inquiry {
+    fn new(kind: KindId) -> Self {
+        let (finding, progress) = (Finding::Nothing, Progress::Idle);
+        Self { kind, absence: None, finding, progress, attempts: 0, waiters: BTreeSet::new() }
+    }
+}
+
+/// What a GET is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Subject {
+    Owner,
+    Record,
 }
 
 /// The dependents that must be judged again.
@@ -113,13 +143,21 @@ pub(crate) struct Inquiries {
 }
 
 impl Inquiries {
-    pub(crate) fn is_absent(&self, id: &OwnerId) -> bool {
-        self.table.get(id).is_some_and(|inquiry| inquiry.finding == Finding::Absent)
+    /// Where an owner stands that was proved absent.
+    pub(crate) fn of_absent(&self, id: &OwnerId) -> Option<Standing> {
+        self.table.get(id).filter(|inquiry| inquiry.absence.is_some()).map(|inquiry| match inquiry.finding {
+            Finding::Absent => Standing::Absent,
+            Finding::Orphaned => Standing::Orphaning,
+            _ => Standing::Unknown,
+        })
     }
 
-    pub(crate) fn record_deleted(&mut self, kind: KindId, id: OwnerId) {
-        let (finding, progress) = (Finding::Absent, Progress::Idle);
-        self.table.insert(id, Inquiry { kind, finding, progress, attempts: 0, waiters: BTreeSet::new() });
+    /// Only an owner that was held by a finalizer can have been orphaning, and can have a record.
+    pub(crate) fn record_deleted(&mut self, kind: KindId, id: OwnerId, absence: Absence, was_held: bool) {
+        let (finding, progress) =
+            if was_held { (Finding::Nothing, Progress::Queued) } else { (Finding::Absent, Progress::Idle) };
+        self.ready.extend(was_held.then(|| (kind, id.clone())));
+        self.table.insert(id, Inquiry { absence: Some(absence), finding, progress, ..Inquiry::new(kind) });
     }
 
     /// Where an owner stands by a live GET, for a dependent that has had its references since `known_since`.
@@ -134,11 +172,10 @@ impl Inquiries {
     ) -> Standing {
         let further = u32::try_from(unconfirmed.saturating_sub(FEW_OWNERS)).unwrap_or(u32::MAX);
         let extra = TIME_PER_FURTHER_OWNER.saturating_mul(further);
-        let (finding, progress) = (Finding::Nothing, Progress::Idle);
-        let fresh = || Inquiry { kind, finding, progress, attempts: 0, waiters: BTreeSet::new() };
-        let inquiry = self.table.entry(id.clone()).or_insert_with(fresh);
+        let inquiry = self.table.entry(id.clone()).or_insert_with(|| Inquiry::new(kind));
         let (standing, ask) = match inquiry.finding {
             Finding::Absent => (Standing::Absent, false),
+            Finding::Orphaned => (Standing::Orphaning, false),
             Finding::Alive => (Standing::Alive, false),
             Finding::Failed => (Standing::Unknown, false),
             Finding::Foreground { asked, at } if known_since < asked && now < at + CONFIRMATION_LAPSES + extra => {
@@ -172,10 +209,10 @@ impl Inquiries {
     }
 
     /// Marks a GET as sent, if it is still wanted.
-    pub(crate) fn start(&mut self, now: Time, tick: Tick, kind: KindId, id: &OwnerId) -> bool {
-        let wanted =
-            self.table.get_mut(id).filter(|inquiry| inquiry.progress == Progress::Queued && inquiry.kind == kind);
-        wanted.map(|inquiry| inquiry.progress = Progress::Sent(tick, now)).is_some()
+    pub(crate) fn start(&mut self, now: Time, tick: Tick, kind: KindId, id: &OwnerId) -> Option<Subject> {
+        let inquiry = self.table.get_mut(id).filter(|each| each.progress == Progress::Queued && each.kind == kind)?;
+        inquiry.progress = Progress::Sent(tick, now);
+        Some(if inquiry.absence.is_some() { Subject::Record } else { Subject::Owner })
     }
 
     /// Takes the reply to the GET that was sent at `tick`, unless the inquiry was forgotten meanwhile.
@@ -192,7 +229,18 @@ impl Inquiries {
             _ => return None,
         };
         let (finding, again) = match presence {
-            Presence::Absent | Presence::Replaced => (Finding::Absent, None),
+            Presence::Absent | Presence::Replaced if inquiry.absence.is_none() => {
+                (inquiry.absence, inquiry.progress) = (Some(Absence { revision: None, at }), Progress::Queued);
+                // Whoever relied on the earlier finding is woken when the record has been looked up.
+                if inquiry.finding != Finding::Nothing {
+                    inquiry.finding = Finding::Failed;
+                }
+                self.ready.push((inquiry.kind, id));
+                return None;
+            }
+            Presence::Absent => (Finding::Absent, None),
+            Presence::Replaced => (Finding::Orphaned, None),
+            Presence::Present(_) if inquiry.absence.is_some() => (Finding::Orphaned, None),
             // On a slow server a confirmation would lapse before it came, so a part of its life starts on arrival.
             Presence::Present(owner) if owner.cascade() == Some(Cascade::Foreground) => {
                 let slow = now.since(at) > CONFIRMATION_LAPSES / 2;
@@ -206,8 +254,9 @@ impl Inquiries {
                 (Finding::Failed, Some(delay.max(failure.retry_after.unwrap_or_default())))
             }
         };
+        let by_event = inquiry.absence.is_some() && inquiry.waiters.is_empty();
         let changed = std::mem::discriminant(&finding) != std::mem::discriminant(&inquiry.finding);
-        let dependents_of = (changed && inquiry.finding != Finding::Nothing).then(|| id.uid.clone());
+        let dependents_of = (changed && (inquiry.finding != Finding::Nothing || by_event)).then(|| id.uid.clone());
         let wake = Wake { dependents_of, waiters: std::mem::take(&mut inquiry.waiters) };
         (inquiry.finding, inquiry.progress) = (finding, Progress::Idle);
         if let Some(delay) = again {
@@ -232,14 +281,18 @@ impl Inquiries {
 
     /// Forgets each inquiry for which `doubted(kind, proved_absent)` holds.
     pub(crate) fn forget_where(&mut self, doubted: impl Fn(KindId, bool) -> bool) -> Vec<Wake> {
-        self.forget(.., |_, inquiry| doubted(inquiry.kind, inquiry.finding == Finding::Absent))
+        self.forget(.., |_, inquiry| doubted(inquiry.kind, inquiry.absence.is_some()))
     }
 
-    /// Forgets every absence, and every GET that could still bring one from before now.
-    pub(crate) fn forget_absences(&mut self, of_kind: impl Fn(KindId) -> bool) -> Vec<Wake> {
-        let absence =
-            |inquiry: &Inquiry| inquiry.finding == Finding::Absent || matches!(inquiry.progress, Progress::Sent(..));
-        self.forget(.., |_, inquiry| of_kind(inquiry.kind) && absence(inquiry))
+    /// Forgets what a check for a restore has not verified, and every GET that could still bring an older answer.
+    pub(crate) fn forget_unverified(&mut self, verified: &Verified) -> Vec<Wake> {
+        let holds = |Absence { revision, at }| {
+            revision.is_some_and(|each| verified.includes(each) || (verified.revision.is_some() && at > verified.as_of))
+        };
+        self.forget(.., |_, inquiry| match inquiry.absence {
+            Some(absence) => !holds(absence),
+            None => matches!(inquiry.progress, Progress::Sent(..)) || inquiry.finding != Finding::Nothing,
+        })
     }
 
     fn forget(

@@ -41,12 +41,8 @@ pub(super) fn known(
     }
     let Some((kind, served)) = cx.kinds.of_owner(reference).filter(|_| reference.is_addressable()) else {
         // The last DELETED events of a removed CRD still count.
-        let deleted = |namespace: &Name| inquiries.is_absent(&OwnerId::named_by(reference, namespace.clone()));
-        return if deleted(&object.namespace) || deleted(&Name::default()) {
-            Known::Is(Standing::Absent)
-        } else {
-            Known::Unserved
-        };
+        let absent = |namespace: &Name| inquiries.of_absent(&OwnerId::named_by(reference, namespace.clone()));
+        return absent(&object.namespace).or_else(|| absent(&Name::default())).map_or(Known::Unserved, Known::Is);
     };
     if served.resource.namespaced && object.namespace.is_empty() {
         return Known::OutOfScope;

@@ -1,7 +1,7 @@
 //! What to do with a dependent, given where each of its owners stands.
 
 use crate::object::Cascade;
-use crate::{Edit, Object, Propagation, Reason};
+use crate::{Edit, Name, Object, Propagation, Reason};
 
 /// What is known of one owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub(crate) enum Verdict {
     Keep,
     Wait,
     Write(Edit, Reason),
+    /// Store its [record](super::records), under this name.
+    Record(Name),
 }
 
 /// `standings` has one entry for each of the object's owner references.

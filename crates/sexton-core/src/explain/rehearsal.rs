@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Graph, Item, Owner};
+use crate::collector::records;
 use crate::object::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use crate::{
     Catalog, Detail, Edit, Engine, Failure, KindId, Name, NamespaceState, Object, Propagation, Reply, Request,
@@ -201,6 +202,7 @@ impl<'a> Rehearsal<'a> {
                     .get(&place)
                     .map(|item| Some(item.object.clone()))
                     .or_else(|| self.outside.get(&place).cloned())
+                    .or_else(|| records::owner_in(&resource, &namespace, &name).map(|_| None))
                 {
                     Some(Some(object)) => Reply::Object(object),
                     Some(None) => Reply::Failed(Failure {

@@ -1,17 +1,19 @@
 //! The next step for one terminating namespace.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::NamespaceState;
 use super::conditions::Obstacles;
-use crate::barrier::{Answer, Depth, Gap, Ticket};
+use super::{NAME, NamespaceState};
+use crate::barrier::{Answer, Depth, Effort, Gap, Ticket};
 use crate::context::Context;
 use crate::index::Key;
-use crate::object::Cascade;
+use crate::object::BUSY_CONFLICTS;
 use crate::time::{Backoff, earliest};
-use crate::{Edit, Failure, KindId, Name, Object, Propagation, Time};
+use crate::waits::Topic;
+use crate::{Edit, Failure, KindId, Name, Object, Time};
 
 /// The entry of `spec.finalizers` that is ours to take off.
 const FINALIZER: &str = "kubernetes";
@@ -24,6 +26,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A namespace that has waited this long gets an Event.
 const EVENT_DELAY: Duration = Duration::from_secs(2);
+pub(super) const WAITING: Topic = Topic::new(NAME, "NamespaceDeletionWaiting").after(Duration::ZERO);
 
 /// A step reads all that the namespace holds, so a large one rests in proportion before the next.
 const REST_PER_OBJECT: Duration = Duration::from_micros(20);
@@ -78,6 +81,8 @@ pub(super) struct Job {
     report_at: Time,
     attempts: u32,
     pods_gone: bool,
+    /// Whether all that can be read was empty at the last barrier, so that only its gaps are left to wait for.
+    only_gaps_remain: bool,
     /// Whether a barrier found it empty, and nothing has turned up since.
     proved_empty: bool,
     /// What the last barrier found that the index lacks.
@@ -98,17 +103,12 @@ pub(super) fn is_half_deleted(object: &Object) -> bool {
     object.is_deleting() && !object.in_grace && object.finalizers.is_empty()
 }
 
-/// The write that brings an object closer to being gone.
+/// What to pin the DELETE of an object to, once it has lost to a change `conflicts` times.
 ///
-/// The server answers 409 to every DELETE that has a resourceVersion precondition and would take off the last
-/// finalizer. So such an object is deleted with the policy that it chose, and then loses the finalizer by a patch.
-pub(super) fn removal_of(object: &Object) -> Edit {
-    match object.chosen_cascade().filter(|_| object.finalizers.len() == 1) {
-        None => Edit::Delete(Propagation::Background),
-        Some(_) if object.is_deleting() => Edit::Finalizers(Vec::new()),
-        Some(Cascade::Orphan) => Edit::Delete(Propagation::Orphan),
-        Some(Cascade::Foreground) => Edit::Delete(Propagation::Foreground),
-    }
+/// The server answers 409 to every DELETE that has a resourceVersion and would take off the last finalizer.
+pub(super) fn pinned_for_removal(object: Arc<Object>, conflicts: u32) -> Arc<Object> {
+    let drops_last_finalizer = object.chosen_cascade().is_some() && object.finalizers.len() == 1;
+    if drops_last_finalizer || conflicts >= BUSY_CONFLICTS { object.unpinned(false) } else { object }
 }
 
 impl Job {
@@ -132,6 +132,7 @@ impl Job {
             report_at: now + REPORT_INTERVAL,
             attempts: 0,
             pods_gone: false,
+            only_gaps_remain: false,
             proved_empty: false,
             found: BTreeMap::new(),
             gaps: Vec::new(),
@@ -170,26 +171,28 @@ impl Job {
         self.wake_by(now);
     }
 
-    /// Gives up whatever was under way or proved.
+    /// Gives up whatever was proved, and the batch that rests on it. The barrier looks after its own rounds.
     pub(super) fn start_over(&mut self, now: Time) {
-        (self.pods_gone, self.proved_empty, self.survey_at) = (false, false, now.max(self.settled_at));
+        (self.pods_gone, self.proved_empty) = (false, false);
         self.removed.clear();
-        if !matches!(self.stage, Stage::Queued | Stage::Writing) {
+        self.retry(now);
+        if matches!(self.stage, Stage::Confirming | Stage::Removing(_)) {
             self.stage = Stage::Idle;
         }
-        self.wake_by(now);
     }
 
-    pub(super) fn record_removal(&mut self, cx: &Context, (kind, object): &Content, failure: Option<&Failure>) {
+    pub(super) fn record_removal(&mut self, cx: &mut Context, (kind, object): &Content, failure: Option<&Failure>) {
         let key = (*kind, object.name.clone());
         if let Some(failure) = failure {
-            self.errors.entry(*kind).or_insert_with(|| failure.message.clone());
+            if let (Entry::Vacant(first), Some(resource)) = (self.errors.entry(*kind), cx.kinds.resource(*kind)) {
+                first.insert(failure.message.clone());
+                let message = format!("cannot delete {resource}/{}: {failure}", object.name);
+                cx.set_wait(&Key::of(self.kind, &self.namespace), Topic::of_failed_write(NAME, failure), Some(message));
+            }
             return;
         }
         self.found.remove(&key);
-        // If the watch was quicker than the reply, the index may already show what needs the next write.
-        let indexed = cx.index.get(&Key::of(*kind, object));
-        if let Some(indexed) = indexed.filter(|indexed| indexed.cascade().is_none() || object.is_deleting()) {
+        if let Some(indexed) = cx.index.get(&Key::of(*kind, object)) {
             self.removed.insert(key, indexed.resource_version.clone());
         }
     }
@@ -203,8 +206,7 @@ impl Job {
     }
 
     pub(super) fn handle_answer(&mut self, cx: &mut Context, depth: Depth, answer: &Answer, period: Duration) {
-        // kube-controller-manager does not wait for a CRD that serves no version either: nobody could empty it.
-        self.gaps = answer.gaps.iter().filter(|gap| !matches!(gap, Gap::Unserved(_))).cloned().collect();
+        self.gaps = answer.gaps.iter().filter(|gap| gap.holds_namespaces()).cloned().collect();
         let is_pod = |kind: &KindId| cx.kinds.resource(*kind).is_some_and(|resource| resource.is_pod());
         let pods_unread = self.gaps.iter().any(|gap| matches!(gap, Gap::List(resource, _) if resource == "pods"));
         self.pods_gone = !pods_unread
@@ -222,13 +224,15 @@ impl Job {
         answer.found.iter().for_each(|(kind, object)| _ = self.removed.remove(&(*kind, object.name.clone())));
 
         let clean = answer.found.is_empty() && self.gaps.is_empty();
-        if depth == Depth::Content {
+        if matches!(depth, Depth::Content(_)) {
+            self.only_gaps_remain = answer.found.is_empty() && !clean;
             self.proved_empty = clean;
             // What it found may go without a trace in the index, and must not be looked for again in a tight loop.
             self.resurvey_at = if answer.found.is_empty() { cx.now } else { cx.now + RESURVEY_DELAY };
             // The index says when to look again, unless it cannot see what is in the way.
             let blind = !self.gaps.is_empty() || !self.found.is_empty();
             self.survey_at = if blind { self.back_off(cx) } else { cx.now + period };
+            self.survey_at = Gap::first_end(&self.gaps).map_or(self.survey_at, |end| end.min(self.survey_at));
         } else if !self.gaps.is_empty() || (!clean && !answer.found.iter().any(|(_, pod)| needs_deleting(pod))) {
             self.retry_at = self.back_off(cx);
             self.survey_at = self.survey_at.min(self.retry_at.max(self.settled_at));
@@ -288,14 +292,15 @@ impl Job {
             self.survey_at
         };
         if cx.now >= survey_at {
-            return Step::Ask(Depth::Content);
+            return Step::Ask(Depth::Content(if self.only_gaps_remain { Effort::StopAtGap } else { Effort::Thorough }));
         }
         self.wake_by(survey_at);
         if done { self.finish(cx) } else { self.report(cx, &contents) }
     }
 
-    fn finish(&mut self, cx: &Context) -> Step {
+    fn finish(&mut self, cx: &mut Context) -> Step {
         let namespace = self.namespace.clone();
+        cx.set_wait(&Key::of(self.kind, &namespace), WAITING, None);
         let Some(state) = NamespaceState::of(&namespace) else { return Step::Wait };
         let others: Vec<Name> = state.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect();
         let conditions = Obstacles::default().apply_to(cx.now, &state.conditions);
@@ -345,7 +350,7 @@ impl Job {
             (None, None) => return Step::Wait,
         };
         if cx.now >= self.began + EVENT_DELAY {
-            cx.warn(self.kind, &self.namespace, "NamespaceDeletionWaiting", message);
+            cx.set_wait(&Key::of(self.kind, &self.namespace), WAITING, Some(message));
         } else {
             self.wake_by(self.began + EVENT_DELAY);
         }

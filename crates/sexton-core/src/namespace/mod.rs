@@ -8,16 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::conditions::Condition;
-use self::job::{Content, Job, LATE_SWEEP, Stage, Step, is_half_deleted, needs_deleting, removal_of};
+use self::job::{Content, Job, LATE_SWEEP, Stage, Step, WAITING, is_half_deleted, needs_deleting, pinned_for_removal};
 use crate::barrier::Answer;
 use crate::context::Context;
-use crate::controller::{self, Controller};
+use crate::controller::{self, Controller, SyncChange};
 use crate::index::{Delta, Key};
 use crate::request::Presence;
+use crate::restore::Verified;
 use crate::scheduler::{Scheduler, Slot};
 use crate::time::{Backoff, Timers, earliest};
-use crate::{Detail, Edit, Failure, KindId, Name, Object, QueueReport, Reason, Reply, Request};
+use crate::{Detail, Edit, Failure, KindId, Name, Object, Propagation, QueueReport, Reason, Reply, Request};
 use crate::{Resource, Settings, Shape, Time};
+
+const NAME: &str = "namespace-controller";
 
 /// A busy object is read and deleted again at once this many times, and then left for the next batch.
 const PROMPT_RETRIES: u32 = 5;
@@ -106,10 +109,13 @@ impl Namespaces {
         self.jobs.remove(name).into_iter().for_each(|mut job| self.timers.move_to(&mut job.alarm, None, name));
     }
 
-    fn handle_namespace(&mut self, cx: &Context, delta: &Delta, latest: &Arc<Object>) {
+    fn handle_namespace(&mut self, cx: &mut Context, delta: &Delta, latest: &Arc<Object>) {
         let name = &latest.name;
         let terminating =
             delta.new.as_deref().and_then(NamespaceState::of).is_some_and(|state| !state.finalizers.is_empty());
+        if !terminating {
+            cx.set_wait(&delta.key, WAITING, None);
+        }
         let revived = delta.new.as_ref().is_some_and(|namespace| !namespace.is_deleting());
         match self.jobs.get_mut(name) {
             Some(job) if job.namespace.uid != latest.uid && delta.new.is_none() => {}
@@ -142,8 +148,10 @@ impl Namespaces {
         match job.step(cx) {
             Step::Wait => job.stage = Stage::Idle,
             Step::Ask(depth) => {
-                job.stage =
-                    Stage::Asking(cx.barrier.ask(depth, Key::of(job.kind, &job.namespace), name.clone()), depth);
+                job.stage = Stage::Asking(
+                    cx.barrier.ask(cx.now, depth, Key::of(job.kind, &job.namespace), name.clone()),
+                    depth,
+                );
             }
             // The objects were seen before this GET. So if it shows no successor, none of them is a successor's.
             Step::Remove(batch) => {
@@ -212,7 +220,11 @@ impl Namespaces {
         };
         let request = match removal.must_read {
             true => Request::Get { resource, namespace: object.namespace.clone(), name: object.name.clone() },
-            false => Request::Write { resource, edit: removal_of(&object), object, reason },
+            false => {
+                let (object, edit) =
+                    (pinned_for_removal(object, removal.conflicts), Edit::Delete(Propagation::Background));
+                Request::Write { resource, object, edit, reason }
+            }
         };
         Some((kind, Purpose::Remove(removal), request))
     }
@@ -267,6 +279,10 @@ impl Namespaces {
 }
 
 impl Controller for Namespaces {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
     fn wants(&self, resource: &Resource) -> Option<Shape> {
         let content = (resource.namespaced && resource.is_collectable()).then_some(Shape::Metadata);
         resource.is("", "namespaces").then_some(Shape::Namespace).or(content)
@@ -276,7 +292,7 @@ impl Controller for Namespaces {
         *self = Self::new(settings);
     }
 
-    fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, _: bool) {
+    fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, _: Option<u64>) {
         let Some(latest) = delta.latest() else { return };
         if latest.namespace.is_empty() {
             if cx.kinds.resource(delta.key.kind).is_some_and(|resource| resource.is("", "namespaces")) {
@@ -292,11 +308,11 @@ impl Controller for Namespaces {
         self.update_all(|job| job.retry(cx.now));
     }
 
-    fn handle_sync(&mut self, cx: &mut Context, _: KindId, _: bool) {
+    fn handle_sync(&mut self, cx: &mut Context, _: KindId, _: SyncChange) {
         self.handle_catalog(cx);
     }
 
-    fn doubt(&mut self, cx: &mut Context, _: &dyn Fn(KindId) -> bool) {
+    fn doubt(&mut self, cx: &mut Context, _: &Verified) {
         self.update_all(|job| job.start_over(cx.now));
     }
 
@@ -356,7 +372,7 @@ impl Controller for Namespaces {
     }
 
     fn queue(&self, now: Time) -> QueueReport {
-        QueueReport::of("namespace-controller", now, &self.scheduler)
+        QueueReport::of(NAME, now, &self.scheduler)
     }
 
     fn entries(&self) -> usize {

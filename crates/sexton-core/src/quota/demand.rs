@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::usage::Quota;
+use super::usage::{DEVICE_GROUP, Quota};
 use crate::index::Delta;
 use crate::time::Timers;
 use crate::{Name, Resource, Shape, Time};
@@ -52,7 +52,8 @@ impl Demand {
     pub(super) fn shape_for(&self, resource: &Resource) -> Option<Shape> {
         let first = (resource.group.clone(), resource.plural.clone(), Shape::Metadata);
         let needs = self.counts.range(first..).take_while(|((group, plural, _), _)| resource.is(group, plural));
-        needs.map(|((.., shape), _)| *shape).max().filter(|_| resource.namespaced && resource.is_collectable())
+        let shape = needs.map(|((.., shape), _)| *shape).max()?;
+        ((resource.namespaced || shape == Shape::DeviceClass) && resource.is_collectable()).then_some(shape)
     }
 
     pub(super) fn entries(&self) -> usize {
@@ -61,5 +62,9 @@ impl Demand {
 }
 
 fn needs(quota: Option<&Quota>) -> impl Iterator<Item = Need> {
-    quota.into_iter().flat_map(Quota::meters).map(|(_, meter)| (meter.group, meter.plural, meter.shape))
+    let counts_claims = quota.is_some_and(|quota| quota.hard.keys().any(|entry| quota.also_counts_claims(entry)));
+    let devices = [("resourceclaims", Shape::DeviceClaim), ("deviceclasses", Shape::DeviceClass)]
+        .map(|(plural, shape)| (DEVICE_GROUP.into(), plural.into(), shape));
+    let metered = quota.into_iter().flat_map(Quota::meters).map(|(_, meter)| (meter.group, meter.plural, meter.shape));
+    metered.chain(devices.into_iter().filter(move |_| counts_claims))
 }

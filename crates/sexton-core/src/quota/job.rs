@@ -1,183 +1,272 @@
 //! Keeping one quota's status true.
+//!
+//! An entry is lowered to the index's count plus the charges in its [`Ledger`], which needs no read. Two things do
+//! need a proof that the index is complete: charges from before the ledger was opened, and charges whose objects
+//! never come.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::glances::Glances;
-use super::ledger::Ledger;
-use super::usage::{Amounts, Meter, Quota, Usage};
+use super::NAME;
+use super::count::{Count, Stall, count};
+use super::ledger::{ADMISSION_TIME, Ledger};
+use super::usage::{Amounts, Meter, Quota};
+use crate::barrier::{Answer, Depth, Ticket, Urgency};
 use crate::context::Context;
-use crate::time::{Backoff, earliest};
-use crate::{KindId, Name, Object, Shape, Time};
+use crate::index::Key;
+use crate::time::Backoff;
+use crate::waits::Topic;
+use crate::{KindId, Name, Object, Quantity, Time};
 
 /// Admission charges for a new object itself, so a check that it did is in no hurry.
 pub(super) const RAISE_DELAY: Duration = Duration::from_secs(1);
 
-/// Under steady churn, lists for one quota take at most a fifth of the time.
-const LIST_PAUSE_FACTOR: u32 = 4;
-const LONGEST_LIST_PAUSE: Duration = Duration::from_secs(2);
+/// Between refunds while creates keep failing, unless the quota is full.
+const REFUNDS: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(20) };
+
+/// A step counts all that the namespace holds, so a large one rests in proportion before the next.
+const REST_PER_OBJECT: Duration = Duration::from_micros(2);
+
+const STALLED: Topic = Topic::new(NAME, "QuotaNotCounted");
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Stage {
     Idle,
     Queued,
-    /// With this many lists to go.
-    Listing(usize),
     Writing,
 }
 
-/// The sums of live lists.
-pub(super) struct Census {
-    pub(super) serial: u64,
-    pub(super) began: Time,
-    /// Each entry that is being counted, and its kind. A kind whose list fails is taken out.
-    pub(super) entries: BTreeMap<Name, (KindId, crate::Quantity)>,
-    pub(super) failed: bool,
+pub(super) struct Entry {
+    pub(super) meter: Meter,
+    ledger: Ledger,
+    /// Since when every charge has been seen; `None` while the entry has no usage, and so admission charges none.
+    opened_at: Option<Time>,
+    /// Objects up to this revision may have been charged before the ledger was opened, or have had their refund.
+    pays_after: Option<u64>,
 }
 
-pub(super) enum Step {
-    List(BTreeMap<KindId, Shape>),
-    Write(Amounts),
-    Rest,
+/// How complete the index is known to be for one kind in the quota's namespace.
+#[derive(Default)]
+struct Source {
+    /// It holds all that existed at this time.
+    as_of: Option<Time>,
+    /// It will hold all that existed at this time, once the watch has passed this revision.
+    checkpoint: Option<(Time, u64)>,
+    asked: Option<Ticket>,
+    not_before: Time,
+    failures: u32,
+    obstacle: Option<String>,
 }
 
 pub(super) struct Job {
-    pub(super) meters: Vec<(Name, Meter)>,
+    pub(super) entries: BTreeMap<Name, Entry>,
+    sources: BTreeMap<KindId, Source>,
+    /// A first usage needs a proof from after this.
+    began: Time,
     pub(super) stage: Stage,
-    pub(super) ledger: Ledger,
-    pub(super) census: Option<Census>,
-    /// When entries may next be lowered, and when they are next checked for being too low.
-    pub(super) recount_at: Time,
-    pub(super) raise_at: Option<Time>,
+    wake_at: Time,
     /// Nothing starts before this.
     pub(super) not_before: Time,
     /// The index is known to be behind on the quota. The watch ends this wait; the time is a backstop.
     pub(super) outdated: Option<Time>,
-    pub(super) glances: Glances,
     pub(super) attempts: u32,
+    refunds: u32,
+    refund_at: Time,
     /// Its entry in the timers.
     pub(super) alarm: Option<Time>,
 }
 
 impl Job {
     pub(super) fn new(now: Time, quota: &Quota) -> Self {
-        Self {
-            meters: quota.meters(),
-            stage: Stage::Idle,
-            ledger: Ledger::new(now),
-            census: None,
-            recount_at: now,
-            raise_at: None,
-            not_before: now,
-            outdated: None,
-            glances: Glances::default(),
-            attempts: 0,
-            alarm: None,
-        }
+        let (entries, sources, outdated, attempts, refunds, alarm) = Default::default();
+        let (stage, began, wake_at, not_before, refund_at) = (Stage::Idle, now, now, now, now);
+        let mut job =
+            Self { entries, sources, began, stage, wake_at, not_before, outdated, attempts, refunds, refund_at, alarm };
+        job.start_over(now, quota);
+        job
     }
 
-    pub(super) fn recount_by(&mut self, at: Time) {
-        self.recount_at = self.recount_at.min(at);
+    /// Opens new ledgers, since charges may have been missed or mean something else now.
+    pub(super) fn start_over(&mut self, now: Time, quota: &Quota) {
+        let open = |(name, meter): (Name, Meter)| {
+            let opened_at = is_charged(quota, &name).then_some(now);
+            (name, Entry { meter, ledger: Ledger::default(), opened_at, pays_after: None })
+        };
+        (self.entries, self.began, self.wake_at) = (quota.meters().into_iter().map(open).collect(), now, now);
+        self.sources.clear();
+    }
+
+    pub(super) fn wake_by(&mut self, at: Time) {
+        self.wake_at = self.wake_at.min(at);
     }
 
     /// When there is next something to do.
     pub(super) fn due(&self) -> Time {
-        let wanted = earliest([Some(self.recount_at), self.raise_at, self.census.as_ref().map(|census| census.began)]);
-        let possible = self.not_before.max(self.outdated.unwrap_or_default());
-        wanted.unwrap_or_default().max(possible)
+        self.wake_at.max(self.not_before).max(self.outdated.unwrap_or_default())
     }
 
-    pub(super) fn back_off(&mut self, cx: &mut Context) -> Time {
-        self.attempts = self.attempts.saturating_add(1);
-        cx.now + Backoff::FAILURE.delay(self.attempts - 1, cx.random)
-    }
-
-    /// The index's count for each entry whose kind is synced in enough detail. The others stall.
-    fn count(&mut self, cx: &Context, object: &Object, quota: &Quota) -> (Amounts, BTreeMap<Name, (KindId, Shape)>) {
-        let (mut amounts, mut sources) = (Amounts::new(), BTreeMap::new());
-        for (name, meter) in &self.meters {
-            let Some((id, kind)) = cx.kinds.find(&meter.group, &meter.plural) else { continue };
-            let detailed =
-                kind.watch.as_ref().is_some_and(|watch| meter.shape == Shape::Metadata || watch.shape == meter.shape);
-            if !(meter.measures(&kind.resource) && kind.is_synced() && detailed) {
-                continue;
+    /// The quota's status has changed.
+    pub(super) fn observe(&mut self, now: Time, written_at: u32, old: &Quota, new: &Quota) {
+        for (name, entry) in &mut self.entries {
+            let rise = old.used.get(name).zip(new.used.get(name)).map(|(old, new)| new.less(*old));
+            if !(is_charged(old, name) && is_charged(new, name)) {
+                (entry.ledger, entry.opened_at) = (Ledger::default(), is_charged(new, name).then_some(now));
+                entry.pays_after = None;
+            } else if let Some(rise) = rise.filter(|rise| !rise.is_zero()) {
+                entry.ledger.charge(now, written_at, rise);
             }
-            let total = amounts.entry(name.clone()).or_default();
-            for each in cx.index.of_kind_in(&object.namespace, id) {
-                *total += quota.charge(cx.now, meter, each);
-                let lapses_at = Usage::of(each).and_then(|usage| usage.lapses_at).filter(|at| *at > cx.now);
-                self.recount_at = self.recount_at.min(lapses_at.unwrap_or(self.recount_at));
-            }
-            sources.insert(name.clone(), (id, meter.shape));
         }
-        (amounts, sources)
     }
 
+    /// A watch event has shown a new object that adds `amount` to an entry.
+    pub(super) fn pay(&mut self, now: Time, name: &Name, object: &Object, amount: Quantity) {
+        let entry = self.entries.get_mut(name);
+        if let Some(entry) = entry.filter(|entry| entry.pays_after.is_some() && object.revision() > entry.pays_after) {
+            entry.ledger.pay(now, object.written_at, amount);
+        }
+    }
+
+    /// Says whether the answer was awaited.
+    pub(super) fn handle_answer(&mut self, cx: &mut Context, answer: &Answer, is_proof: bool) -> bool {
+        let Some((id, source)) = self.sources.iter_mut().find(|(_, source)| source.asked == Some(answer.ticket)) else {
+            return false;
+        };
+        let kind = cx.kinds.get(*id);
+        let revision = answer.revision.filter(|_| kind.is_some_and(|kind| kind.position().is_some()));
+        source.asked = None;
+        source.obstacle = answer.gaps.first().map(ToString::to_string);
+        if source.obstacle.is_some() || !answer.found.is_empty() || (!is_proof && revision.is_none()) {
+            source.not_before = cx.now + Backoff::FAILURE.delay(source.failures, cx.random);
+            source.failures = source.failures.saturating_add(1);
+        } else {
+            source.failures = 0;
+            match revision.filter(|_| !is_proof) {
+                Some(revision) => source.checkpoint = Some((answer.asked_at, revision)),
+                None => source.as_of = Some(answer.asked_at),
+            }
+            for entry in
+                self.entries.values_mut().filter(|each| kind.is_some_and(|kind| each.meter.measures(&kind.resource)))
+            {
+                if entry.opened_at.is_some_and(|at| at + ADMISSION_TIME <= answer.asked_at) {
+                    entry.pays_after = revision.and(entry.pays_after.max(revision));
+                }
+            }
+        }
+        self.wake_by(cx.now);
+        true
+    }
+
+    /// The usage to write, if the status is to change. `ask` puts a question to the barrier.
     pub(super) fn step(
         &mut self,
         cx: &mut Context,
-        (object, quota): (&Object, &Quota),
+        (key, object, quota): (&Key, &Object, &Quota),
         period: Duration,
-        serial: u64,
-    ) -> Step {
-        let recount = self.census.is_none() && self.recount_at <= cx.now;
-        if recount {
-            // Spread out, so that the quotas of one start-up do not stay in step.
-            self.recount_at = cx.now + period.mul_f64(1.0 - cx.random.f64() / 10.0);
-        }
-        (self.raise_at, self.outdated) = (None, None);
-        let (indexed, sources) = self.count(cx, object, quota);
-
-        // A first value needs a list too: taken from an index that lags, it would be too low.
-        let doubtful = |name: &Name| quota.used.get(name).is_none_or(|used| Some(used) > indexed.get(name));
-        let to_list: BTreeMap<_, _> = sources.into_iter().filter(|(name, _)| recount && doubtful(name)).collect();
-        if !to_list.is_empty() {
-            let mut shapes = BTreeMap::new();
-            for (kind, shape) in to_list.values() {
-                shapes.entry(*kind).and_modify(|most: &mut Shape| *most = (*most).max(*shape)).or_insert(*shape);
-            }
-            let entries = to_list.into_iter().map(|(name, (kind, _))| (name, (kind, 0.into()))).collect();
-            self.census = Some(Census { serial, began: cx.now, entries, failed: false });
-            return Step::List(shapes);
+        mut ask: impl FnMut(&mut Context, Depth) -> Ticket,
+    ) -> Option<Amounts> {
+        // Spread out, so that the quotas of one start-up do not stay in step.
+        (self.wake_at, self.outdated) = (cx.now + period.mul_f64(1.0 - cx.random.f64() / 10.0), None);
+        self.sources.retain(|id, _| cx.kinds.get(*id).is_some());
+        for (id, source) in &mut self.sources {
+            let position = cx.kinds.get(*id).and_then(|kind| kind.position());
+            let passed = source.checkpoint.take_if(|(_, revision)| position >= Some(*revision));
+            source.as_of = source.as_of.max(passed.map(|(at, _)| at));
         }
 
-        let used = self.settle(cx, quota, &indexed);
-
-        if used == quota.used && quota.enforced == quota.hard {
-            self.end_census(cx);
-            return Step::Rest;
-        }
-        Step::Write(used)
-    }
-
-    fn settle(&mut self, cx: &mut Context, quota: &Quota, indexed: &Amounts) -> Amounts {
         let mut used = quota.used.clone();
         used.retain(|name, _| quota.hard.contains_key(name));
-        let mut surplus = false;
-        for (name, indexed) in indexed {
-            let live = self.census.as_ref().and_then(|census| Some((census.entries.get(name)?.1, census.began)));
-            let value = match (live, used.get(name).copied()) {
-                (Some(live), Some(before)) => self.ledger.floor(name, before, live).max(live.0).max(*indexed),
-                (Some(live), None) => live.0.max(*indexed),
-                (None, Some(before)) => before.max(*indexed),
-                (None, None) => continue,
-            };
-            surplus |= live.is_some() && value != *indexed;
-            used.insert(name.clone(), value);
+        let (mut questions, mut obstacle, mut objects) = (Vec::new(), None, 0);
+        for name in self.entries.keys().cloned().collect::<Vec<_>>() {
+            match count(cx, &object.namespace, quota, &name, &self.entries[&name].meter) {
+                Ok(count) => {
+                    objects += count.objects;
+                    count.lapses_at.into_iter().for_each(|at| self.wake_by(at));
+                    let usage = self.settle(cx, quota, &name, &count, &mut questions);
+                    used.extend(usage.map(|usage| (name, usage)));
+                }
+                Err(Stall::Unsynced(why)) => obstacle = Some(format!("{name} is not kept up to date: {why}")),
+                Err(Stall::Unserved) => {}
+            }
         }
-        if surplus || self.census.as_ref().is_some_and(|census| census.failed) {
-            let again = if surplus { self.ledger.quiet_from().max(self.back_off(cx)) } else { self.back_off(cx) };
-            self.recount_by(again);
-        } else if self.census.is_some() {
-            self.attempts = 0;
+        self.not_before =
+            cx.now + REST_PER_OBJECT.saturating_mul(u32::try_from(objects / 1000 * 1000).unwrap_or(u32::MAX));
+
+        // A proof comes first, since it gives the revision too.
+        questions.sort();
+        for (depth, from) in questions {
+            let (Depth::Unindexed(kind, _) | Depth::Revision(kind)) = depth else { continue };
+            let source = self.sources.entry(kind).or_default();
+            obstacle = obstacle.or(source.obstacle.as_ref().map(|why| format!("its usage cannot be confirmed: {why}")));
+            match from.max(source.not_before) {
+                _ if source.asked.is_some() => {}
+                at if at <= cx.now => source.asked = Some(ask(cx, depth)),
+                at => self.wake_at = self.wake_at.min(at),
+            }
         }
-        used
+        cx.set_wait(key, STALLED, obstacle);
+        // Admission refuses all that an enforced entry without a usage measures, so the two are written together.
+        let is_proving = self.sources.values().any(|source| source.asked.is_some() && source.failures == 0);
+        let lacks_usage =
+            self.entries.keys().any(|name| !used.contains_key(name) && !quota.enforced.contains_key(name));
+        ((used != quota.used || quota.enforced != quota.hard) && !(is_proving && lacks_usage)).then_some(used)
     }
 
-    pub(super) fn end_census(&mut self, cx: &Context) {
-        if let Some(census) = self.census.take().filter(|_| self.recount_at <= cx.now) {
-            self.not_before =
-                cx.now + cx.now.since(census.began).saturating_mul(LIST_PAUSE_FACTOR).min(LONGEST_LIST_PAUSE);
+    /// What one entry's usage should be, and which questions it needs asked from when.
+    fn settle(
+        &mut self,
+        cx: &mut Context,
+        quota: &Quota,
+        name: &Name,
+        count: &Count,
+        questions: &mut Vec<(Depth, Time)>,
+    ) -> Option<Quantity> {
+        let entry = self.entries.get_mut(name)?;
+        let as_of = |kind: &KindId| self.sources.get(kind).and_then(|source| source.as_of);
+        let complete_as_of = count.kinds.iter().map(as_of).min().flatten();
+        let mut prove = |needed: Time, from: Time, urgency| {
+            let unproved = count.kinds.iter().filter(|kind| as_of(kind) < Some(needed));
+            questions.extend(unproved.map(|kind| (Depth::Unindexed(*kind, urgency), from.max(needed))));
+        };
+        let Some(used) = quota.used.get(name).copied() else {
+            // Taken from an index that lags, a first usage would be too low.
+            prove(self.began, self.began, Urgency::Now);
+            return (complete_as_of >= Some(self.began)).then_some(count.total);
+        };
+        let settled_from = entry.opened_at.unwrap_or(self.began) + ADMISSION_TIME;
+        complete_as_of.into_iter().for_each(|as_of| entry.ledger.refund(as_of));
+        let is_settled = complete_as_of >= Some(settled_from);
+        let usage = if is_settled { used.min(count.total + entry.ledger.outstanding()) } else { used }.max(count.total);
+
+        match entry.ledger.refundable_from() {
+            _ if usage == count.total => {
+                // No refund is owed, but charges must not pile up.
+                if let Some(from) = entry.ledger.refundable_from() {
+                    prove(from, from + REFUNDS.longest, Urgency::Soon);
+                }
+            }
+            Some(from) if is_settled => {
+                let is_full = quota.hard.get(name).and_then(|hard| hard.parse().ok()).is_some_and(|hard| usage >= hard);
+                let paused_until = if is_full { cx.now } else { self.refund_at };
+                prove(from, paused_until, Urgency::Soon);
+                if from.max(paused_until) <= cx.now && self.refund_at <= cx.now {
+                    self.refunds =
+                        if cx.now.since(self.refund_at) > REFUNDS.longest { 0 } else { self.refunds.saturating_add(1) };
+                    self.refund_at = cx.now + REFUNDS.delay(self.refunds, cx.random);
+                }
+            }
+            _ => prove(settled_from, settled_from, Urgency::Soon),
         }
+        // One cheap read for all quotas. From then on each object pays off its charge, and the next event is the proof.
+        let (kind, has_revisions) =
+            (count.kinds[0], cx.kinds.get(count.kinds[0]).is_some_and(|kind| kind.position().is_some()));
+        if entry.pays_after.is_none() && entry.opened_at.is_some() && has_revisions {
+            questions.push((Depth::Revision(kind), settled_from));
+        }
+        Some(usage)
     }
+}
+
+/// Whether admission charges creates to an entry.
+fn is_charged(quota: &Quota, name: &Name) -> bool {
+    quota.enforced.contains_key(name) && quota.used.contains_key(name)
 }

@@ -1,50 +1,78 @@
-//! How far `status.used` may be lowered.
+//! The charges of one quota entry whose objects have not shown yet.
 //!
-//! Admission raises `used` before the object exists, so for a moment no list shows what was charged. Writing back a
-//! plain count would then let another object past the limit. So `used` is lowered to a live list's count plus every
-//! raise whose object may have been stored after that list was sent.
+//! Admission raises `status.used` before the object exists, so writing back a plain count would let another object
+//! past the limit. Each raise is therefore kept as a charge until the watch shows its object. Which object a charge
+//! was for cannot be known, so an object pays off the oldest charge that can be its own. That leaves the newest ones,
+//! which are the last to be refunded.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::usage::Amounts;
-use crate::{Name, Quantity, Time};
+use crate::{Quantity, Time};
 
 /// How long a create may take from its charge to being stored. Only a write to etcd lies between the two.
-const ADMISSION_TIME: Duration = Duration::from_secs(1);
+pub(super) const ADMISSION_TIME: Duration = Duration::from_secs(1);
 
+/// How long an object that showed first waits for the watch on quotas to show its charge.
+const CREDIT_LIFE: Duration = Duration::from_secs(3);
+
+struct Item {
+    /// When a watch showed it, which is no earlier than it happened.
+    seen_at: Time,
+    /// When it was written, on the server's clock. An object is dated before admission, so its charge is no earlier.
+    /// That keeps a failed create's charge from being passed on from one later object to the next for ever.
+    written_at: u32,
+    amount: Quantity,
+}
+
+#[derive(Default)]
 pub(super) struct Ledger {
-    /// Every raise since this time has been seen on its own.
-    complete_since: Time,
-    /// By when they were seen, which is no earlier than they were made.
-    raises: VecDeque<(Time, Name, Quantity)>,
+    charges: VecDeque<Item>,
+    credits: VecDeque<Item>,
+    last_charged_at: u32,
+}
+
+/// Sets `amount` off against the oldest of the chosen items, and gives what is left of it.
+fn set_off(items: &mut VecDeque<Item>, mut amount: Quantity, chosen: impl Fn(&Item) -> bool) -> Quantity {
+    items.retain_mut(|item| {
+        if chosen(item) {
+            (item.amount, amount) = (item.amount.less(amount), amount.less(item.amount));
+        }
+        !item.amount.is_zero()
+    });
+    amount
 }
 
 impl Ledger {
-    pub(super) fn new(now: Time) -> Self {
-        Self { complete_since: now, raises: VecDeque::new() }
+    /// `used` has risen. A quota without a time of writing gives zero, and any object can then be the charge's.
+    pub(super) fn charge(&mut self, now: Time, written_at: u32, amount: Quantity) {
+        self.credits.retain(|credit| now < credit.seen_at + CREDIT_LIFE);
+        // The clocks of several API servers need not agree.
+        self.last_charged_at = self.last_charged_at.max(written_at);
+        let written_at = if written_at == 0 { u32::MAX } else { self.last_charged_at };
+        let amount = set_off(&mut self.credits, amount, |credit| credit.written_at <= written_at);
+        self.charges.extend((!amount.is_zero()).then_some(Item { seen_at: now, written_at, amount }));
     }
 
-    /// From when a list shows every object that has been charged so far.
-    pub(super) fn quiet_from(&self) -> Time {
-        self.raises.back().map_or(self.complete_since, |(at, ..)| *at) + ADMISSION_TIME
+    /// A new object has shown, whose charge the ledger has had or is about to get.
+    pub(super) fn pay(&mut self, now: Time, written_at: u32, amount: Quantity) {
+        self.credits.retain(|credit| now < credit.seen_at + CREDIT_LIFE);
+        let amount = set_off(&mut self.charges, amount, |charge| written_at <= charge.written_at);
+        self.credits.extend((!amount.is_zero()).then_some(Item { seen_at: now, written_at, amount }));
     }
 
-    /// Notes a change of `used`. `oldest_list` is when the earliest list that may still be used was sent.
-    pub(super) fn observe(&mut self, now: Time, oldest_list: Time, before: &Amounts, after: &Amounts) {
-        let landed = self.raises.partition_point(|(at, ..)| *at + ADMISSION_TIME <= oldest_list);
-        self.raises.drain(..landed);
-        let rises = after.iter().filter_map(|(name, used)| Some((now, name.clone(), used.less(*before.get(name)?))));
-        self.raises.extend(rises.filter(|(.., rise)| !rise.is_zero()));
+    /// The index holds all that existed at `as_of`, so an older charge was paid off already or never will be.
+    pub(super) fn refund(&mut self, as_of: Time) {
+        self.charges.retain(|charge| as_of < charge.seen_at + ADMISSION_TIME);
     }
 
-    /// The least that an entry may be lowered to, given the count of a live list that was sent at `listed_at`.
-    pub(super) fn floor(&self, name: &Name, used: Quantity, (live, listed_at): (Quantity, Time)) -> Quantity {
-        if listed_at < self.complete_since + ADMISSION_TIME {
-            return used;
-        }
-        let unlanded = self.raises.iter().filter(|(at, each, _)| each == name && listed_at < *at + ADMISSION_TIME);
-        unlanded.fold(live, |total, (.., rise)| total + *rise).min(used)
+    pub(super) fn outstanding(&self) -> Quantity {
+        self.charges.iter().fold(Quantity::default(), |total, charge| total + charge.amount)
+    }
+
+    /// From when a proof would refund something.
+    pub(super) fn refundable_from(&self) -> Option<Time> {
+        self.charges.front().map(|charge| charge.seen_at + ADMISSION_TIME)
     }
 }
 
@@ -53,23 +81,33 @@ mod tests {
     use super::*;
 
     #[test]
-    fn used_never_falls_below_what_may_be_on_its_way() {
-        let name = Name::from("pods");
-        let at = |millis| Time::from_epoch(Duration::from_millis(millis));
-        let used = |count: i64| Amounts::from([(name.clone(), count.into())]);
-        // When `used` was raised by one on its way to 9, when a list that counted 3 was sent, and the floor.
-        let table: [(&[u64], u64, i64); 6] = [
-            (&[], 999, 9),
-            (&[], 1000, 3),
-            (&[4000], 5000, 3),
-            (&[4000, 4001], 5000, 4),
-            (&[4500, 6000, 9000], 5000, 6),
-            (&[5000; 8], 5000, 9),
+    fn a_charge_is_kept_until_its_object_shows_or_is_proved_not_to_come() {
+        // At a time in tenths of a second: `c` a charge of one, `o` a new object, `p` a proof; then what is outstanding.
+        let table = [
+            ("c10", 1),
+            ("c10 o10", 0),
+            ("o10 c10", 0),
+            ("o10 c45", 1),
+            ("c10 c11 o12", 1),
+            ("c10 p19", 1),
+            ("c10 p20", 0),
+            // The object may be the first charge's, so the second must outlast the proof.
+            ("c10 c19 o19 p25", 1),
+            // Later objects are too young for the first charge, which is refunded although creates never pause.
+            ("c18 c19 o19 c20 o20 c25 o25 c29 o29 p30", 0),
         ];
-        for row @ (raises, listed_at, expected) in table {
-            let mut ledger = Ledger::new(at(0));
-            raises.iter().for_each(|time| ledger.observe(at(*time), at(listed_at.min(*time)), &used(1), &used(2)));
-            assert_eq!(ledger.floor(&name, 9.into(), (3.into(), at(listed_at))), expected.into(), "{row:?}");
+        for (events, expected) in table {
+            let mut ledger = Ledger::default();
+            for event in events.split(' ') {
+                let tenths: u32 = event[1..].parse().unwrap();
+                let now = Time::from_epoch(Duration::from_millis(100) * tenths);
+                match &event[..1] {
+                    "c" => ledger.charge(now, tenths / 10, 1.into()),
+                    "o" => ledger.pay(now, tenths / 10, 1.into()),
+                    _ => ledger.refund(now),
+                }
+            }
+            assert_eq!(ledger.outstanding(), expected.into(), "{events}");
         }
     }
 }

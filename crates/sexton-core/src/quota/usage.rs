@@ -10,6 +10,10 @@ pub type Amounts = BTreeMap<Name, Quantity>;
 pub(crate) const STORAGE_CLASS_INFIX: &str = ".storageclass.storage.k8s.io/";
 pub(crate) const DEVICE_CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
 
+/// From Kubernetes 1.35 on, a pod can ask for the devices of any class as a resource of this prefix.
+const DEVICE_CLASS_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
+pub(crate) const DEVICE_GROUP: &str = "resource.k8s.io";
+
 /// The spec and status of a ResourceQuota.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -51,6 +55,12 @@ pub(crate) enum Traits {
         best_effort: bool,
         cross_namespace_affinity: bool,
         priority_class: Option<Name>,
+        /// The ResourceClaim that backs its extended resources, once it names one.
+        device_claim: Option<Box<Name>>,
+    },
+    DeviceClaim {
+        /// Whether the scheduler made it for the extended resources of the pod that controls it.
+        backs_pod: bool,
     },
     VolumeClaim {
         attributes_classes: Box<[Name]>,
@@ -127,6 +137,12 @@ impl Meter {
         }
     }
 
+    /// The resource of a pod that ResourceClaims can stand for too, and the class that its name gives, if it does.
+    pub(crate) fn extended_resource(&self) -> Option<(&str, Option<&str>)> {
+        let resource = self.amount.as_ref().filter(|_| self.shape == Shape::Pod)?.strip_prefix("requests.")?;
+        is_extended(resource).then(|| (resource, resource.strip_prefix(DEVICE_CLASS_PREFIX)))
+    }
+
     pub(crate) fn measures(&self, resource: &Resource) -> bool {
         let verbs = resource.verbs;
         resource.is(&self.group, &self.plural) && resource.namespaced && resource.is_collectable() && verbs.create
@@ -138,7 +154,7 @@ pub(crate) fn is_compute(resource: &str) -> bool {
 }
 
 pub(crate) fn is_extended(resource: &str) -> bool {
-    resource.contains('/') && !resource.contains("kubernetes.io/")
+    resource.starts_with(DEVICE_CLASS_PREFIX) || (resource.contains('/') && !resource.contains("kubernetes.io/"))
 }
 
 impl Quota {
@@ -162,6 +178,11 @@ impl Quota {
             .collect()
     }
 
+    /// Whether ResourceClaims can add to an entry that [`entries_counting`](Self::entries_counting) gives for pods.
+    pub fn also_counts_claims(&self, entry: &str) -> bool {
+        self.scopes.is_empty() && Meter::for_name(entry, false).is_some_and(|meter| meter.extended_resource().is_some())
+    }
+
     /// What these objects, of the kind and in the shape that `entry` needs, add up to.
     pub fn count<'a>(&self, now: Time, entry: &str, objects: impl IntoIterator<Item = &'a Object>) -> Quantity {
         let Some(meter) = Meter::for_name(entry, !self.scopes.is_empty()) else { return Quantity::default() };
@@ -175,12 +196,18 @@ impl Quota {
             return Quantity::default();
         }
         let Some(name) = &meter.amount else { return 1.into() };
-        let amounts = usage.filter(|usage| usage.lapses_at.is_none_or(|at| now < at)).map(|usage| &*usage.amounts);
-        amounts.into_iter().flatten().find(|(each, _)| each == name).map(|(_, amount)| *amount).unwrap_or_default()
+        usage
+            .filter(|usage| usage.lapses_at.is_none_or(|at| now < at))
+            .map(|usage| usage.amount(name))
+            .unwrap_or_default()
     }
 }
 
 impl Usage {
+    pub(crate) fn amount(&self, name: &str) -> Quantity {
+        self.amounts.iter().find(|(each, _)| each == name).map(|(_, amount)| *amount).unwrap_or_default()
+    }
+
     pub(crate) fn of(object: &Object) -> Option<&Self> {
         if let Some(Detail::Usage(usage)) = object.detail.as_deref() { Some(usage) } else { None }
     }
@@ -201,6 +228,10 @@ mod tests {
             ("hugepages-1.5Gi", "pods. Pod requests.hugepages-1.5Gi"),
             ("limits.memory", "pods. Pod limits.memory"),
             ("requests.example.com/gpu", "pods. Pod requests.example.com/gpu"),
+            (
+                "requests.deviceclass.resource.kubernetes.io/a",
+                "pods. Pod requests.deviceclass.resource.kubernetes.io/a",
+            ),
             ("services.nodeports", "services. Service services.nodeports"),
             ("requests.storage", "persistentvolumeclaims. VolumeClaim requests.storage"),
             ("limits.example.com/gpu", ""),

@@ -119,9 +119,15 @@ impl From<VolumeClaim> for Object {
 /// A ResourceClaim, for [`Shape::DeviceClaim`](crate::Shape::DeviceClaim).
 #[derive(Deserialize)]
 pub struct DeviceClaim {
-    metadata: ObjectMeta,
+    metadata: ObjectMeta<PodClaimAnnotation>,
     #[serde(default)]
     spec: DeviceSpec,
+}
+
+#[derive(Deserialize)]
+struct PodClaimAnnotation {
+    #[serde(rename = "resource.kubernetes.io/extended-resource-claim")]
+    backs_pod: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -165,6 +171,27 @@ impl From<DeviceClaim> for Object {
             }
             worst.into_iter().for_each(|(name, devices)| *total.entry(name).or_default() += devices);
         }
-        with_usage(metadata, total, Traits::None)
+        let backs_pod = metadata.annotations.as_ref().is_some_and(|each| each.backs_pod.as_deref() == Some("true"));
+        with_usage(metadata, total, Traits::DeviceClaim { backs_pod })
+    }
+}
+
+/// An object for [`Shape::DeviceClass`](crate::Shape::DeviceClass).
+#[derive(Deserialize)]
+pub struct DeviceClass {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: DeviceClassSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DeviceClassSpec {
+    extended_resource_name: Option<Name>,
+}
+
+impl From<DeviceClass> for Object {
+    fn from(DeviceClass { metadata, spec }: DeviceClass) -> Self {
+        metadata.with(Some(Detail::DeviceClass(spec.extended_resource_name)))
     }
 }

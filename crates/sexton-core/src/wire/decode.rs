@@ -21,7 +21,25 @@ pub(super) struct ObjectMeta<A = IgnoredAny> {
     finalizers: Option<Box<[Name]>>,
     deletion_timestamp: Option<Name>,
     deletion_grace_period_seconds: Option<i64>,
+    creation_timestamp: Option<Seconds>,
+    managed_fields: Option<Vec<ManagedFields>>,
     pub(super) annotations: Option<A>,
+}
+
+#[derive(Deserialize)]
+struct ManagedFields {
+    time: Option<Seconds>,
+}
+
+/// Zero for a time that cannot be read.
+#[derive(Clone, Copy)]
+struct Seconds(u32);
+
+impl<'de> Deserialize<'de> for Seconds {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let seconds = |text: &str| u32::try_from(text.parse::<jiff::Timestamp>().ok()?.as_second()).ok();
+        super::parse_str(deserializer, |text| Some(Self(seconds(text).unwrap_or(0))))
+    }
 }
 
 impl<A> ObjectMeta<A> {
@@ -37,8 +55,14 @@ impl<A> ObjectMeta<A> {
         Some(self.deleted_at()? + Duration::from_secs(self.deletion_grace_period_seconds?.try_into().unwrap_or(0)))
     }
 
+    /// When a field manager last wrote it; zero if none is tracked.
+    pub(super) fn managed_at(&self) -> u32 {
+        self.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time?.0)).max().unwrap_or(0)
+    }
+
     pub(super) fn with(self, detail: Option<Detail>) -> Object {
         let deleted_at = self.deleted_at();
+        let written_at = self.managed_at().max(self.creation_timestamp.map_or(0, |time| time.0));
         Object {
             uid: self.uid.unwrap_or_default(),
             namespace: self.namespace.unwrap_or_default(),
@@ -48,6 +72,8 @@ impl<A> ObjectMeta<A> {
             finalizers: self.finalizers.unwrap_or_default(),
             deleted_at,
             in_grace: deleted_at.is_some() && self.deletion_grace_period_seconds > Some(0),
+            written_at,
+            pins_content: false,
             detail: detail.map(Box::new),
         }
     }
@@ -90,6 +116,8 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
             serde_json::from_slice::<Metadata>(body).map(|wire| Reply::Object(Arc::new(wire.into())))
         }
         Request::List { shape, .. } => page(*shape, body),
+        Request::ListOne { .. } => page(Shape::Metadata, body),
+        Request::NextEvent { .. } => first_event(body),
         Request::Discover { .. } | Request::Write { .. } | Request::Create { .. } | Request::Warn(_) => Ok(Reply::Done),
     };
     decoded.unwrap_or_else(|error| Reply::Failed(Failure::refused(502, format!("the reply is malformed: {error}"))))
@@ -110,9 +138,41 @@ pub fn decode_object(shape: Shape, json: &str) -> serde_json::Result<Arc<Object>
         Shape::Service => read::<super::Service>(json),
         Shape::VolumeClaim => read::<super::VolumeClaim>(json),
         Shape::DeviceClaim => read::<super::DeviceClaim>(json),
+        Shape::DeviceClass => read::<super::DeviceClass>(json),
         Shape::Volume => read::<super::Volume>(json),
         Shape::Mounts => read::<super::volumes::Mounts>(json),
     }
+}
+
+fn first_event(body: &[u8]) -> serde_json::Result<Reply> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: Name,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+
+    #[derive(Deserialize)]
+    struct Bookmark {
+        metadata: ListMeta,
+    }
+
+    let (objects, version) = match serde_json::Deserializer::from_slice(body).into_iter::<Event>().next().transpose()? {
+        None => (Vec::new(), None),
+        Some(Event { r#type, object }) => match r#type.as_str() {
+            "BOOKMARK" => (Vec::new(), serde_json::from_str::<Bookmark>(object.get())?.metadata.resource_version),
+            "ERROR" => return Ok(Reply::Failed(Failure::refused(410, "the watch cannot start from there"))),
+            _ => (vec![decode_object(Shape::Metadata, object.get())?], None),
+        },
+    };
+    Ok(Reply::Page { objects, resume: None, version })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListMeta {
+    r#continue: Option<String>,
+    resource_version: Option<Name>,
 }
 
 fn page(shape: Shape, body: &[u8]) -> serde_json::Result<Reply> {
@@ -122,13 +182,6 @@ fn page(shape: Shape, body: &[u8]) -> serde_json::Result<Reply> {
         /// May be null, but must be there: any other JSON must not pass for an empty list.
         #[serde(borrow, deserialize_with = "Option::deserialize")]
         items: Option<Vec<&'a RawValue>>,
-    }
-
-    #[derive(Default, Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct ListMeta {
-        r#continue: Option<String>,
-        resource_version: Option<Name>,
     }
 
     let List { metadata, items } = serde_json::from_slice(body)?;

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Warning};
 
 const JSON: &str = "application/json";
+const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -46,6 +47,25 @@ pub fn encode_request(request: &Request) -> Option<Http> {
             let accept = if *shape == Shape::Metadata { METADATA_LIST } else { JSON };
             Http { method: "GET", path, accept, body: None }
         }
+        Request::ListOne { resource, namespace, name, at } => {
+            let selector =
+                format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="));
+            let mut path = format!("{}?fieldSelector={}", collection_path(resource, namespace), escape(&selector));
+            if let Some(revision) = at {
+                _ = write!(path, "&resourceVersionMatch=Exact&resourceVersion={revision}");
+            }
+            Http { method: "GET", path, accept: METADATA_LIST, body: None }
+        }
+        // The server sends a bookmark two seconds before the timeout, so no shorter watch gets one.
+        Request::NextEvent { resource, after } => {
+            let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds=3&resourceVersion={after}");
+            Http {
+                method: "GET",
+                path: format!("{}?{query}", collection_path(resource, "")),
+                accept: METADATA,
+                body: None,
+            }
+        }
         Request::Write { resource, object, edit, .. } => encode_write(resource, object, edit),
         Request::Create { resource, namespace, name } => {
             let object =
@@ -59,6 +79,20 @@ pub fn encode_request(request: &Request) -> Option<Http> {
         }
         Request::Warn(warning) => encode_warning(warning),
     })
+}
+
+/// A [`Request::Write`] that passes admission and is then dropped. An aggregated API may carry it out all the same.
+pub fn encode_dry_run(request: &Request) -> Option<Http> {
+    let Request::Write { resource, object, edit, .. } = request else { return None };
+    let mut http = encode_write(resource, object, edit);
+    http.path.push_str("?dryRun=All");
+    // The server ignores the query of a DELETE that has a body.
+    if let ("DELETE", Some((_, body))) = (http.method, &mut http.body) {
+        let mut options: Value = serde_json::from_str(body).ok()?;
+        options["dryRun"] = json!(["All"]);
+        *body = options.to_string();
+    }
+    Some(http)
 }
 
 fn escape(text: &str) -> impl std::fmt::Display {
@@ -92,7 +126,16 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
     // built-in kinds take it.
     let is_built_in = matches!(&*resource.group, "" | "apps" | "autoscaling" | "batch" | "policy");
     let without_lists = if is_built_in { STRATEGIC_PATCH } else { MERGE_PATCH };
-    let patch_metadata = |field: &str, list: Value| {
+    let patch_metadata = |field: &str, before: Value, list: Value| {
+        if object.pins_content {
+            let at = format!("/metadata/{field}");
+            let steps = json!([
+                { "op": "test", "path": "/metadata/uid", "value": object.uid },
+                { "op": "test", "path": at, "value": before },
+                { "op": "replace", "path": at, "value": list },
+            ]);
+            return ("PATCH", path.clone(), JSON_PATCH, steps);
+        }
         let (mut metadata, is_empty) = (pin(object), list == json!([]));
         metadata[field] = if is_empty { Value::Null } else { list };
         ("PATCH", path.clone(), if is_empty { without_lists } else { MERGE_PATCH }, json!({ "metadata": metadata }))
@@ -107,8 +150,8 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
     let (method, path, content_type, body) = match edit {
         Edit::Delete(propagation) => delete("propagationPolicy", json!(propagation)),
         Edit::DeleteNow => delete("gracePeriodSeconds", json!(0)),
-        Edit::Owners(owners) => patch_metadata("ownerReferences", json!(owners)),
-        Edit::Finalizers(finalizers) => patch_metadata("finalizers", json!(finalizers)),
+        Edit::Owners(owners) => patch_metadata("ownerReferences", json!(object.owners), json!(owners)),
+        Edit::Finalizers(finalizers) => patch_metadata("finalizers", json!(object.finalizers), json!(finalizers)),
         Edit::Conditions(conditions) => patch_status(json!({ "conditions": conditions })),
         Edit::Finalize(finalizers) => {
             let document = NamespaceState::of(object).and_then(|state| serde_json::from_str(&state.document).ok());

@@ -7,9 +7,9 @@ mod pod;
 mod status;
 mod volumes;
 
-pub use claims::{DeviceClaim, Service, VolumeClaim};
+pub use claims::{DeviceClaim, DeviceClass, Service, VolumeClaim};
 pub use decode::{ApiService, Metadata, decode_object, decode_reply};
-pub use encode::{Http, encode_request, object_path};
+pub use encode::{Http, encode_dry_run, encode_request, object_path};
 pub use pod::Pod;
 pub use status::{Namespace, Quota};
 pub use volumes::Volume;

@@ -81,6 +81,13 @@ struct Status {
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    extended_resource_claim_status: Option<ClaimStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimStatus {
+    resource_claim_name: Name,
 }
 
 #[derive(Default, Deserialize)]
@@ -183,6 +190,8 @@ impl Pod {
             cross_namespace_affinity: terms
                 .any(|term| !term.namespaces.is_empty() || term.namespace_selector.is_some()),
             priority_class: self.spec.priority_class_name.clone().filter(|name| !name.is_empty()),
+            device_claim: (self.status.extended_resource_claim_status.as_ref())
+                .map(|status| Box::new(status.resource_claim_name.clone())),
         }
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
+use tokio_util::sync::CancellationToken;
 
 /// The most that an event is delayed.
 const PAUSE: Duration = Duration::from_millis(40);
@@ -26,6 +27,8 @@ const SMALL_BURST: usize = 128 << 10;
 pub(super) struct Activity {
     requests: AtomicU64,
     may_batch: AtomicBool,
+    /// How many of them have ended without our closing them.
+    pub(super) losses: AtomicU64,
 }
 
 impl Activity {
@@ -59,12 +62,19 @@ pub(super) struct Batched<S> {
     rhythm: Rhythm,
     burst: usize,
     pause: Option<Pin<Box<Sleep>>>,
+    closing: CancellationToken,
+}
+
+impl<S> Drop for Batched<S> {
+    fn drop(&mut self) {
+        self.activity.losses.fetch_add(u64::from(!self.closing.is_cancelled()), Ordering::Relaxed);
+    }
 }
 
 impl<S> Batched<S> {
-    pub(super) fn new(stream: S, activity: Arc<Activity>) -> Self {
+    pub(super) fn new(stream: S, activity: Arc<Activity>, closing: CancellationToken) -> Self {
         let rhythm = Rhythm { last: Instant::now(), requests: 0, streak: 0 };
-        Self { stream, activity, rhythm, burst: 0, pause: None }
+        Self { stream, activity, rhythm, burst: 0, pause: None, closing }
     }
 }
 
@@ -145,7 +155,7 @@ mod tests {
     async fn a_pause_loses_nothing_and_ends_by_itself_or_with_a_request() {
         let ((mut server, client), activity) = (tokio::io::duplex(64), Arc::<Activity>::default());
         activity.allow_batches();
-        let mut reader = Batched::new(client, activity.clone());
+        let mut reader = Batched::new(client, activity.clone(), CancellationToken::new());
         for has_request in [false, true] {
             while reader.pause.is_none() {
                 tokio::task::yield_now().await;

@@ -22,6 +22,9 @@ pub enum RequestError {
     /// There was no connection, or it broke.
     #[error("{0}")]
     Unreachable(String),
+    /// The connection held, but the server broke off this one reply.
+    #[error("the server broke off its reply: {0}")]
+    Aborted(String),
     /// The connection held, but the reply did not come in time.
     #[error("no reply within {} s", .0.as_secs())]
     TimedOut(Duration),
@@ -54,11 +57,22 @@ impl RequestError {
         Self::Unreachable(printable(&crate::text::with_causes(error)))
     }
 
+    pub(super) fn of_transport(error: &hyper::Error) -> Self {
+        match h2_cause(error).filter(|cause| cause.is_reset() && cause.is_remote()) {
+            Some(cause) => Self::Aborted(cause.to_string()),
+            None => Self::unreachable(error),
+        }
+    }
+
     /// serde quotes a value of the wrong type, and that may be part of a Secret, so only the position is kept.
     pub(crate) fn malformed(error: &serde_json::Error) -> Self {
         let what = if error.is_data() { "has an unexpected shape" } else { "is not JSON" };
         Self::Malformed(format!("the reply {what} at line {}, column {}", error.line(), error.column()))
     }
+}
+
+pub(super) fn h2_cause(error: &hyper::Error) -> Option<&h2::Error> {
+    std::error::Error::source(error)?.downcast_ref()
 }
 
 /// An error reply.

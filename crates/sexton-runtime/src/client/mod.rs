@@ -8,6 +8,7 @@ mod pool;
 mod token_file;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use tokio::time::Instant;
 use self::batching::Activity;
 pub use self::error::{RequestError, Status};
 use self::identity::{Fingerprint, Identity};
-use self::pool::{Link, Pool};
+use self::pool::{Link, Pool, SendError};
 use crate::tasks::Spawner;
 use crate::{ConnectError, Connection, Tasks, lock};
 
@@ -37,6 +38,27 @@ pub(crate) const LARGEST_REPLY: usize = 32 << 20;
 /// The least time between two readings of the credentials.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How often a request is sent again that the server never took. kube-apiserver turns away 2% of them at most.
+const RESENDS: u32 = 5;
+
+/// Changes whenever a client loses a connection that carried watches, and so may next reach a restored etcd.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Continuity(Arc<Activity>, u64);
+
+impl Continuity {
+    /// Whether no such connection has been lost since this was taken.
+    pub fn holds(&self) -> bool {
+        self.0.losses.load(Ordering::Relaxed) == self.1
+    }
+}
+
+impl std::fmt::Debug for Continuity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Continuity").field(&self.1).finish()
+    }
+}
+
 /// One request.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -47,6 +69,8 @@ pub struct Call {
     header: Option<(HeaderName, HeaderValue)>,
     body: Bytes,
     not_after: Option<Instant>,
+    continuity: Option<Continuity>,
+    is_for_lease: bool,
 }
 
 impl Call {
@@ -59,6 +83,8 @@ impl Call {
             header: None,
             body: Bytes::new(),
             not_after: None,
+            continuity: None,
+            is_for_lease: false,
         }
     }
 
@@ -81,6 +107,17 @@ impl Call {
         Self { not_after: Some(deadline), ..self }
     }
 
+    /// Fails rather than be sent once `continuity` no longer holds.
+    #[doc(hidden)]
+    pub fn only_while(self, continuity: Continuity) -> Self {
+        Self { continuity: Some(continuity), ..self }
+    }
+
+    /// Goes on a connection of its own, where no large list or burst of writes is ahead of it.
+    pub(crate) fn for_lease(self) -> Self {
+        Self { is_for_lease: true, ..self }
+    }
+
     pub(crate) fn if_none_match(self, etag: Option<HeaderValue>) -> Self {
         Self { header: etag.map(|etag| (http::header::IF_NONE_MATCH, etag)), ..self }
     }
@@ -88,7 +125,8 @@ impl Call {
 
 /// A client for one API server. Clones share their connections.
 ///
-/// It sends each request once: a hidden retry could outlive the decision or the lease that it was sent under.
+/// It repeats a request only if the server never took it, as after a GOAWAY, and never past its deadline. Any other
+/// hidden retry could outlive the decision or the lease that it was sent under.
 /// Watches have connections of their own, so that no number of them can hold up a request.
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
@@ -101,6 +139,7 @@ struct Inner {
     rotations: watch::Sender<u64>,
     requests: Pool,
     watches: Pool,
+    leases: Pool,
     activity: Arc<Activity>,
     counts: Mutex<BTreeMap<(&'static str, Option<u16>), u64>>,
 }
@@ -128,7 +167,7 @@ pub(crate) struct Response {
 impl Response {
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, RequestError> {
         while let Some(frame) = self.body.frame().await {
-            if let Ok(data) = frame.map_err(|error| RequestError::unreachable(&error))?.into_data() {
+            if let Ok(data) = frame.map_err(|error| RequestError::of_transport(&error))?.into_data() {
                 return Ok(Some(data));
             }
         }
@@ -160,6 +199,7 @@ impl Client {
             // Replies are never held back.
             requests: Pool::new(tasks.spawner(), Arc::default()),
             watches: Pool::new(tasks.spawner(), activity.clone()),
+            leases: Pool::new(tasks.spawner(), Arc::default()),
             activity,
             counts: Mutex::default(),
         })))
@@ -192,6 +232,12 @@ impl Client {
         self.0.activity.allow_batches();
     }
 
+    /// The state of the watches' connections now.
+    #[doc(hidden)]
+    pub fn continuity(&self) -> Continuity {
+        Continuity(self.0.activity.clone(), self.0.activity.losses.load(Ordering::Relaxed))
+    }
+
     pub(crate) fn rotations(&self) -> watch::Receiver<u64> {
         self.0.rotations.subscribe()
     }
@@ -200,6 +246,7 @@ impl Client {
     pub(crate) fn disconnect(&self) {
         self.0.requests.clear();
         self.0.watches.clear();
+        self.0.leases.clear();
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
@@ -218,6 +265,23 @@ impl Client {
         within_timeout(async { self.request(call).await?.bytes().await }).await
     }
 
+    /// Opens a watch and gives its first event, or nothing if it ends without one. It goes the way of other
+    /// requests, and so most likely to the API server that answered the last.
+    #[doc(hidden)]
+    pub async fn first_event(&self, call: Call) -> Result<Vec<u8>, RequestError> {
+        within_timeout(async {
+            let (mut response, mut event) = (self.open(&self.0.requests, "WATCH", call).await?, Vec::new());
+            while let Some(chunk) = response.chunk().await? {
+                event.extend_from_slice(&chunk);
+                if chunk.contains(&b'\n') || event.len() > LARGEST_REPLY {
+                    break;
+                }
+            }
+            Ok(event)
+        })
+        .await
+    }
+
     /// Whether no connection is open, as when the server is down.
     pub(crate) fn is_disconnected(&self) -> bool {
         self.0.requests.is_empty() && self.0.watches.is_empty()
@@ -228,7 +292,7 @@ impl Client {
     }
 
     pub(crate) async fn request(&self, call: Call) -> Result<Response, RequestError> {
-        self.open(&self.0.requests, call.method, call).await
+        self.open(if call.is_for_lease { &self.0.leases } else { &self.0.requests }, call.method, call).await
     }
 
     pub(crate) async fn watch(&self, call: Call) -> Result<Response, RequestError> {
@@ -295,21 +359,34 @@ pub(crate) async fn within_timeout<T>(
 }
 
 async fn exchange(pool: &Pool, identity: &Arc<Identity>, call: Call) -> Result<Response, RequestError> {
-    let builder = http::Request::builder().method(call.method).uri(call.path);
-    let builder = builder.header(ACCEPT, call.accept).header(USER_AGENT, AGENT);
-    let request = call
-        .header
-        .into_iter()
-        .fold(builder, |builder, (name, value)| builder.header(name, value))
-        .body(Full::new(call.body));
-    let request = request.map_err(|error| RequestError::Malformed(format!("the request is not valid: {error}")))?;
-    let request = identity.sign(request).await?;
-    let link = pool.acquire(identity).await?;
-    if call.not_after.is_some_and(|deadline| Instant::now() >= deadline) {
-        return Err(RequestError::Unreachable("its deadline passed before it could be sent".into()));
-    }
-    let sent = link.send(request).await.inspect_err(|_| pool.discard(&link));
-    let (head, body) = sent.map_err(|error| RequestError::unreachable(&error))?.into_parts();
+    let mut resends = 0..RESENDS;
+    let (link, sent) = loop {
+        let builder = http::Request::builder().method(call.method).uri(&call.path);
+        let builder = builder.header(ACCEPT, call.accept).header(USER_AGENT, AGENT);
+        let builder = call.header.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+        let request = builder.body(Full::new(call.body.clone()));
+        let request = request.map_err(|error| RequestError::Malformed(format!("the request is not valid: {error}")))?;
+        let request = identity.sign(request).await?;
+        let link = pool.acquire(identity).await?;
+        if call.not_after.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Err(RequestError::Unreachable("its deadline passed before it could be sent".into()));
+        }
+        if call.continuity.as_ref().is_some_and(|continuity| !continuity.holds()) {
+            return Err(RequestError::Unreachable("a connection was lost before it could be sent".into()));
+        }
+        let SendError { cause, never_taken } = match link.send(request).await {
+            Ok(sent) => break (link, sent),
+            Err(error) => error,
+        };
+        let error = RequestError::of_transport(&cause);
+        if never_taken || matches!(error, RequestError::Unreachable(_)) {
+            pool.discard(&link);
+        }
+        if !never_taken || resends.next().is_none() {
+            return Err(error);
+        }
+    };
+    let (head, body) = sent.into_parts();
     let response = Response { head, body, _link: link };
     let status = response.head.status;
     if status.is_success() || status == http::StatusCode::NOT_MODIFIED {

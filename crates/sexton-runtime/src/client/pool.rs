@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::batching::{Activity, Batched};
+use super::error::h2_cause;
 use super::identity::Identity;
 use crate::backoff::Backoff;
 use crate::tasks::Spawner;
@@ -69,20 +70,36 @@ impl Link {
         }
     }
 
-    pub(super) async fn send(&self, mut request: Request<Body>) -> hyper::Result<Response<Incoming>> {
-        match &self.sender {
-            Sender::Shared(sender) => sender.clone().send_request(request).await,
+    pub(super) async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, SendError> {
+        let outcome = match &self.sender {
+            Sender::Shared(sender) => sender.clone().try_send_request(request).await,
             Sender::Exclusive(sender) => {
                 if let Some(host) = request.uri().authority().and_then(|authority| authority.as_str().parse().ok()) {
                     request.headers_mut().insert(http::header::HOST, host);
                 }
                 *request.uri_mut() = request.uri().path_and_query().cloned().map(Into::into).unwrap_or_default();
                 let mut sender = sender.lock().await;
-                sender.ready().await?;
-                sender.send_request(request).await
+                sender.ready().await.map_err(|cause| SendError { cause, never_taken: true })?;
+                sender.try_send_request(request).await
             }
-        }
+        };
+        outcome.map_err(|mut error| {
+            let never_sent = error.take_message().is_some();
+            let cause = error.into_error();
+            // A graceful GOAWAY fails only the streams that the server did not, and will not, look at.
+            let turned_away = |error: &h2::Error| match error.reason() {
+                Some(h2::Reason::NO_ERROR) => error.is_go_away() && error.is_remote(),
+                reason => reason == Some(h2::Reason::REFUSED_STREAM) && error.is_remote(),
+            };
+            SendError { never_taken: never_sent || h2_cause(&cause).is_some_and(turned_away), cause }
+        })
     }
+}
+
+pub(super) struct SendError {
+    pub(super) cause: hyper::Error,
+    /// Whether the request is known to have had no effect.
+    pub(super) never_taken: bool,
 }
 
 /// The last attempt to connect failed, and stands for all that are made before `until`.
@@ -160,7 +177,7 @@ impl Pool {
         let close = executor.closing.clone().drop_guard();
         let failed = |error| RequestError::unreachable(&error);
         let is_shared = stream.connected().is_negotiated_h2();
-        let stream = TokioIo::new(Batched::new(TokioIo::new(stream), self.activity.clone()));
+        let stream = TokioIo::new(Batched::new(TokioIo::new(stream), self.activity.clone(), executor.closing.clone()));
         let sender = if is_shared {
             let mut builder = http2::Builder::new(executor.clone());
             builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);

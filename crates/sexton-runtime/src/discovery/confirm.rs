@@ -1,12 +1,22 @@
 //! Checking discovery against the objects that define kinds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::watch::list_all;
+use crate::watch::escape;
 use crate::{Call, Client, Collection, RequestError, Served};
+
+/// A table has only the names. The metadata of a CRD can be hundreds of kilobytes.
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
+
+/// kube-apiserver's label on the APIServices that it makes: `onstart` for a built-in API, and `true` for a CRD's.
+const AUTOMANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
+
+/// Each API server renews its identity Lease every 10 s.
+const SERVER_SILENCE: Duration = Duration::from_secs(60);
 
 fn crds() -> Collection {
     Collection::new("apiextensions.k8s.io", "v1", "customresourcedefinitions")
@@ -23,43 +33,48 @@ pub(super) async fn declared(client: &Client) -> Result<(Vec<String>, Vec<String
 
 async fn names(client: &Client, collection: Collection) -> Result<Vec<String>, RequestError> {
     #[derive(Deserialize)]
-    struct Named {
-        metadata: Metadata,
+    struct Table {
+        /// May be null, but must be there: any other JSON must not pass for an empty table.
+        #[serde(deserialize_with = "Option::deserialize")]
+        rows: Option<Vec<Row>>,
     }
 
     #[derive(Deserialize)]
-    struct Metadata {
-        name: String,
+    struct Row {
+        cells: Vec<serde_json::Value>,
     }
 
-    let mut names = Vec::new();
-    list_all(
-        client,
-        &collection,
-        true,
-        |json| serde_json::from_str(json),
-        |named: Named| names.push(named.metadata.name),
-    )
-    .await?;
-    Ok(names)
+    let call = Call::new("GET", collection.query(format_args!("includeObject=None"))).accept(TABLE);
+    let Table { rows } = client.get_json(call).await?;
+    let names = rows.into_iter().flatten().map(|row| Some(row.cells.first()?.as_str()?.to_owned()));
+    names.collect::<Option<_>>().ok_or_else(|| RequestError::Malformed("a row of the table has no name".into()))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Definition {
+    metadata: Metadata,
     spec: Spec,
     status: DefinitionStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
+struct Metadata {
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Spec {
+    group: String,
     versions: Vec<Version>,
     service: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 struct Version {
+    name: String,
     served: bool,
 }
 
@@ -81,6 +96,10 @@ impl Definition {
         let mut conditions = self.status.conditions.iter().flatten();
         conditions.any(|each| each.status == "True" && matches!(each.r#type.as_str(), "Established" | "NamesAccepted"))
     }
+
+    fn is_built_in(&self) -> bool {
+        self.metadata.labels.get(AUTOMANAGED).is_some_and(|value| value == "onstart")
+    }
 }
 
 /// Only a definition that discovery lacks is read in full, since a CRD can be a megabyte of schema.
@@ -92,23 +111,56 @@ pub(super) async fn compare(
     let listed: BTreeSet<String> = served.resources().map(|resource| resource.collection.to_string()).collect();
     for name in crd_names.into_iter().filter(|name| !listed.contains(name)) {
         match read(client, crds(), &name).await?.filter(Definition::may_hold_objects) {
-            Some(crd) if crd.spec.versions.iter().any(|version| version.served) => served.undiscovered.push(name),
-            Some(_) => served.unserved.push(name),
-            None => {}
+            Some(crd) if !crd.spec.versions.iter().any(|version| version.served) => served.unserved.push(name),
+            Some(crd) if !is_hidden(client, &crd, served).await? => served.undiscovered.push(name),
+            _ => {}
         }
     }
     for name in service_names {
-        let listed = served.parts.iter().any(|part| part.api_services.contains(&name));
-        if !listed && read(client, api_services(), &name).await?.is_some_and(|each| each.spec.service.is_some()) {
-            served.undiscovered.push(name);
+        if !served.lists_api(&name) {
+            match read(client, api_services(), &name).await? {
+                Some(api) if api.spec.service.is_some() => served.undiscovered.push(name),
+                Some(api) if api.is_built_in() => served.served_elsewhere.push(name),
+                _ => {}
+            }
         }
+    }
+    if !served.served_elsewhere.is_empty() {
+        served.has_peers = running_servers(client).await != Ok(1);
     }
     Ok(())
 }
 
-async fn read(client: &Client, collection: Collection, name: &str) -> Result<Option<Definition>, RequestError> {
-    match client.get_json(Call::new("GET", collection.path("", name))).await {
-        Err(error) if error.proves_absent(name) => Ok(None),
-        outcome => outcome.map(Some),
+/// Whether a built-in or aggregated API takes the requests for each of a CRD's versions. Discovery then never lists
+/// it, and no client can reach its objects.
+async fn is_hidden(client: &Client, crd: &Definition, served: &Served) -> Result<bool, RequestError> {
+    for version in crd.spec.versions.iter().filter(|version| version.served) {
+        let name = format!("{}.{}", version.name, crd.spec.group);
+        let hides = |api: Definition| api.is_built_in() || api.spec.service.is_some();
+        if !served.lists_api(&name) || !read(client, api_services(), &name).await?.is_some_and(hides) {
+            return Ok(false);
+        }
     }
+    Ok(true)
+}
+
+/// By their identity Leases, which servers on one host share. The newest renewal stands in for the server's clock.
+async fn running_servers(client: &Client) -> Result<usize, RequestError> {
+    let leases = Collection::new("coordination.k8s.io", "v1", "leases").in_namespace("kube-system");
+    let path = leases.with_labels("apiserver.kubernetes.io/identity=kube-apiserver").query(format_args!("limit=500"));
+    let leases: Vec<serde_json::Value> = items(client, path).await?;
+    let renewed_at = |lease: &serde_json::Value| lease["spec"]["renewTime"].as_str()?.parse::<jiff::Timestamp>().ok();
+    let times: Vec<_> = leases.iter().filter_map(renewed_at).collect();
+    let newest = times.iter().max().copied().unwrap_or_default();
+    Ok(times.iter().filter(|time| newest.duration_since(**time).unsigned_abs() < SERVER_SILENCE).count())
+}
+
+/// By a list, which needs no more rights than a watch does.
+async fn read(client: &Client, collection: Collection, name: &str) -> Result<Option<Definition>, RequestError> {
+    let path = collection.query(format_args!("fieldSelector=metadata.name%3D{}", escape(name)));
+    Ok(items(client, path).await?.pop())
+}
+
+async fn items<T: DeserializeOwned + Send>(client: &Client, path: String) -> Result<Vec<T>, RequestError> {
+    Ok(client.page(Call::new("GET", path), |json| serde_json::from_str(json)).await?.0)
 }

@@ -40,9 +40,18 @@ pub struct Served {
     pub undiscovered: Vec<String>,
     /// After [`Discovery::confirm`]: CRDs that may hold objects but serve no version.
     pub unserved: Vec<String>,
+    /// After [`Discovery::confirm`]: built-in APIs that have an APIService, but that this API server does not serve.
+    /// Another one does, as during an upgrade, or once did.
+    pub served_elsewhere: Vec<String>,
+    /// If there are such APIs: whether another API server may be running.
+    pub has_peers: bool,
 }
 
 impl Served {
+    fn lists_api(&self, api_service: &str) -> bool {
+        self.parts.iter().any(|part| part.api_services.contains(api_service))
+    }
+
     /// Each kind once.
     pub fn resources(&self) -> impl Iterator<Item = &ApiResource> {
         self.parts.iter().flat_map(|part| &part.resources)
@@ -93,8 +102,9 @@ impl Discovery {
         Ok(Served { parts: within_timeout(both).await?.into(), ..Served::default() })
     }
 
-    /// Reads discovery and compares it with a live list of CRDs and APIServices. If nothing is stale, undiscovered
-    /// or unserved, then no object that existed before this call is of a kind that the result lacks.
+    /// Reads discovery and compares it with a live list of CRDs and APIServices. If nothing is stale, undiscovered,
+    /// unserved or served elsewhere, then no object that existed before this call and that any client can reach is
+    /// of a kind that the result lacks.
     pub async fn confirm(&self) -> Result<Served, RequestError> {
         let (mut served, declared) = futures::future::try_join(self.read(), confirm::declared(&self.client)).await?;
         confirm::compare(&self.client, declared, &mut served).await?;

@@ -39,7 +39,7 @@ impl Lease {
     }
 
     async fn exchange(&self, call: Call) -> Result<Record, RequestError> {
-        let document: serde_json::Map<String, Value> = self.client.get_json(call).await?;
+        let document: serde_json::Map<String, Value> = self.client.get_json(call.for_lease()).await?;
         let spec =
             document.get("spec").map(Spec::deserialize).transpose().map_err(|error| RequestError::malformed(&error))?;
         Ok(Record { spec: spec.unwrap_or_default(), document })

@@ -106,7 +106,7 @@ impl Leases {
         (spec["holderIdentity"], spec["acquireTime"]) = (self.me.clone().into(), now().into());
         let metadata = json!({"name": name, "labels": {GROUP_LABEL: self.election.name}, "annotations": annotations});
         let lease = json!({"metadata": metadata, "spec": spec}).to_string();
-        match self.client.send(Call::new("POST", self.path("")).body("application/json", lease)).await {
+        match self.client.send(Call::new("POST", self.path("")).body("application/json", lease).for_lease()).await {
             Err(error) if error.code() != Some(409) => Err(error),
             _ => Ok(()),
         }
@@ -123,7 +123,7 @@ impl Leases {
             {"op": "add", "path": "/spec/renewTime", "value": now()},
         ]);
         let call = Call::new("PATCH", self.path(&self.me)).body("application/json-patch+json", patch.to_string());
-        match self.client.send(call).await {
+        match self.client.send(call.for_lease()).await {
             Err(error) if error.code() == Some(422) || error.proves_absent(&self.me) => Ok(false),
             outcome => outcome.map(|_| true),
         }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::watch;
 
+use super::store::Order;
 use super::{Change, Shared};
 use crate::{RequestError, lock};
 
@@ -80,6 +81,20 @@ impl<T> Cache<T> {
     /// Cuts short the wait after a failure, when there is reason to think that its cause has passed.
     pub fn retry(&self) {
         self.shared.retry.notify_waiters();
+    }
+
+    /// Lets a [supervised](crate::Caches::supervised) watch that was interrupted go on from this resourceVersion.
+    #[doc(hidden)]
+    pub fn resume(&self, resource_version: String) {
+        lock(&self.shared.store).order.get_or_insert(Order::Resume(resource_version));
+        self.shared.ordered.notify_waiters();
+    }
+
+    /// Has a supervised watch list again. Its readers get nothing more from before that.
+    #[doc(hidden)]
+    pub fn relist(&self) {
+        lock(&self.shared.store).order_relist();
+        self.shared.ordered.notify_waiters();
     }
 }
 

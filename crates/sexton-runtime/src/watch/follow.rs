@@ -1,4 +1,4 @@
-//! Keeping one store in step with the server: list, watch, and list again after anything but a clean end.
+//! Keeping one store in step with the server: list, watch, and after a failure list again or, if supervised, resume.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::frames::{self, Frame, Lines};
+use super::store::Order;
 use super::view::Codec;
 use super::{Shared, Source, SyncState, escape, list_all};
 use crate::backoff::Backoff;
@@ -32,11 +33,22 @@ const LONGEST_OUTAGE_DELAY: Duration = Duration::from_secs(2);
 /// A list waits this long for its turn and then goes anyway, so that kinds that hang hold up no other.
 const LIST_TURN_PATIENCE: Duration = Duration::from_secs(1);
 
+/// After this many, a list is tried instead. Its error tells more, and it needs no watch cache.
+const MOST_REFUSED_RESUMES: u32 = 4;
+
 /// An open watch.
 struct Events {
     response: Response,
     lines: Lines,
     overdue_at: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Next {
+    List,
+    Watch,
+    /// Once the supervisor allows it.
+    Resume,
 }
 
 pub(super) struct Follower<T> {
@@ -46,47 +58,90 @@ pub(super) struct Follower<T> {
     /// Where to resume.
     resource_version: String,
     may_stream: bool,
+    next: Next,
+    backoff: Backoff,
+    refused_resumes: u32,
+    /// The next attempt waits until the first for the server's sake, and until the second unless it is told to retry.
+    pause: (Instant, Instant),
 }
 
 impl<T: Send + Sync> Follower<T> {
     pub(super) fn new(source: Arc<Source>, shared: Arc<Shared<T>>, codec: Codec<T>) -> Self {
-        Self { source, shared, codec, resource_version: String::new(), may_stream: true }
+        Self {
+            source,
+            shared,
+            codec,
+            resource_version: String::new(),
+            may_stream: true,
+            next: Next::List,
+            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
+            refused_resumes: 0,
+            pause: (Instant::now(), Instant::now()),
+        }
     }
 
     /// New credentials end whatever is under way, so that the old ones' connection closes.
     pub(super) async fn run(mut self) {
-        let mut rotations = self.source.client.rotations();
+        let (mut rotations, shared) = (self.source.client.rotations(), self.shared.clone());
         loop {
             let authorities = *rotations.borrow_and_update();
             tokio::select! {
-                () = self.follow() => {}
+                biased;
+                () = shared.order(|order| (*order == Order::Relist).then_some(())) => {
+                    (lock(&shared.store).order, self.next) = (None, Next::List);
+                }
                 _ = rotations.changed() => {}
+                () = self.follow() => {}
             }
             // The cluster may have been rebuilt at the same address, and would not know where to resume.
             if *rotations.borrow() != authorities {
+                self.next = Next::List;
                 self.report(&RequestError::Unreachable("the cluster's authority has changed".into()));
             }
         }
     }
 
     async fn follow(&mut self) {
-        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
         loop {
+            if Instant::now() < self.pause.1 {
+                tokio::time::sleep_until(self.pause.0).await;
+                _ = timeout_at(self.pause.1, self.shared.retry.notified()).await;
+                self.pause.1 = self.pause.0;
+            }
             let began = Instant::now();
             let error = self.list_and_watch().await;
-            let healthy = began.elapsed() >= HEALTHY_AFTER && !lock(&self.shared.store).is_failing();
-            if healthy {
-                backoff.reset();
+            let is_outage = matches!(error, RequestError::Unreachable(_));
+            self.next = if self.can_resume_after(&error) { Next::Resume } else { Next::List };
+            let is_reset = is_outage && self.next == Next::Resume;
+            let healthy_after = if is_reset { LONGEST_OUTAGE_DELAY } else { HEALTHY_AFTER };
+            if began.elapsed() >= healthy_after && !lock(&self.shared.store).is_failing() {
+                self.backoff.reset();
             }
             self.report(&error);
-            let mut delay = backoff.delay();
-            if matches!(error, RequestError::Unreachable(_)) && self.source.client.is_disconnected() {
+            let mut delay = self.backoff.delay();
+            if is_reset || (is_outage && self.source.client.is_disconnected()) {
                 delay = delay.min(LONGEST_OUTAGE_DELAY.mul_f64(0.5 + fastrand::f64() / 2.0));
             }
-            let asked = error.status().and_then(|status| status.retry_after).unwrap_or_default();
-            tokio::time::sleep(asked).await;
-            _ = tokio::time::timeout(delay.saturating_sub(asked), self.shared.retry.notified()).await;
+            let (now, asked) =
+                (Instant::now(), error.status().and_then(|status| status.retry_after).unwrap_or_default());
+            self.pause = (now + asked, now + delay.max(asked));
         }
+    }
+
+    /// A watch that has expired needs a list, and so does one with an event that would fail again.
+    fn can_resume_after(&mut self, error: &RequestError) -> bool {
+        let is_passing = match error {
+            RequestError::Unreachable(_) | RequestError::TimedOut(_) => true,
+            // A list would only add to the load.
+            RequestError::Refused(status) if status.code == 429 && !status.message.contains("initializing") => true,
+            _ => {
+                self.refused_resumes += 1;
+                let may_pass = matches!(error, RequestError::Aborted(_))
+                    || matches!(error.code(), Some(401 | 403 | 404 | 429 | 502 | 503));
+                may_pass && self.refused_resumes <= MOST_REFUSED_RESUMES
+            }
+        };
+        self.source.is_supervised && self.next != Next::List && is_passing
     }
 
     fn report(&self, error: &RequestError) {
@@ -100,20 +155,34 @@ impl<T: Send + Sync> Follower<T> {
             tracing::warn!(%kind, %error, "cannot watch a kind");
         }
         self.shared.state.send_replace(SyncState::Failed(error.clone()));
-        store.fail(error);
+        store.fail(error, self.next == Next::Resume);
     }
 
-    fn replace(&self, records: Vec<Arc<T>>) {
+    fn replace(&mut self, records: Vec<Arc<T>>) {
+        (self.next, self.refused_resumes) = (Next::Watch, 0);
         let mut store = lock(&self.shared.store);
+        store.advance(&self.resource_version);
         store.replace(records);
         self.shared.state.send_replace(SyncState::Synced);
     }
 
-    /// A broken connection leads to a list and not to a resumed watch: if etcd was restored meanwhile, a watch from
-    /// a revision of the future would stay silent.
+    async fn resume(&mut self) -> Result<Option<Events>, RequestError> {
+        self.resource_version =
+            self.shared.order(|order| if let Order::Resume(from) = order { Some(from.clone()) } else { None }).await;
+        let events = self.open(&format!("resourceVersion={}", escape(&self.resource_version))).await?;
+        self.next = Next::Watch;
+        lock(&self.shared.store).resume();
+        self.shared.state.send_replace(SyncState::Synced);
+        Ok(Some(events))
+    }
+
     async fn list_and_watch(&mut self) -> RequestError {
-        let is_synced = *self.shared.state.borrow() == SyncState::Synced;
-        let mut open = match if is_synced { Ok(None) } else { self.list().await } {
+        let opened = match self.next {
+            Next::List => self.list().await,
+            Next::Watch => Ok(None),
+            Next::Resume => self.resume().await,
+        };
+        let mut open = match opened {
             Ok(open) => open,
             Err(error) => return error,
         };
@@ -140,6 +209,7 @@ impl<T: Send + Sync> Follower<T> {
                 Err(RequestError::Refused(status)) if status.message.contains("initializing") => {}
                 Err(error)
                     if matches!(error, RequestError::Unreachable(_))
+                        || self.next == Next::Watch
                         || matches!(error.code(), Some(401 | 403 | 404 | 429 | 503)) =>
                 {
                     return Err(error);
@@ -151,7 +221,8 @@ impl<T: Send + Sync> Follower<T> {
                 }
             }
         }
-        let _turn = tokio::time::timeout(LIST_TURN_PATIENCE, self.source.list_turns.acquire()).await;
+        let source = self.source.clone();
+        let _turn = tokio::time::timeout(LIST_TURN_PATIENCE, source.list_turns.acquire()).await;
         let mut records = Vec::new();
         let (client, collection) = (&self.source.client, &self.shared.collection);
         let keep = |record| records.push(Arc::new(record));
@@ -222,13 +293,19 @@ impl<T: Send + Sync> Follower<T> {
     }
 
     fn apply(&mut self, frame: Frame<T>) {
+        self.refused_resumes = 0;
+        let mut store = lock(&self.shared.store);
         let (record, deleted) = match frame {
             Frame::Applied(record) => (record, false),
             Frame::Deleted(record) => (record, true),
-            Frame::Bookmark { resource_version, .. } => return self.resource_version = resource_version,
+            Frame::Bookmark { resource_version, .. } => {
+                store.advance(&resource_version);
+                store.bookmark(&resource_version);
+                return self.resource_version = resource_version;
+            }
         };
         (self.codec.identity)(&record).resource_version.clone_into(&mut self.resource_version);
-        let mut store = lock(&self.shared.store);
+        store.advance(&self.resource_version);
         if deleted { store.delete(Arc::new(record)) } else { store.apply(Arc::new(record)) }
     }
 }

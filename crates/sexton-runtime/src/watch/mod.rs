@@ -27,7 +27,7 @@ use self::follow::Follower;
 pub(crate) use self::list::list_all;
 pub use self::page::PageEnd;
 pub use self::store::Change;
-use self::store::Store;
+use self::store::{Order, Store};
 use self::view::{Codec, Whole};
 pub use self::view::{Identity, View};
 use crate::tasks::Spawner;
@@ -43,6 +43,7 @@ pub(crate) struct Source {
     client: Client,
     spawner: Spawner,
     linger: Duration,
+    is_supervised: bool,
     list_turns: Semaphore,
     /// False once the server has shown that it cannot stream a list.
     streams_lists: AtomicBool,
@@ -59,6 +60,21 @@ struct Shared<T> {
     /// How often it has been asked for.
     requests: AtomicU64,
     retry: Notify,
+    /// Wakes when the store gets an order.
+    ordered: Notify,
+}
+
+impl<T> Shared<T> {
+    /// Waits for an order that `wanted` takes. Cancel safe.
+    async fn order<R>(&self, wanted: impl Fn(&Order) -> Option<R>) -> R {
+        loop {
+            let ordered = self.ordered.notified();
+            if let Some(order) = lock(&self.store).order.as_ref().and_then(&wanted) {
+                return order;
+            }
+            ordered.await;
+        }
+    }
 }
 
 /// The watches of one cluster. Clones share them.
@@ -71,9 +87,20 @@ pub struct Caches(pub(crate) Arc<Source>);
 impl Caches {
     /// The watches belong to `tasks`, and end when it stops.
     pub fn new(client: Client, tasks: &Tasks, linger: Duration) -> Self {
+        Self::start(client, tasks, linger, false)
+    }
+
+    /// Watches that do not list again after a broken connection, but wait for their one reader to say whether they
+    /// may resume. That reader must rule out a restore of etcd, after which a resumed watch stays silent.
+    #[doc(hidden)]
+    pub fn supervised(client: Client, tasks: &Tasks) -> Self {
+        Self::start(client, tasks, Duration::ZERO, true)
+    }
+
+    fn start(client: Client, tasks: &Tasks, linger: Duration, is_supervised: bool) -> Self {
         let (list_turns, streams_lists) = (Semaphore::new(CONCURRENT_LISTS), AtomicBool::new(true));
         let (spawner, watches) = (tasks.spawner(), Mutex::default());
-        Self(Arc::new(Source { client, spawner, linger, list_turns, streams_lists, watches }))
+        Self(Arc::new(Source { client, spawner, linger, is_supervised, list_turns, streams_lists, watches }))
     }
 
     /// For requests other than watches.
@@ -115,10 +142,11 @@ impl Caches {
         }
         let shared = Arc::new(Shared {
             collection: key.0.clone(),
-            store: Mutex::new(Store::new(codec.identity)),
+            store: Mutex::new(Store::new(codec.identity).supervised(self.0.is_supervised)),
             state: watch::Sender::new(SyncState::Listing),
             requests: AtomicU64::new(0),
             retry: Notify::new(),
+            ordered: Notify::new(),
         });
         let (name, cache) = (format!("watch {}", key.0), Cache::new(shared.clone()));
         watches.insert(key.clone(), shared.clone());

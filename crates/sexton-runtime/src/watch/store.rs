@@ -25,6 +25,23 @@ pub enum Change<T> {
     Deleted(Arc<T>),
     /// Listing or watching failed. Changes can be missed from now until the next [`Listed`](Self::Listed).
     Failed(RequestError),
+    /// Only with [`Caches::supervised`](crate::Caches::supervised): the watch broke off, and nothing is missed. It waits
+    /// for [`Cache::resume`](crate::Cache::resume) or [`Cache::relist`](crate::Cache::relist).
+    #[doc(hidden)]
+    Interrupted(RequestError),
+    /// Likewise: it is open again.
+    #[doc(hidden)]
+    Resumed,
+    /// Likewise: every change up to this resourceVersion has been given. One follows each list.
+    #[doc(hidden)]
+    Bookmark(String),
+}
+
+/// What the supervisor of a watch has asked of it.
+#[derive(Clone, PartialEq)]
+pub(super) enum Order {
+    Resume(String),
+    Relist,
 }
 
 struct Reader<T> {
@@ -41,14 +58,46 @@ pub(super) struct Store<T> {
     listed: bool,
     closed: bool,
     failure: Option<RequestError>,
+    /// Whether the failure is one that the watch can resume from.
+    is_interrupted: bool,
+    /// The resourceVersion that the records stand at; `None` unless the watch is supervised.
+    position: Option<String>,
+    pub(super) order: Option<Order>,
     readers: BTreeMap<u64, Reader<T>>,
     issued: u64,
 }
 
 impl<T> Store<T> {
     pub(super) fn new(identity: for<'a> fn(&'a T) -> Identity<'a>) -> Self {
-        let (hasher, records, readers) = Default::default();
-        Self { identity, hasher, records, listed: false, closed: false, failure: None, readers, issued: 0 }
+        let (hasher, records, listed, closed, failure, is_interrupted, position, order, readers, issued) =
+            Default::default();
+        Self { identity, hasher, records, listed, closed, failure, is_interrupted, position, order, readers, issued }
+    }
+
+    pub(super) fn supervised(self, is_supervised: bool) -> Self {
+        Self { position: is_supervised.then(String::new), ..self }
+    }
+
+    /// From now until the next list, readers get nothing more of what the watch has brought.
+    pub(super) fn order_relist(&mut self) {
+        (self.order, self.listed, self.failure) = (Some(Order::Relist), false, None);
+        self.readers.values_mut().for_each(|reader| (reader.backlog, reader.needs_list) = (VecDeque::new(), false));
+    }
+
+    pub(super) fn advance(&mut self, resource_version: &str) {
+        self.position.iter_mut().for_each(|position| resource_version.clone_into(position));
+    }
+
+    pub(super) fn bookmark(&mut self, resource_version: &str) {
+        if self.position.is_some() {
+            self.announce(|| Change::Bookmark(resource_version.into()));
+        }
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.order.take_if(|order| *order != Order::Relist);
+        self.failure = None;
+        self.announce(|| Change::Resumed);
     }
 
     pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
@@ -80,6 +129,9 @@ impl<T> Store<T> {
     }
 
     pub(super) fn replace(&mut self, records: Vec<Arc<T>>) {
+        if self.order == Some(Order::Relist) {
+            return;
+        }
         self.records = HashTable::with_capacity(records.len());
         records.into_iter().for_each(|record| self.put(record));
         (self.listed, self.failure) = (true, None);
@@ -102,9 +154,10 @@ impl<T> Store<T> {
         self.announce(|| Change::Deleted(record.clone()));
     }
 
-    pub(super) fn fail(&mut self, error: &RequestError) {
-        self.failure = Some(error.clone());
-        self.announce(|| Change::Failed(error.clone()));
+    pub(super) fn fail(&mut self, error: &RequestError, is_interrupted: bool) {
+        self.order.take_if(|order| *order != Order::Relist);
+        (self.failure, self.is_interrupted) = (Some(error.clone()), is_interrupted);
+        self.announce(|| failure(error, is_interrupted));
     }
 
     /// Frees the records, and ends every reader's stream.
@@ -114,7 +167,7 @@ impl<T> Store<T> {
     }
 
     fn announce(&mut self, change: impl Fn() -> Change<T>) {
-        for reader in self.readers.values_mut() {
+        for reader in self.readers.values_mut().filter(|_| self.order != Some(Order::Relist)) {
             if reader.backlog.len() >= BACKLOG {
                 (reader.backlog, reader.needs_list) = (VecDeque::new(), self.listed);
             }
@@ -143,13 +196,18 @@ impl<T> Store<T> {
             return Poll::Ready(Some(change));
         }
         if std::mem::take(&mut reader.needs_list) {
-            reader.backlog.extend(self.failure.clone().map(Change::Failed));
+            reader.backlog.extend(self.position.clone().map(Change::Bookmark));
+            reader.backlog.extend(self.failure.as_ref().map(|error| failure(error, self.is_interrupted)));
             return Poll::Ready(Some(Change::Listed(self.all())));
         }
         reader.backlog.shrink_to(4);
         reader.waker = Some(waker.clone());
         Poll::Pending
     }
+}
+
+fn failure<T>(error: &RequestError, is_interrupted: bool) -> Change<T> {
+    if is_interrupted { Change::Interrupted(error.clone()) } else { Change::Failed(error.clone()) }
 }
 
 fn key<T>(identity: for<'a> fn(&'a T) -> Identity<'a>, record: &T) -> (&str, &str) {
@@ -192,7 +250,7 @@ mod tests {
     fn a_late_reader_learns_that_the_records_are_stale() {
         let mut store = store();
         store.replace(vec![Arc::new("a".into())]);
-        store.fail(&RequestError::Unreachable("down".into()));
+        store.fail(&RequestError::Unreachable("down".into()), false);
         let late = store.add_reader();
         assert_eq!(drain(&mut store, late), ["listed 1", "Failed(Unreachable(\"down\"))"]);
     }

@@ -195,7 +195,7 @@ async fn differences(reader: &mut Reader, namespace: &str, quota: &Quota) -> Vec
         for (entry, _) in entries {
             let truth = quota.count(now(), &entry, objects.iter().map(|object| &**object));
             match quota.used.get(&entry) {
-                Some(used) if *used == truth => {}
+                Some(used) if *used == truth || (*used > truth && quota.also_counts_claims(&entry)) => {}
                 Some(used) => differences.push(format!("{entry} is given as {used}, but is {truth}")),
                 None => differences.push(format!("{entry} is not counted, and is {truth}")),
             }

@@ -1,0 +1,400 @@
+//! Reading the kinds for one batch of questions.
+//!
+//! A small kind is listed. For a large one the round asks only for the current revision, and waits until the kind's
+//! watch has passed that, which makes the index as good as a list. Where the watch does not get there, it lists.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::question::{Answer, Depth, Effort, Ticket, Urgency};
+use super::{Gap, PAGE_SIZE, Reader, smaller_page};
+use crate::discovery::Reading;
+use crate::index::{Index, Key};
+use crate::kinds::{Kind, Kinds, Storage};
+use crate::restore::Verified;
+use crate::time::earliest;
+use crate::{Failure, KindId, Name, Object, Reply, Time};
+
+/// One object shows that a namespace is not empty. More are read only to be deleted, and the rest wait for the next round.
+const MOST_CONTENT: usize = 10 * PAGE_SIZE;
+
+/// A request costs the server about as much as this many objects in a list. So a kind with fewer is listed outright,
+/// and one with fewer for each namespace asked about is listed once for the whole cluster.
+const OBJECTS_PER_REQUEST: usize = 25;
+
+/// A busy kind passes the revision by itself within this time. A quiet one needs a bookmark.
+const EVENT_WAIT: Duration = Duration::from_millis(250);
+
+/// A bookmark comes within 2.25 s of asking, if the server can give one.
+const BOOKMARK_WAIT: Duration = Duration::from_millis(3500);
+
+/// When no list has ended for this long, those that are left become gaps. It doubles for a kind that ran out of time.
+const SILENCE: Duration = Duration::from_secs(5);
+const MOST_DOUBLINGS: u32 = 4;
+
+/// How long a foreground deletion waits for the list of a kind whose watch is failing.
+const FAILING_KIND_SILENCE: Duration = Duration::from_secs(2);
+
+/// How often a read is repeated whose connection broke.
+const RESENDS: u32 = 3;
+
+/// One request of a round.
+pub(crate) struct Probe {
+    pub(super) depth: Depth,
+    pub(super) round: Ticket,
+    pub(super) kind: KindId,
+    pub(super) read: Read,
+    resends: u32,
+}
+
+#[derive(Clone)]
+pub(super) enum Read {
+    Revision,
+    /// Watches from this revision, for a bookmark.
+    NextEvent(u64),
+    List(Listing),
+}
+
+#[derive(Clone)]
+pub(super) struct Listing {
+    pub(super) namespace: Name,
+    pub(super) resume: Option<String>,
+    pub(super) limit: usize,
+    /// How many objects its earlier pages had.
+    seen: usize,
+    /// Whether it is one page of the whole cluster that stands in for a list of each namespace, if all fit.
+    is_shortcut: bool,
+}
+
+impl Listing {
+    fn of(namespace: Name) -> Self {
+        Self { namespace, resume: None, limit: PAGE_SIZE, seen: 0, is_shortcut: false }
+    }
+}
+
+/// A watch that has still to reach a revision.
+struct CatchUp {
+    revision: u64,
+    /// When to ask for a bookmark; `None` while that is under way or is of no use.
+    ask_at: Option<Time>,
+    list_at: Time,
+}
+
+pub(super) enum Phase {
+    Discovering(Reading),
+    /// The kinds that were unreadable before are tried first, and these wait.
+    Screening(Vec<KindId>),
+    Reading,
+}
+
+pub(super) struct Round {
+    pub(super) id: Ticket,
+    depth: Depth,
+    pub(super) began: Time,
+    pub(super) phase: Phase,
+    /// Sorted by what they are about: an owner's uid, or a namespace's name.
+    pub(super) answers: Vec<Answer>,
+    /// How many lists of each kind are queued or in flight.
+    outstanding: BTreeMap<KindId, usize>,
+    catching_up: BTreeMap<KindId, CatchUp>,
+    /// The highest revision of each kind's lists. It is zero where the index stood in for them.
+    read_at: BTreeMap<KindId, u64>,
+    last_reply: Time,
+}
+
+impl Round {
+    pub(super) fn new(now: Time, id: Ticket, depth: Depth, mut answers: Vec<Answer>) -> Self {
+        match depth.is_about_owners() {
+            true => answers.sort_by(|a, b| a.about.cmp(&b.about)),
+            false => answers.sort_by(|a, b| a.namespace.cmp(&b.namespace)),
+        }
+        let (outstanding, catching_up, read_at) = Default::default();
+        let phase = Phase::Reading;
+        Self { id, depth, began: now, phase, answers, outstanding, catching_up, read_at, last_reply: now }
+    }
+
+    fn namespaces(&self) -> BTreeSet<Name> {
+        let all: BTreeSet<Name> = self.answers.iter().map(|answer| answer.namespace.clone()).collect();
+        if all.contains("") { [Name::default()].into() } else { all }
+    }
+
+    /// Records a gap for each question that a list of `namespace` was to answer.
+    pub(super) fn miss(&mut self, namespace: &str, gap: &Gap) {
+        let concerned = self.answers.iter_mut().filter(|answer| namespace.is_empty() || answer.namespace == namespace);
+        concerned.for_each(|answer| answer.gaps.push(gap.clone()));
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.answers.iter().all(|answer| answer.gaps.iter().any(|gap| self.depth.stops_at(gap)))
+    }
+
+    /// Goes on from discovery to the kinds.
+    pub(super) fn start_reading(&mut self, now: Time, reader: &mut Reader, kinds: &Kinds, index: &Index) {
+        (self.phase, self.last_reply) = (Phase::Reading, now);
+        if self.is_stopped() {
+            return;
+        }
+        let everywhere = self.namespaces().contains("");
+        let covered = kinds.served().filter(|(id, kind)| self.depth.covers(*id, kind, kinds));
+        let (first, rest): (Vec<_>, Vec<_>) =
+            covered.filter(|(_, kind)| everywhere || kind.resource.namespaced).partition(|(id, kind)| {
+                !self.depth.stops_at_gaps() || kind.is_failing() || reader.strikes.contains_key(id)
+            });
+        first.into_iter().for_each(|(id, kind)| self.read_kind(now, reader, id, kind, index));
+        if self.depth.stops_at_gaps() {
+            self.phase = Phase::Screening(rest.into_iter().map(|(id, _)| id).collect());
+        }
+    }
+
+    fn read_kind(&mut self, now: Time, reader: &mut Reader, id: KindId, kind: &Kind, index: &Index) {
+        let is_followed = kind.is_synced() && kind.position().is_some() && self.depth.builds_on_index();
+        let size = |namespace: &Name| match namespace.is_empty() {
+            true => index.count(id),
+            false => index.of_kind_in(namespace, id).take(OBJECTS_PER_REQUEST + 1).count(),
+        };
+        // The watch that showed the deletion has shown all of its kind that came before.
+        if is_followed && self.depth.is_about_owners() && self.answers.iter().all(|answer| answer.about.kind == id) {
+            self.read_at.entry(id).or_default();
+        } else if self.depth == Depth::Revision(id)
+            || (is_followed && self.namespaces().iter().map(size).sum::<usize>() > OBJECTS_PER_REQUEST)
+        {
+            self.enqueue(now, reader, id, Read::Revision, 0);
+        } else {
+            self.list_kind(now, reader, id, index);
+        }
+    }
+
+    fn list_kind(&mut self, now: Time, reader: &mut Reader, kind: KindId, index: &Index) {
+        let limit = self.namespaces().len().saturating_sub(1) * OBJECTS_PER_REQUEST;
+        if index.count(kind) < limit {
+            let listing = Listing { limit, is_shortcut: true, ..Listing::of(Name::default()) };
+            self.enqueue(now, reader, kind, Read::List(listing), 0);
+        } else {
+            self.list_namespaces(now, reader, kind);
+        }
+    }
+
+    fn list_namespaces(&mut self, now: Time, reader: &mut Reader, kind: KindId) {
+        for namespace in self.namespaces() {
+            self.enqueue(now, reader, kind, Read::List(Listing::of(namespace)), 0);
+        }
+    }
+
+    fn enqueue(&mut self, now: Time, reader: &mut Reader, kind: KindId, read: Read, resends: u32) {
+        if !matches!(read, Read::NextEvent(_)) {
+            *self.outstanding.entry(kind).or_default() += 1;
+            self.last_reply = now;
+        }
+        reader.push(now, Probe { depth: self.depth, round: self.id, kind, read, resends });
+    }
+
+    pub(super) fn awaits(&self, probe: &Probe) -> bool {
+        let is_open = match probe.read {
+            Read::NextEvent(_) => self.catching_up.contains_key(&probe.kind),
+            _ => self.outstanding.contains_key(&probe.kind),
+        };
+        probe.round == self.id && is_open
+    }
+
+    /// `reply` is `None` if it may come from an etcd that has been restored since.
+    pub(super) fn handle_reply(
+        &mut self,
+        now: Time,
+        reader: &mut Reader,
+        Probe { kind, read, resends, .. }: Probe,
+        reply: Option<Reply>,
+        (kinds, index): (&Kinds, &Index),
+    ) {
+        if let Read::NextEvent(_) = read {
+            return self.handle_next_event(now, kind, reply.as_ref());
+        }
+        self.last_reply = now;
+        if self.outstanding.get_mut(&kind).is_some_and(|left| std::mem::replace(left, *left - 1) == 1) {
+            self.outstanding.remove(&kind);
+        }
+        let is_aggregated = kinds.get(kind).is_some_and(|kind| kind.storage == Storage::Aggregated);
+        match (read, reply) {
+            (Read::List(listing), None) => {
+                self.enqueue(now, reader, kind, Read::List(Listing { resume: None, seen: 0, ..listing }), resends)
+            }
+            (read, None) => self.enqueue(now, reader, kind, read, resends),
+            (read, Some(Reply::Failed(Failure { status: None, .. }))) if resends < RESENDS && !is_aggregated => {
+                self.enqueue(now, reader, kind, read, resends + 1)
+            }
+            (Read::List(listing), Some(reply)) => self.handle_page(now, reader, kind, listing, reply, kinds),
+            (_, Some(reply)) => match reply.revision() {
+                Some(revision) => self.handle_revision(now, reader, kind, revision),
+                None if self.depth == Depth::Revision(kind) => self.fail(reader, kind, "", reply.into_failure(), kinds),
+                None => self.list_kind(now, reader, kind, index),
+            },
+        }
+    }
+
+    fn handle_revision(&mut self, now: Time, reader: &mut Reader, kind: KindId, revision: u64) {
+        reader.strikes.remove(&kind);
+        self.note_revision(revision);
+        let gets_bookmarks = reader.expects_bookmarks(now);
+        let patience = match self.depth {
+            Depth::Revision(_) => return,
+            Depth::Unindexed(_, Urgency::Now) => Duration::ZERO,
+            Depth::Unindexed(_, Urgency::Soon) => BOOKMARK_WAIT,
+            _ if gets_bookmarks => BOOKMARK_WAIT,
+            _ => EVENT_WAIT,
+        };
+        let ask_at = gets_bookmarks.then_some(now + EVENT_WAIT);
+        self.catching_up.insert(kind, CatchUp { revision, ask_at, list_at: now + patience });
+    }
+
+    fn handle_next_event(&mut self, now: Time, kind: KindId, reply: Option<&Reply>) {
+        let Some(catch_up) = self.catching_up.get_mut(&kind) else { return };
+        match reply {
+            // The kind has changed, which its own watch will show in a moment.
+            Some(Reply::Page { objects, .. }) if !objects.is_empty() => catch_up.ask_at = Some(now + EVENT_WAIT),
+            _ if self.depth.is_about_owners() => catch_up.list_at = now,
+            _ => {}
+        }
+    }
+
+    fn handle_page(
+        &mut self,
+        now: Time,
+        reader: &mut Reader,
+        kind: KindId,
+        listing: Listing,
+        reply: Reply,
+        kinds: &Kinds,
+    ) {
+        let revision = reply.revision();
+        match reply {
+            Reply::Page { objects, resume, .. } if resume.is_none() || !listing.is_shortcut => {
+                self.record(kind, &objects);
+                revision.into_iter().for_each(|revision| self.note_revision(revision));
+                let read_at = self.read_at.entry(kind).or_default();
+                *read_at = revision.unwrap_or(u64::MAX).max(*read_at);
+                if now < self.began + SILENCE {
+                    reader.strikes.remove(&kind);
+                }
+                let seen = listing.seen + objects.len();
+                if resume.is_some() && (self.depth.builds_on_index() || seen < MOST_CONTENT) {
+                    self.enqueue(now, reader, kind, Read::List(Listing { resume, seen, ..listing }), 0);
+                }
+            }
+            // Too many objects, or an unreadable one that may lie in a namespace nobody asked about.
+            _ if listing.is_shortcut => self.list_namespaces(now, reader, kind),
+            _ if let Some(limit) = smaller_page(listing.limit, &reply) => {
+                self.enqueue(now, reader, kind, Read::List(Listing { limit, ..listing }), 0);
+            }
+            other => self.fail(reader, kind, &listing.namespace, other.into_failure(), kinds),
+        }
+    }
+
+    fn note_revision(&mut self, revision: u64) {
+        if !self.depth.needs_discovery() {
+            self.answers.iter_mut().for_each(|answer| answer.revision = answer.revision.max(Some(revision)));
+        }
+    }
+
+    fn fail(&mut self, reader: &mut Reader, kind: KindId, namespace: &str, failure: Failure, kinds: &Kinds) {
+        reader.strikes.entry(kind).or_default();
+        let resource = kinds.resource(kind).map_or_else(|| "a removed kind".into(), ToString::to_string);
+        self.miss(namespace, &Gap::List(resource, failure));
+    }
+
+    fn record(&mut self, kind: KindId, objects: &[Arc<Object>]) {
+        for object in objects {
+            if !self.depth.is_about_owners() {
+                let first = self.answers.partition_point(|answer| answer.namespace < object.namespace);
+                let answers =
+                    self.answers[first..].iter_mut().take_while(|answer| answer.namespace == object.namespace);
+                answers.for_each(|answer| answer.found.push((kind, object.clone())));
+                continue;
+            }
+            for uid in object.owners.iter().map(|owner| &owner.uid).chain([&object.uid]) {
+                let first = self.answers.partition_point(|answer| answer.about.uid < *uid);
+                let answers = self.answers[first..].iter_mut().take_while(|answer| answer.about.uid == *uid);
+                // An owner that is asked about under its own kind is known to exist.
+                answers
+                    .filter(|answer| answer.about != Key::of(kind, object))
+                    .for_each(|answer| answer.found.push((kind, object.clone())));
+            }
+        }
+    }
+
+    /// Moves on as far as the time and the watches allow, and says whether the round has ended.
+    pub(super) fn advance(&mut self, now: Time, reader: &mut Reader, kinds: &Kinds, index: &Index) -> bool {
+        for (id, mut catch_up) in std::mem::take(&mut self.catching_up) {
+            match kinds.get(id).and_then(Kind::position) {
+                Some(position) if position >= catch_up.revision => _ = self.read_at.entry(id).or_default(),
+                Some(position) if now < catch_up.list_at => {
+                    if catch_up.ask_at.take_if(|at| *at <= now).is_some() {
+                        self.enqueue(now, reader, id, Read::NextEvent(position), 0);
+                    }
+                    self.catching_up.insert(id, catch_up);
+                }
+                _ => self.list_kind(now, reader, id, index),
+            }
+        }
+        if self.gives_up_at(reader, kinds).is_some_and(|at| at <= now) {
+            for kind in std::mem::take(&mut self.outstanding).into_keys() {
+                self.fail(reader, kind, "", Failure::refused(504, "it does not answer"), kinds);
+                reader.strikes.entry(kind).and_modify(|strikes| *strikes = MOST_DOUBLINGS.min(*strikes + 1));
+            }
+        }
+        if !self.outstanding.is_empty() || !self.catching_up.is_empty() {
+            return false;
+        }
+        if let Phase::Screening(rest) = &mut self.phase {
+            let rest = std::mem::take(rest);
+            self.phase = Phase::Reading;
+            for id in rest.into_iter().filter(|_| !self.is_stopped()).collect::<Vec<_>>() {
+                match kinds.get(id) {
+                    Some(kind) => self.read_kind(now, reader, id, kind, index),
+                    None => self.fail(reader, id, "", Failure::refused(404, "it went away meanwhile"), kinds),
+                }
+            }
+        }
+        matches!(self.phase, Phase::Reading) && self.outstanding.is_empty()
+    }
+
+    fn gives_up_at(&self, reader: &Reader, kinds: &Kinds) -> Option<Time> {
+        let silence = |kind: &KindId| match self.depth {
+            Depth::UnsyncedDependents if kinds.get(*kind).is_some_and(Kind::is_failing) => FAILING_KIND_SILENCE,
+            // These askers go on despite a gap, and must not wait longer each time.
+            Depth::UnsyncedDependents | Depth::Dependents(Effort::Thorough) => SILENCE,
+            _ => SILENCE * (1 << reader.strikes.get(kind).copied().unwrap_or(0)),
+        };
+        Some(self.last_reply + self.outstanding.keys().map(silence).max()?)
+    }
+
+    /// Reads again what a check for a restore has not verified.
+    pub(super) fn doubt(&mut self, now: Time, reader: &mut Reader, verified: &Verified, kinds: &Kinds, index: &Index) {
+        self.last_reply = now;
+        let holds = |id: &KindId, revision: &u64| match revision {
+            0 => verified.includes_kind(kinds, *id),
+            _ => verified.includes(*revision) && kinds.get(*id).is_some_and(|kind| kind.storage == Storage::Local),
+        };
+        let doubted: Vec<_> = self.read_at.extract_if(.., |id, revision| !holds(id, revision)).collect();
+        for (id, kind) in doubted.into_iter().filter_map(|(id, _)| Some((id, kinds.get(id)?))) {
+            self.read_kind(now, reader, id, kind, index);
+        }
+    }
+
+    pub(super) fn next_deadline(&self, reader: &Reader, kinds: &Kinds) -> Option<Time> {
+        let watches = self.catching_up.values().flat_map(|each| [each.ask_at, Some(each.list_at)]);
+        earliest(watches.chain([self.gives_up_at(reader, kinds)]))
+    }
+
+    pub(super) fn into_answers(mut self, kinds: &Kinds, index: &Index) -> Vec<Answer> {
+        let is_indexed = |(kind, object): &(KindId, Arc<Object>)| {
+            let indexed = index.get(&Key::of(*kind, object));
+            let position = kinds.get(*kind).and_then(Kind::position);
+            indexed.is_some_and(|indexed| indexed.resource_version == object.resource_version)
+                || position.zip(object.revision()).is_some_and(|(position, revision)| revision <= position)
+        };
+        if self.depth.builds_on_index() {
+            self.answers.iter_mut().for_each(|answer| answer.found.retain(|each| !is_indexed(each)));
+        }
+        self.answers
+    }
+}

@@ -1,0 +1,184 @@
+//! What the watches tell the engine, and what becomes of them after a broken connection.
+
+use std::sync::Arc;
+
+use super::{Engine, SURVIVOR};
+use crate::controller::SyncChange;
+use crate::index::{Delta, Key};
+use crate::kinds::{Interruption, Storage};
+use crate::restore::{Verified, Witness};
+use crate::waits::{WRITE_FAILING, WRITE_REFUSED};
+use crate::{Failure, KindId, Object, Resource, Shape, SyncState, Time, WatchCommand};
+
+impl Engine {
+    /// A watch listed its kind: these are all of its objects. Pass the list's resourceVersion to
+    /// [`handle_bookmark`](Self::handle_bookmark) next, or proofs about the kind will need lists of their own.
+    pub fn handle_listed(&mut self, now: Time, kind: KindId, objects: Vec<Arc<Object>>) {
+        let Some(watch) = self.shared.kinds.watch_mut(kind) else { return };
+        let newest = objects.iter().max_by_key(|object| object.revision());
+        let earlier = std::mem::replace(&mut watch.last_change, newest.and_then(|each| Witness::of(kind, each, false)));
+        if std::mem::replace(&mut watch.state, SyncState::Synced) == SyncState::Synced {
+            self.restore_check.raise(now, earlier);
+        }
+        (watch.ever_listed, watch.position, watch.read_at, watch.interruption) = (true, None, None, None);
+        let deltas = self.shared.index.replace(kind, objects);
+        self.dispatch(now, &deltas, None);
+        self.each(now, |controller, cx| controller.handle_sync(cx, kind, SyncChange::Listed));
+    }
+
+    /// A watch has shown every change to its kind up to this resourceVersion.
+    pub fn handle_bookmark(&mut self, kind: KindId, resource_version: &str) {
+        if let (Some(watch), Ok(revision)) = (self.shared.kinds.watch_mut(kind), resource_version.parse()) {
+            watch.position = watch.position.max(Some(revision));
+            watch.read_at.get_or_insert(revision);
+        }
+    }
+
+    /// A watch showed an object as added or modified.
+    pub fn handle_applied(&mut self, now: Time, kind: KindId, object: Arc<Object>) {
+        if let Some(watch) = self.shared.kinds.watch_mut(kind) {
+            Witness::of(kind, &object, false).into_iter().for_each(|change| watch.observe(change));
+            let event = object.revision().unwrap_or(u64::MAX);
+            let delta = self.shared.index.insert(kind, object);
+            self.dispatch(now, delta.as_slice(), Some(event));
+        }
+    }
+
+    /// An unfiltered watch showed an object as deleted.
+    pub fn handle_deleted(&mut self, now: Time, kind: KindId, object: &Object) {
+        let delta = self.shared.index.remove(Key::of(kind, object));
+        let event = object.revision();
+        if let (Some(watch), Some(revision)) = (self.shared.kinds.watch_mut(kind), event) {
+            let last = delta.as_ref().and_then(|delta| delta.old.clone()).unwrap_or_else(|| Arc::new(object.clone()));
+            watch.observe(Witness { kind, revision, object: last, deleted: true });
+        }
+        self.dispatch(now, delta.as_slice(), Some(event.unwrap_or(u64::MAX)));
+    }
+
+    /// A kind's list or watch failed. It is not synced until it is listed again.
+    pub fn handle_watch_failure(&mut self, now: Time, kind: KindId, failure: &Failure) {
+        self.handle_break(now, kind, failure, None);
+    }
+
+    /// A kind's watch broke off, or could not be resumed, and waits for a [`WatchCommand`]: `Retry` to resume it, or
+    /// `Start` to list it again.
+    pub fn handle_watch_interrupted(&mut self, now: Time, kind: KindId, failure: &Failure) {
+        self.handle_break(now, kind, failure, Some(Interruption::AwaitingCheck));
+    }
+
+    /// An interrupted watch is open again.
+    pub fn handle_watch_resumed(&mut self, now: Time, kind: KindId) {
+        if let Some(watch) = self.shared.kinds.watch_mut(kind).filter(|watch| watch.interruption.is_some()) {
+            (watch.state, watch.interruption) = (SyncState::Synced, None);
+            self.each(now, |controller, cx| controller.handle_sync(cx, kind, SyncChange::Resumed));
+        }
+    }
+
+    /// A connection to the API server has ended, and the next may lead to a restored etcd.
+    pub fn handle_connection_loss(&mut self, now: Time) {
+        let local = self.shared.kinds.watched().filter(|(_, kind)| kind.storage == Storage::Local);
+        let changes = local.filter_map(|(_, kind)| kind.watch.as_ref()?.last_change.as_ref());
+        let is_open = self.restore_check.open_since().is_some();
+        self.restore_check.raise(now, changes.max_by_key(|change| change.revision).filter(|_| !is_open).cloned());
+    }
+
+    /// The next change to the set of watches.
+    pub fn poll_watch(&mut self) -> Option<WatchCommand> {
+        self.shared.kinds.poll_command()
+    }
+
+    /// After a [`WatchCommand::Retry`]: the revision from which the kind's interrupted watch may go on, once.
+    pub fn take_resume_point(&mut self, kind: KindId) -> Option<u64> {
+        match &mut self.shared.kinds.watch_mut(kind)?.interruption {
+            Some(Interruption::Resuming(from)) => from.take(),
+            _ => None,
+        }
+    }
+
+    fn handle_break(&mut self, now: Time, id: KindId, failure: &Failure, interruption: Option<Interruption>) {
+        let Some(kind) = self.shared.kinds.get(id) else { return };
+        let is_own_trouble = match kind.storage {
+            Storage::Aggregated => failure.status.is_some(),
+            _ => failure.status == Some(404) && !kind.resource.group.is_empty(),
+        };
+        let is_local = kind.storage == Storage::Local;
+        let Some(watch) = self.shared.kinds.watch_mut(id) else { return };
+        let before = std::mem::replace(&mut watch.state, SyncState::Failed(failure.clone()));
+        // One that was told to list again may report the end of its last watch first.
+        watch.interruption = interruption.filter(|_| before != SyncState::Listing);
+        let (is_waiting, can_resume) = (watch.interruption.is_some(), is_local && watch.position.is_some());
+        if !is_own_trouble && (before == SyncState::Synced || (is_waiting && failure.status.is_none())) {
+            self.restore_check.raise(now, watch.last_change.clone().filter(|_| is_local));
+        } else if is_waiting && self.restore_check.open_since().is_none() {
+            if can_resume { self.shared.kinds.resume(id) } else { self.shared.kinds.relist(now, id) }
+        }
+        if failure.status == Some(404) && !matches!(before, SyncState::Failed(Failure { status: Some(404), .. })) {
+            self.discovery.suspect(now);
+        }
+        if !matches!(before, SyncState::Failed(_)) {
+            self.each(now, |controller, cx| controller.handle_sync(cx, id, SyncChange::Failed));
+        }
+    }
+
+    /// Resumes the watches that a check for a restore has vouched for, and lists the others again.
+    pub(super) fn handle_verified(&mut self, now: Time, verified: &Verified) {
+        let kinds = &mut self.shared.kinds;
+        for (id, interruption) in kinds.watched().map(|(id, kind)| (id, kind.interruption())).collect::<Vec<_>>() {
+            if let Some(watch) = kinds.watch_mut(id) {
+                // A bookmark may be from a part of history that is gone.
+                watch.position = watch.position.min(watch.read_at.max(verified.revision));
+            }
+            match interruption {
+                Some(_) if verified.includes_kind(kinds, id) => kinds.resume(id),
+                None if verified.revision.is_some() => {}
+                _ => kinds.relist(now, id),
+            }
+        }
+        if verified.revision.is_none() {
+            self.restores += 1;
+            self.discovery.suspect(now);
+        }
+        self.shared.barrier.doubt(now, verified, &self.shared.kinds, &self.shared.index);
+        self.each(now, |controller, cx| controller.doubt(cx, verified));
+    }
+
+    /// `event` is the revision of the watch event that brought the changes, if one did.
+    pub(super) fn dispatch(&mut self, now: Time, deltas: &[Delta], event: Option<u64>) {
+        for delta in deltas {
+            let resource = self.shared.kinds.resource(delta.key.kind);
+            if resource.is_some_and(|resource| resource.defines_kinds()) {
+                if let Some(service) = delta.latest().filter(|_| resource.is_some_and(|each| each.is_api_service())) {
+                    self.shared.kinds.note_api_service(&service.name, delta.new.as_deref());
+                }
+                self.discovery.suspect(now);
+                self.definitions_changed = true;
+            }
+            if delta.new.is_none() {
+                self.shared.waits.end_all(&delta.key);
+            } else if !delta.is_cosmetic() {
+                let outdated = [WRITE_REFUSED, WRITE_FAILING, SURVIVOR];
+                outdated.into_iter().for_each(|reason| self.shared.waits.end(&delta.key, reason));
+            }
+            self.each(now, |controller, cx| controller.handle_delta(cx, delta, event));
+        }
+        if self.controllers.iter_mut().fold(false, |changed, controller| controller.follow(now, deltas) | changed) {
+            self.choose_watches(now);
+        }
+    }
+
+    pub(super) fn choose_watches(&mut self, now: Time) {
+        let wanted = |resource: &Resource| match resource {
+            _ if resource.is_api_service() => Some(Shape::ApiService),
+            _ if resource.defines_kinds() => Some(Shape::Metadata),
+            _ => self.controllers.iter().filter_map(|controller| controller.wants(resource)).max(),
+        };
+        for kind in self.shared.kinds.choose_watches(now, wanted) {
+            self.forget_kind(now, kind);
+        }
+    }
+
+    pub(super) fn forget_kind(&mut self, now: Time, kind: KindId) {
+        let deltas = self.shared.index.replace(kind, Vec::new());
+        self.dispatch(now, &deltas, None);
+    }
+}

@@ -1,0 +1,271 @@
+//! Asking whether etcd was restored.
+//!
+//! A broken connection raises the question, since a watch that resumes on a restored etcd stays silent. The answer
+//! comes from a witness: the newest change that the watches have shown. If etcd holds that very change, it holds all
+//! earlier ones, whether or not its revision has caught up. Nothing else is sent until the answer is in.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::kinds::{Kinds, Storage};
+use crate::time::Backoff;
+use crate::{KindId, Object, Reply, Request, Time};
+
+/// All work waits for the check, so it is retried soon.
+const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
+
+/// When this many kinds in a row cannot be read, the trouble is the server's and not theirs.
+const KINDS_TRIED: usize = 3;
+
+/// A server that answers, but not this question, for this long is taken to have been restored.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A change that a watch or its list has shown.
+#[derive(Clone, Debug)]
+pub(crate) struct Witness {
+    pub(crate) kind: KindId,
+    pub(crate) revision: u64,
+    pub(crate) object: Arc<Object>,
+    pub(crate) deleted: bool,
+}
+
+impl Witness {
+    pub(crate) fn of(kind: KindId, object: &Arc<Object>, deleted: bool) -> Option<Self> {
+        Some(Self { kind, revision: object.revision()?, object: object.clone(), deleted })
+    }
+
+    /// The time tells this write from one that a restored etcd gave the same revision.
+    fn is(&self, stored: &Object) -> bool {
+        let same_time = stored.written_at == self.object.written_at || self.object.written_at == 0;
+        stored.uid == self.object.uid && stored.revision() == Some(self.revision) && same_time
+    }
+}
+
+/// How much of what was known still holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Verified {
+    /// etcd holds the history that was seen up to this revision. `None` if it was, or may have been, restored.
+    pub(crate) revision: Option<u64>,
+    /// When the witnesses were chosen. A later event came from a watch that has not broken since.
+    pub(crate) as_of: Time,
+}
+
+impl Verified {
+    pub(crate) fn includes(&self, revision: u64) -> bool {
+        self.revision.is_some_and(|verified| revision <= verified)
+    }
+
+    /// Whether it includes all that the index holds of a kind.
+    pub(crate) fn includes_kind(&self, kinds: &Kinds, kind: KindId) -> bool {
+        self.revision.zip(kinds.get(kind)).is_some_and(|(revision, kind)| kind.was_read_by(revision))
+    }
+}
+
+/// The reads for one witness, in order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Read {
+    Current,
+    AtItsRevision,
+    /// A deleted object must have been there just before, or etcd could be older than its creation.
+    BeforeItsDeletion,
+}
+
+#[derive(Debug, PartialEq)]
+enum Finding {
+    Agrees,
+    Differs,
+    Next(Read),
+    Unreadable,
+}
+
+fn examine(witness: &Witness, read: Read, reply: &Reply) -> Finding {
+    let (stored, version) = match reply {
+        Reply::Page { objects, version: Some(version), .. } => {
+            (objects.iter().find(|each| each.uid == witness.object.uid), version.parse::<u64>().ok())
+        }
+        Reply::Failed(_) => return Finding::Unreadable,
+        _ => return Finding::Differs,
+    };
+    match (read, witness.deleted, stored) {
+        (Read::Current, ..) if version < Some(witness.revision) => Finding::Differs,
+        (Read::Current | Read::AtItsRevision, false, Some(stored)) if witness.is(stored) => Finding::Agrees,
+        (Read::Current, false, _) | (Read::Current, true, None) => Finding::Next(Read::AtItsRevision),
+        (Read::AtItsRevision, true, None) => Finding::Next(Read::BeforeItsDeletion),
+        (Read::BeforeItsDeletion, _, Some(_)) => Finding::Agrees,
+        _ => Finding::Differs,
+    }
+}
+
+struct Attempt {
+    began: Time,
+    /// The last one is being read.
+    witnesses: Vec<Witness>,
+    read: Read,
+    newest: u64,
+    in_flight: bool,
+}
+
+struct Question {
+    since: Time,
+    /// The newest change of the watches that broke. Another watch may have started on the restored etcd already.
+    interrupted: Option<Witness>,
+    unreadable: BTreeSet<KindId>,
+    attempt: Option<Attempt>,
+    not_before: Time,
+    failures: u32,
+    refused_since: Option<Time>,
+}
+
+/// Tells the reply to this attempt's read from one to an earlier attempt's.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Serial(u64);
+
+#[derive(Default)]
+pub(crate) struct RestoreCheck {
+    question: Option<Question>,
+    serial: Serial,
+}
+
+impl RestoreCheck {
+    /// Since when the question has been open.
+    pub(crate) fn open_since(&self) -> Option<Time> {
+        self.question.as_ref().map(|question| question.since)
+    }
+
+    /// Raises the question. An attempt that is under way no longer answers it.
+    pub(crate) fn raise(&mut self, now: Time, interrupted: Option<Witness>) {
+        let question = self.question.get_or_insert_with(|| Question {
+            since: now,
+            interrupted: None,
+            unreadable: BTreeSet::new(),
+            attempt: None,
+            not_before: now,
+            failures: 0,
+            refused_since: None,
+        });
+        question.interrupted =
+            question.interrupted.take().into_iter().chain(interrupted).max_by_key(|each| each.revision);
+        question.attempt = None;
+        self.serial.0 += 1;
+    }
+
+    /// Chooses the witnesses, and gives the answer if that needs no read or no further one.
+    pub(crate) fn advance(&mut self, now: Time, kinds: &Kinds) -> Option<Verified> {
+        let question = self.question.as_mut().filter(|question| question.not_before <= now)?;
+        let attempt = question.attempt.get_or_insert_with(|| {
+            let is_usable = |witness: &&Witness| {
+                let kind = kinds.get(witness.kind).filter(|kind| kind.is_served() && kind.storage == Storage::Local);
+                kind.is_some() && !question.unreadable.contains(&witness.kind)
+            };
+            let changes = kinds.watched().filter_map(|(_, kind)| kind.watch.as_ref()?.last_change.as_ref());
+            let newest = changes.filter(is_usable).max_by_key(|witness| witness.revision);
+            let mut witnesses: Vec<_> = question.interrupted.iter().filter(is_usable).chain(newest).cloned().collect();
+            witnesses.dedup_by_key(|witness| (witness.kind, witness.revision));
+            let newest = witnesses.iter().map(|witness| witness.revision).max().unwrap_or(0);
+            Attempt { began: now, witnesses, read: Read::Current, newest, in_flight: false }
+        });
+        let verified = Verified { revision: Some(attempt.newest), as_of: attempt.began };
+        self.question.take_if(|question| question.attempt.as_ref().is_some_and(|each| each.witnesses.is_empty()))?;
+        Some(verified)
+    }
+
+    pub(crate) fn poll(&mut self, kinds: &Kinds) -> Option<(Serial, Request)> {
+        let attempt = self.question.as_mut()?.attempt.as_mut().filter(|attempt| !attempt.in_flight)?;
+        let Witness { kind, revision, object, .. } = attempt.witnesses.last()?;
+        let at = match attempt.read {
+            Read::Current => None,
+            Read::AtItsRevision => Some(*revision),
+            Read::BeforeItsDeletion => Some(revision.saturating_sub(1)),
+        };
+        let (namespace, name) = (object.namespace.clone(), object.name.clone());
+        let request = Request::ListOne { resource: kinds.resource(*kind)?.clone(), namespace, name, at };
+        attempt.in_flight = true;
+        Some((self.serial, request))
+    }
+
+    /// Gives the answer if it is that etcd was, or may have been, restored.
+    pub(crate) fn handle_reply(
+        &mut self,
+        now: Time,
+        serial: Serial,
+        reply: &Reply,
+        random: &mut fastrand::Rng,
+    ) -> Option<Verified> {
+        let question = self.question.as_mut().filter(|_| serial == self.serial)?;
+        let attempt = question.attempt.as_mut()?;
+        let witness = attempt.witnesses.last()?;
+        attempt.in_flight = false;
+        let is_restored = match examine(witness, attempt.read, reply) {
+            Finding::Agrees => {
+                attempt.witnesses.pop();
+                attempt.read = Read::Current;
+                false
+            }
+            Finding::Next(read) => {
+                attempt.read = read;
+                false
+            }
+            Finding::Differs => true,
+            // An older witness verifies less, and what it leaves out is listed again.
+            Finding::Unreadable => {
+                question.unreadable.insert(witness.kind);
+                question.attempt = None;
+                if question.unreadable.len() >= KINDS_TRIED {
+                    question.unreadable.clear();
+                    question.not_before = now + RETRY.delay(question.failures, random);
+                    question.failures = question.failures.saturating_add(1);
+                }
+                now >= *question.refused_since.get_or_insert(now) + PATIENCE
+            }
+        };
+        self.question.take_if(|_| is_restored).map(|_| Verified { revision: None, as_of: now })
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.question.as_ref().filter(|question| question.attempt.is_none()).map(|question| question.not_before)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Finding::*;
+    use super::Read::*;
+    use super::*;
+
+    #[test]
+    fn only_the_very_change_that_was_seen_agrees() {
+        let object = |uid: &str, revision: u64, written_at| {
+            Arc::new(Object {
+                uid: uid.into(),
+                resource_version: revision.to_string().into(),
+                written_at,
+                ..Object::default()
+            })
+        };
+        // The witness is "a" at revision 10, written at 5. Whether it was deleted, the read, and what the list shows.
+        let table = [
+            (false, Current, 12, Some(("a", 10, 5)), Agrees),
+            (false, Current, 9, Some(("a", 8, 4)), Differs),
+            (false, Current, 12, Some(("a", 10, 7)), Next(AtItsRevision)),
+            (false, Current, 12, Some(("a", 11, 6)), Next(AtItsRevision)),
+            (false, Current, 12, None, Next(AtItsRevision)),
+            (false, AtItsRevision, 10, Some(("a", 10, 5)), Agrees),
+            (false, AtItsRevision, 10, Some(("a", 10, 7)), Differs),
+            (false, AtItsRevision, 10, Some(("a", 8, 4)), Differs),
+            (false, AtItsRevision, 10, Some(("b", 10, 5)), Differs),
+            (true, Current, 12, Some(("a", 8, 4)), Differs),
+            (true, Current, 12, Some(("b", 11, 6)), Next(AtItsRevision)),
+            (true, AtItsRevision, 10, Some(("a", 8, 4)), Differs),
+            (true, AtItsRevision, 10, None, Next(BeforeItsDeletion)),
+            (true, BeforeItsDeletion, 9, None, Differs),
+            (true, BeforeItsDeletion, 9, Some(("a", 8, 4)), Agrees),
+        ];
+        for (deleted, read, version, stored, expected) in table {
+            let witness = Witness::of(KindId::FIRST, &object("a", 10, 5), deleted).unwrap();
+            let objects = stored.map(|(uid, revision, time)| object(uid, revision, time)).into_iter().collect();
+            let reply = Reply::Page { objects, resume: None, version: Some(version.to_string().into()) };
+            assert_eq!(examine(&witness, read, &reply), expected, "{deleted} {read:?} {version} {stored:?}");
+        }
+    }
+}
