@@ -19,7 +19,7 @@ mod watch;
 
 pub use backoff::Backoff;
 #[doc(hidden)]
-pub use client::Continuity;
+pub use client::{Continuity, account::Account};
 pub use client::{Call, Client, RequestError, Status};
 pub use clusters::Clusters;
 pub use connection::{ConnectError, Connection, Trust};

@@ -1,5 +1,6 @@
 //! Requests to one API server.
 
+pub(crate) mod account;
 mod batching;
 mod error;
 mod identity;
