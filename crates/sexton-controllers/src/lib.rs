@@ -10,6 +10,7 @@
 //! # }
 //! ```
 
+mod accounts;
 mod clock;
 mod crew;
 mod driver;
@@ -48,6 +49,8 @@ pub struct Options {
     pub settings: Settings,
     /// Change nothing: log each write, and send it only as a server-side dry run. A dry run takes no Lease.
     pub dry_run: bool,
+    /// Have each controller act as kube-controller-manager's ServiceAccount for it, in kube-system.
+    pub use_service_account_credentials: bool,
     /// The election to win before working; without one, the controllers work at once.
     pub election: Option<Election>,
     /// Where to serve `/healthz`, `/readyz` and `/metrics`.

@@ -32,6 +32,11 @@ pub(crate) struct Args {
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     dry_run: bool,
 
+    /// Have each controller act as kube-controller-manager's ServiceAccount for it, in kube-system
+    #[arg(long, value_name = "BOOL", value_parser = flags::boolean, action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    use_service_account_credentials: bool,
+
     /// Where to serve /healthz, /readyz and /metrics: IP:PORT, :PORT for every interface, or empty for nowhere
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10270")]
     http_address: String,
@@ -98,6 +103,7 @@ impl Args {
     fn options(&self) -> anyhow::Result<Options> {
         let mut options = Options::default();
         options.dry_run = self.dry_run;
+        options.use_service_account_credentials = self.use_service_account_credentials;
         options.election = self.election.election("sexton");
         options.http_address = flags::listen_address(&self.http_address)?;
         options.http_show_names = self.http_show_names;
