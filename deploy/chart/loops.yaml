@@ -1,35 +1,48 @@
-# What each key of `loops` in the values stands for: its part in names, its name in --controllers, and its RBAC.
-# A dry run gets only `reads`. Kinds can appear at any time, so rules for all kinds need a wildcard.
+# What each key of `loops` in the values stands for: its part in names, its name in --controllers, its ServiceAccount in
+# kube-system for useServiceAccountCredentials, and its RBAC. That account takes over `gets` and `writes`.
+# A dry run gets only `reads` and `gets`. Kinds can appear at any time, so rules for all kinds need a wildcard.
 
 garbageCollector:
   component: garbage-collector
   controller: garbage-collector-controller
-  reads:
-    - {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch]}
-  writes:
-    - {apiGroups: ["*"], resources: ["*"], verbs: [delete, patch]}
-    # OwnerReferencesPermissionEnforcement asks for this when an object names one owner twice, blocking only once.
-    - {apiGroups: ["*"], resources: ["*/finalizers"], verbs: [update]}
-    - {apiGroups: [""], resources: [events], verbs: [create]}
-
-namespace:
-  component: namespace
-  controller: namespace-controller
-  reads:
-    - {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch]}
-  writes:
-    - {apiGroups: ["*"], resources: ["*"], verbs: [delete]}
-    - {apiGroups: [""], resources: [namespaces/status], verbs: [patch]}
-    - {apiGroups: [""], resources: [namespaces/finalize], verbs: [update]}
-    - {apiGroups: [""], resources: [events], verbs: [create]}
-
-resourceQuota:
-  component: resource-quota
-  controller: resourcequota-controller
-  reads:
+  account: generic-garbage-collector
+  reads: &reads
     - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
     # Discovery is checked against these.
     - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
     - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get]}
+  gets: &gets
+    - {apiGroups: ["*"], resources: ["*"], verbs: [get]}
+  writes:
+    - {apiGroups: ["*"], resources: ["*"], verbs: [delete, patch]}
+    # OwnerReferencesPermissionEnforcement asks for this when an object names one owner twice, blocking only once.
+    - {apiGroups: ["*"], resources: ["*/finalizers"], verbs: [update]}
+  creates: &events
+    - {apiGroups: [""], resources: [events], verbs: [create]}
+  createsInKubeSystem:
+    # One for each owner that was released before its dependents could all be read.
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+
+namespace:
+  component: namespace
+  controller: namespace-controller
+  account: namespace-controller
+  reads: *reads
+  gets: *gets
+  writes:
+    - {apiGroups: ["*"], resources: ["*"], verbs: [delete]}
+    - {apiGroups: [""], resources: [namespaces/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [namespaces/finalize], verbs: [update]}
+  creates: *events
+  createsInKubeSystem: []
+
+resourceQuota:
+  component: resource-quota
+  controller: resourcequota-controller
+  account: resourcequota-controller
+  reads: *reads
+  gets: []
   writes:
     - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
+  creates: *events
+  createsInKubeSystem: []

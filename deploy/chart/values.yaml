@@ -24,6 +24,17 @@ clusters:
 
 # Log what would be written. RBAC is then read-only, and each Deployment has one replica and no Lease.
 dryRun: false
+# Give a dry run the rights to write, which the server demands before it says whether admission would refuse a write.
+dryRunChecksAdmission: false
+
+# Have each loop act as kube-controller-manager's ServiceAccount for it, which admission policies often exempt by name.
+useServiceAccountCredentials: false
+
+# Keeps each Deployment's requests for its Lease out of the API server's queue for its other work.
+flowSchema:
+  enabled: true
+  # A PriorityLevelConfiguration that exists. Every cluster has this one.
+  priorityLevel: leader-election
 
 # No image is published: build deploy/Dockerfile, push it, and name it here.
 image:

@@ -1,7 +1,7 @@
 {{/*
 The Deployments that the values ask for, as a JSON list. Every other template ranges over it, so a new kind of pod is
 one more entry: name, component, args, rules (for its ClusterRole), lease (empty for none), replicas, pod (the pod
-settings and the image), and optionally env, accountAnnotations and clusters.
+settings and the image), and optionally env, accountAnnotations, clusters and kubeSystemRules.
 */}}
 {{- define "sexton.workloads" -}}
 {{- $fullname := include "sexton.fullname" . }}
@@ -28,6 +28,12 @@ settings and the image), and optionally env, accountAnnotations and clusters.
   {{- $groups = list (dict "name" $fullname "component" "controllers" "loops" $enabled "own" dict) }}
 {{- end }}
 
+{{- $clusters := .Values.clusters }}
+{{- $isFleet := or $clusters.secretSelector $clusters.folderSecret }}
+{{- $mayWrite := or (not .Values.dryRun) .Values.dryRunChecksAdmission }}
+{{- /* A token of a loop's account can write, so a read-only dry run gets none. */}}
+{{- $usesAccounts := and .Values.useServiceAccountCredentials (or $mayWrite $isFleet) }}
+
 {{- $workloads := list }}
 {{- range $groups }}
   {{- $pod := omit $.Values "loops" }}
@@ -37,15 +43,33 @@ settings and the image), and optionally env, accountAnnotations and clusters.
 
   {{- $controllers := list }}
   {{- $rules := list }}
+  {{- $kubeSystemRules := list }}
   {{- range .loops }}
     {{- $controllers = append $controllers .controller }}
-    {{- $rules = concat $rules .reads (ternary list .writes $.Values.dryRun) }}
+    {{- $rules = concat $rules .reads }}
+    {{- if $usesAccounts }}
+      {{- $tokens := dict "apiGroups" (list "") "resources" (list "serviceaccounts/token") "verbs" (list "create") }}
+      {{- $kubeSystemRules = append $kubeSystemRules (set $tokens "resourceNames" (list .account)) }}
+    {{- else }}
+      {{- $rules = concat $rules .gets (ternary list .writes (not $mayWrite)) }}
+    {{- end }}
+    {{- if $mayWrite }}
+      {{- $rules = concat $rules .creates }}
+      {{- $kubeSystemRules = concat $kubeSystemRules .createsInKubeSystem }}
+    {{- end }}
+  {{- end }}
+  {{- if and $usesAccounts (not $.Values.dryRun) }}
+    {{- /* An account is missing if kube-controller-manager never ran its loop. RBAC cannot limit a create to one name. */}}
+    {{- $accounts := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "verbs" (list "create") }}
+    {{- $kubeSystemRules = append $kubeSystemRules $accounts }}
   {{- end }}
 
   {{- $workload := dict "name" .name "component" .component "rules" (uniq $rules) "pod" $pod }}
   {{- $args := list "run" (printf "--controllers=%s" (join "," $controllers)) }}
-  {{- $clusters := $.Values.clusters }}
-  {{- if or $clusters.secretSelector $clusters.folderSecret }}
+  {{- if $usesAccounts }}
+    {{- $args = append $args "--use-service-account-credentials=true" }}
+  {{- end }}
+  {{- if $isFleet }}
     {{- $_ := set $workload "clusters" $clusters }}
     {{- $_ := set $workload "rules" list }}
     {{- if $clusters.folderSecret }}
@@ -60,6 +84,8 @@ settings and the image), and optionally env, accountAnnotations and clusters.
         {{- $_ := set $workload "rules" (include "sexton.secretRules" . | fromYamlArray) }}
       {{- end }}
     {{- end }}
+  {{- else }}
+    {{- $_ := set $workload "kubeSystemRules" $kubeSystemRules }}
   {{- end }}
   {{- if $.Values.dryRun }}
     {{- $args = append $args "--dry-run=true" }}

@@ -47,6 +47,24 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $there.name 
 subjects:
   {{- toYaml $subjects | nindent 2 }}
 {{- end }}
+{{- if .kubeSystemRules }}
+{{- $there := merge (dict "name" (printf "%s-loops" .name) "namespace" "kube-system") $metadata }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- toYaml $there | nindent 2 }}
+rules:
+  {{- toYaml .kubeSystemRules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- toYaml $there | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $there.name }}}
+subjects:
+  {{- toYaml $subjects | nindent 2 }}
+{{- end }}
 {{- if .lease }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::accounts::{COLLECTOR, manager_kubeconfig};
 use crate::release::Release;
 use crate::site::{NAMESPACE, Site, items};
 use crate::support::{Canary, kubeconfig_of, start_cluster, wait_until};
@@ -35,4 +36,20 @@ async fn a_secret_of_kubeconfigs_is_mounted_as_the_folder() {
         format!("--clusters-from-dir={}", pod["containers"][0]["volumeMounts"][0]["mountPath"].as_str().unwrap());
     assert!(items(&pod["containers"][0]["args"]).any(|arg| *arg == *flag));
     assert_eq!(pod["volumes"][0]["secret"]["secretName"], "leaves");
+}
+
+#[tokio::test]
+async fn the_usual_accounts_are_those_of_each_cluster() {
+    let (site, first, second) = tokio::join!(Site::start(), Site::start(), Site::start());
+    let clusters = json!({"secretSelector": "leaf", "secretNamespace": "default"});
+    let release = Release::install(&site, json!({"clusters": clusters, "useServiceAccountCredentials": true})).await;
+    assert_eq!(release.names("Role"), ["sexton-secrets", "sexton"]);
+    let _replicas = release.start(&site).await;
+    for (name, leaf) in [("first", &first), ("second", &second)] {
+        let data = json!({"kubeconfig": manager_kubeconfig(leaf).await.to_string()});
+        let secret = json!({"metadata": {"name": name, "labels": {"leaf": ""}}, "stringData": data});
+        site.post("/api/v1/namespaces/default/secrets", secret).await;
+        Canary::release(&leaf.cluster.client()).await.collected().await;
+    }
+    assert!(site.get(COLLECTOR).await.is_null());
 }

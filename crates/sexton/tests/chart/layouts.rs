@@ -71,7 +71,7 @@ async fn each_loop_runs_alone_with_only_its_own_rights() {
     let table: [(&str, &[&str]); 10] = [
         ("get secrets", &[COLLECTOR, NAMESPACES]),
         ("delete pods", &[COLLECTOR, NAMESPACES]),
-        ("create events", &[COLLECTOR, NAMESPACES]),
+        ("create events", &[COLLECTOR, NAMESPACES, QUOTA]),
         ("patch pods", &[COLLECTOR]),
         ("update pods/finalizers", &[COLLECTOR]),
         ("update namespaces/finalize", &[NAMESPACES]),
@@ -84,6 +84,8 @@ async fn each_loop_runs_alone_with_only_its_own_rights() {
         for (request, allowed) in table {
             assert_eq!(site.allows(account, request).await, allowed.contains(&account), "{account}: {request}");
         }
+        let may_create = site.allows_in("kube-system", account, &format!("create {LEASES}")).await;
+        assert_eq!(may_create, account == COLLECTOR, "{account}: Leases in kube-system");
         for lease in accounts {
             let allowed = site.allows(account, &format!("update {LEASES} {lease}")).await;
             assert_eq!(allowed, lease == account, "{account}: the Lease {lease}");
@@ -94,14 +96,14 @@ async fn each_loop_runs_alone_with_only_its_own_rights() {
 #[tokio::test]
 async fn a_dry_run_can_only_read() {
     let site = Site::start().await;
-    let release = Release::install(&site, json!({"dryRun": true})).await;
+    let release = Release::install(&site, json!({"dryRun": true, "useServiceAccountCredentials": true})).await;
     assert_eq!(release.object("Deployment", "sexton")["spec"]["replicas"], 1);
-    assert!(release.names("Role").is_empty() && release.names("PodDisruptionBudget").is_empty());
+    assert!(["Role", "PodDisruptionBudget", "FlowSchema"].iter().all(|kind| release.names(kind).is_empty()));
     let rules = json!([
-        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]},
         {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["get"]},
         {"apiGroups": ["apiregistration.k8s.io"], "resources": ["apiservices"], "verbs": ["get"]},
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get"]},
     ]);
     assert_eq!(release.object("ClusterRole", "sexton")["rules"], rules);
 
@@ -111,4 +113,42 @@ async fn a_dry_run_can_only_read() {
     replica.process.logged("spared").await;
     replica.assert_never_refused().await;
     assert!(site.get(&format!("{MAPS}/spared")).await.is_object());
+}
+
+#[tokio::test]
+async fn a_dry_run_that_checks_admission_has_the_rights_to_write() {
+    let site = Site::start().await;
+    let working = Release::install(&site, json!({})).await;
+    let mut values = json!({"dryRun": true, "dryRunChecksAdmission": true});
+    let checking = Release::install(&site, values.clone()).await;
+    assert_eq!(checking.object("ClusterRole", "sexton")["rules"], working.object("ClusterRole", "sexton")["rules"]);
+    assert!(checking.args("sexton").contains(&"--dry-run=true"));
+
+    values["useServiceAccountCredentials"] = true.into();
+    let checking = Release::install(&site, values).await;
+    assert!(checking.args("sexton").contains(&"--use-service-account-credentials=true"));
+    let rules = checking.object("Role", "sexton-loops")["rules"].to_string();
+    assert!(rules.contains(r#""serviceaccounts/token""#) && !rules.contains(r#""serviceaccounts""#), "{rules}");
+}
+
+#[tokio::test]
+async fn with_the_usual_accounts_a_loop_keeps_only_reads_and_its_token() {
+    let site = Site::start().await;
+    let release = Release::install(&site, json!({"layout": "split", "useServiceAccountCredentials": true})).await;
+    let replicas = release.start(&site).await;
+    scenarios::all(&site).await;
+    for replica in &replicas {
+        replica.assert_never_refused().await;
+    }
+
+    let theirs = ["generic-garbage-collector", "namespace-controller", "resourcequota-controller", "default"];
+    for (account, own) in [COLLECTOR, NAMESPACES, QUOTA].into_iter().zip(theirs) {
+        for request in ["get secrets", "delete pods", "patch resourcequotas/status", "update namespaces/finalize"] {
+            assert!(!site.allows(account, request).await, "{account}: {request}");
+        }
+        for other in theirs {
+            let request = format!("create serviceaccounts/token {other}");
+            assert_eq!(site.allows_in("kube-system", account, &request).await, other == own, "{account}: {request}");
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! The Helm chart: rendered by helm, applied to a real API server, and run with its own ServiceAccounts.
 
+mod accounts;
 mod fleet;
+mod flow_control;
 mod layouts;
 mod release;
 mod scenarios;

@@ -37,6 +37,11 @@ impl Release {
         self.all(kind).find(|object| object["metadata"]["name"] == name).unwrap()
     }
 
+    pub(crate) fn args(&self, deployment: &str) -> Vec<&str> {
+        let container = &self.object("Deployment", deployment)["spec"]["template"]["spec"]["containers"][0];
+        items(&container["args"]).filter_map(Value::as_str).collect()
+    }
+
     /// One ready replica of each Deployment.
     pub(crate) async fn start(&self, site: &Site) -> Vec<Replica> {
         futures::future::join_all(self.all("Deployment").map(|deployment| Replica::start(site, deployment))).await

@@ -3,7 +3,7 @@
 use std::process::Output;
 
 use serde_json::{Value, json};
-use sexton_testenv::Cluster;
+use sexton_testenv::{Builder, Cluster};
 
 use crate::support::{Home, wait_until};
 
@@ -17,15 +17,19 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) async fn start() -> Self {
+        Self::start_from(Cluster::builder()).await
+    }
+
+    pub(crate) async fn start_from(builder: Builder) -> Self {
         let strict = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
-        let cluster = Cluster::builder().without_controllers().api_server_flag(strict).start().await.unwrap();
+        let cluster = builder.without_controllers().api_server_flag(strict).start().await.unwrap();
         let site = Self { client: cluster.client(), cluster };
         let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
         site.post("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE, "labels": labels}})).await;
         site
     }
 
-    async fn send(&self, method: &str, path: &str, body: Option<Value>) -> kube::Result<Value> {
+    pub(crate) async fn send(&self, method: &str, path: &str, body: Option<Value>) -> kube::Result<Value> {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
@@ -80,6 +84,10 @@ impl Site {
 
     /// Asks about a request such as `patch resourcequotas/status` or `update leases.coordination.k8s.io NAME`.
     pub(crate) async fn allows(&self, account: &str, request: &str) -> bool {
+        self.allows_in(NAMESPACE, account, request).await
+    }
+
+    pub(crate) async fn allows_in(&self, namespace: &str, account: &str, request: &str) -> bool {
         let mut words = request.split(' ');
         let (verb, resource, name) = (words.next(), words.next().unwrap(), words.next());
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
@@ -88,7 +96,7 @@ impl Site {
             "user": format!("system:serviceaccount:{NAMESPACE}:{account}"),
             "groups": ["system:authenticated", "system:serviceaccounts"],
             "resourceAttributes": {
-                "namespace": NAMESPACE,
+                "namespace": namespace,
                 "verb": verb,
                 "group": group,
                 "resource": resource,
