@@ -30,6 +30,29 @@ groups:
         annotations:
           summary: A registered API does not answer.
           description: No namespace finishes deleting until {{ "{{ $labels.api }}" }} answers or its APIService is removed.
+      - alert: SextonClusterDown
+        # One replica that is cut off counts, since it may be the only one that has the cluster.
+        expr: min by (namespace, job, cluster) (sexton_cluster_up{ {{- $ours -}} }) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A cluster is unreachable, or rejects Sexton's credentials.
+          description: A replica of {{ "{{ $labels.job }}" }} can do no work{{ "{{ with $labels.cluster }} on {{ . }}{{ end }}" }}. Its log says why.
+      - alert: SextonWritesRefused
+        # A refused write is tried again, so a refusal that lasts outlives the window and one that passed does not.
+        expr: sum by (namespace, cluster, controller, kind) (increase(sexton_writes_refused_total{ {{- $ours -}} }[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Admission or RBAC refuses Sexton's writes.
+          description: Writes of {{ "{{ $labels.controller }}" }} to {{ "{{ $labels.kind }}" }} are refused. The log quotes the server's reason.
+      - alert: SextonWorkWaiting
+        expr: max by (namespace, cluster, controller, reason) (sexton_oldest_wait_seconds{ {{- $ours -}} }) > 600
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: A controller has been waiting for a long time.
+          description: Work of {{ "{{ $labels.controller }}" }} has waited for {{ "{{ $value | humanizeDuration }}" }}, with the reason {{ "{{ $labels.reason }}" }}.
       {{- range $workloads }}
       {{- if and .lease .replicas }}
       - alert: SextonNoLeader

@@ -80,7 +80,10 @@ async fn alerts_name_metrics_and_jobs_that_exist() {
         alerts.push(rule["alert"].as_str().unwrap());
     }
     assert_eq!(alerts[..3], ["SextonDeletionStuck", "SextonKindUnsynced", "SextonAPIUnavailable"]);
-    assert_eq!(alerts[3..], ["SextonNoLeader"; 3]);
+    assert_eq!(alerts[3..6], ["SextonClusterDown", "SextonWritesRefused", "SextonWorkWaiting"]);
+    assert_eq!(alerts[6..], ["SextonNoLeader"; 3]);
+    let severities = [3, 4, 5].map(|place| &resource["spec"]["groups"][0]["rules"][place]["labels"]["severity"]);
+    assert_eq!(severities, ["critical", "warning", "info"]);
     assert_eq!(Vec::from_iter(jobs), release.names("Service"));
     for service in release.all("Service") {
         let monitor = release.object("ServiceMonitor", service["metadata"]["name"].as_str().unwrap());
@@ -99,6 +102,8 @@ async fn bad_values_are_refused_by_name() {
         (json!({"aws": {"enabled": true, "clusterName": "a"}}), "aws.subnets"),
         (json!({"aws": {"enabled": true}, "dryRun": true}), "no dry run"),
         (json!({"dryRun": "false"}), "dryRun"),
+        (json!({"useServiceAccountCredentials": "false"}), "useServiceAccountCredentials"),
+        (json!({"flowSchema": {"priorityLevel": ""}}), "priorityLevel"),
         (json!({"loops": {"deployment": off}}), "deployment"),
         (json!({"loops": {"namespace": {"replicas": 3}}}), "layout=split"),
         (json!({"loops": {"garbageCollector": off, "namespace": off, "resourceQuota": off}}), "every loop"),
