@@ -93,13 +93,16 @@ impl Api {
         Ok([owner, dependent])
     }
 
+    pub(crate) async fn metrics(&self) -> Result<String> {
+        Ok(String::from_utf8(self.caches.client().send(Call::new("GET", "/metrics").accept("text/plain")).await?)?)
+    }
+
     /// How many requests of others the server has answered, watches apart, once that has stopped rising. Only a
     /// difference means anything.
     pub(crate) async fn served_when_quiet(&self) -> Result<u64> {
         let mut last = None;
         loop {
-            let metrics =
-                String::from_utf8(self.caches.client().send(Call::new("GET", "/metrics").accept("text/plain")).await?)?;
+            let metrics = self.metrics().await?;
             let counters = metrics
                 .lines()
                 .filter(|line| line.starts_with("apiserver_request_total{") && !line.contains("\"WATCH\""));

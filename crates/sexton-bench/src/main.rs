@@ -6,6 +6,7 @@ mod comparison;
 mod plain;
 mod population;
 mod process;
+mod relay;
 mod report;
 mod specimens;
 mod trial;
@@ -32,6 +33,10 @@ struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     subjects: Vec<Subject>,
 
+    /// How many objects stand in the cluster of the workload `busy`, for each of its runs
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "2000,20000")]
+    busy_objects: Vec<usize>,
+
     /// Draw the ratios to the unthrottled kube-controller-manager in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -45,6 +50,7 @@ struct Args {
 struct Setup {
     rounds: u32,
     subjects: Vec<Subject>,
+    busy_objects: Vec<usize>,
     sexton: PathBuf,
 }
 
@@ -58,7 +64,12 @@ async fn main() -> Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build; take figures with --release");
     }
-    let setup = Setup { rounds: args.rounds, subjects: or_all(args.subjects), sexton: process::sexton()? };
+    let setup = Setup {
+        rounds: args.rounds,
+        subjects: or_all(args.subjects),
+        busy_objects: args.busy_objects,
+        sexton: process::sexton()?,
+    };
     let (compared, alone): (Vec<_>, Vec<_>) = or_all(args.workloads).into_iter().partition(|each| each.is_compared());
     let mut comparison = Comparison::default();
     for (place, workload) in compared.into_iter().enumerate() {

@@ -1,7 +1,7 @@
 //! The objects that the workloads make.
 
 use serde_json::{Value, json};
-use sexton_runtime::Collection;
+use sexton_runtime::{Call, Collection};
 
 const GROUP: &str = "bench.sexton.test";
 
@@ -77,6 +77,11 @@ impl Specimen {
 
     pub(crate) fn path(&self) -> String {
         format!("{}/{}", collection(self.kind(), self.namespace()), self.name())
+    }
+
+    /// A plain create, which costs the server less than an apply.
+    pub(crate) fn post(&self) -> Call {
+        Call::new("POST", collection(self.kind(), self.namespace())).body("application/json", self.0.to_string())
     }
 
     pub(crate) fn owned_by(mut self, owners: &[&Specimen]) -> Self {

@@ -38,8 +38,9 @@ impl Subject {
             Self::Unthrottled => (manager()?, &["--secure-port=0", "--kube-api-qps=100000", "--kube-api-burst=100000"]),
         };
         let common = ["--controllers=garbagecollector,namespace,resourcequota", "--leader-elect=false"];
-        let words = own.iter().chain(&common).chain(flags).map(OsStr::new);
-        Running::start(&program, words.chain([OsStr::new("--kubeconfig"), cluster.kubeconfig().as_os_str()]))
+        let kubeconfig = [OsStr::new("--kubeconfig"), cluster.kubeconfig().as_os_str()];
+        let defaults = own.iter().chain(&common).map(OsStr::new).chain(kubeconfig);
+        Running::start(&program, defaults.chain(flags.iter().map(OsStr::new)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What can be measured. Each workload checks its outcome, and fails if that is wrong.
 
+mod busy;
 mod cascade;
 mod clusters;
 mod explain;
@@ -42,6 +43,8 @@ pub(crate) enum Workload {
     MemoryLarge,
     /// CPU for updates that change no ownership or usage
     Churn,
+    /// The API server's CPU and replies under 25 s of pods, deletions and namespaces
+    Busy,
     /// From the leader's SIGTERM to the standby's first collection
     Takeover,
     /// Ten clusters in one process, beside ten kube-controller-managers
@@ -66,7 +69,10 @@ impl Workload {
 
     pub(crate) async fn compare(self, setup: &Setup, comparison: &mut Comparison) -> Result<()> {
         // A bare client has no process to weigh.
-        for &subject in setup.subjects.iter().filter(|subject| **subject != Subject::Bare || self < Self::Memory) {
+        let subjects = setup.subjects.iter().filter(|subject| **subject != Subject::Bare || self < Self::Memory);
+        // The other workloads know their size, and run once.
+        let sizes = if self == Self::Busy { &setup.busy_objects[..] } else { &[0] };
+        for (&size, &subject) in sizes.iter().flat_map(|size| subjects.clone().map(move |subject| (size, subject))) {
             let trial = &Trial::new(setup, subject).await?;
             let samples = match self {
                 Self::Cascade => cascade::run(trial, "Background", 480).await,
@@ -81,6 +87,7 @@ impl Workload {
                 Self::Memory => footprint::memory(trial, 5_000).await,
                 Self::MemoryLarge => footprint::memory(trial, 50_000).await,
                 Self::Churn => footprint::churn(trial).await,
+                Self::Busy => busy::run(trial, size).await,
                 _ => latency::takeover(trial).await,
             };
             samples
