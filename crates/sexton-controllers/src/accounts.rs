@@ -4,9 +4,9 @@ use serde_json::{Map, Value};
 use sexton_core::wire::{self, Http};
 use sexton_core::{Request, Resource};
 use sexton_runtime::{Account, Call, Client, RequestError};
-use tokio::time::Instant;
 
 use crate::Options;
+use crate::execute::Permit;
 
 const JSON: &str = "application/json";
 
@@ -75,18 +75,12 @@ impl Accounts {
         Self { accounts: roles.map(|role| (role, client.account(role.account, !options.dry_run))).collect(), client }
     }
 
-    /// Sends `http`, which spells `request`, and gives the reply's body. It is not sent after `not_after`.
+    /// Sends `http`, which spells `request`, and gives the reply's body.
     ///
     /// Only a [`Request::Get`] or a [`Request::Write`] goes as the account. The reply to a `Get` may be the whole object.
-    pub(crate) async fn send(
-        &self,
-        controller: &'static str,
-        request: &Request,
-        mut http: Http,
-        not_after: Option<Instant>,
-    ) -> Result<Vec<u8>, RequestError> {
-        let Some((role, account)) = self.accounts.iter().find(|(role, _)| role.controller == controller) else {
-            return self.client.send(call(http, not_after)).await;
+    pub(crate) async fn send(&self, request: &Request, mut http: Http, permit: &Permit) -> Result<Vec<u8>, RequestError> {
+        let Some((role, account)) = self.accounts.iter().find(|(role, _)| Some(role.controller) == permit.controller) else {
+            return self.client.send(permit.call(http)).await;
         };
         match request {
             Request::Get { resource, namespace, name, .. } => {
@@ -96,7 +90,7 @@ impl Accounts {
                     Reads::Only(plurals) if !resource.group.is_empty() || !plurals.contains(&&*resource.plural) => {
                         self.client.send(list_one(resource, namespace, name)).await?
                     }
-                    _ => return account.send(call(http, not_after)).await,
+                    _ => return account.send(permit.call(http)).await,
                 };
                 Ok(pick(&list, resource, name)?.to_string().into_bytes())
             }
@@ -109,16 +103,11 @@ impl Accounts {
                     merge(&mut whole, patch);
                     (http.method, http.body) = ("PUT", Some((JSON, whole.to_string())));
                 }
-                account.send(call(http, not_after)).await
+                account.send(permit.call(http)).await
             }
-            _ => self.client.send(call(http, not_after)).await,
+            _ => self.client.send(permit.call(http)).await,
         }
     }
-}
-
-fn call(http: Http, not_after: Option<Instant>) -> Call {
-    let call = not_after.into_iter().fold(Call::new(http.method, http.path).accept(http.accept), Call::not_after);
-    http.body.into_iter().fold(call, |call, (content_type, body)| call.body(content_type, body))
 }
 
 /// It names no resourceVersion, so it is as current as a GET.

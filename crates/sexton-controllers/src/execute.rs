@@ -7,6 +7,7 @@ use sexton_core::{Catalog, Failure, Reply, Request, Resource, Shape};
 use sexton_runtime::{Call, Client, Continuity, Discovery, RequestError, Served};
 use tokio::time::Instant;
 
+use crate::accounts::Accounts;
 use crate::{Options, log};
 
 /// Under which terms one request is sent.
@@ -33,6 +34,7 @@ impl Permit {
 
 pub(crate) struct Executor {
     pub(crate) client: Client,
+    accounts: Accounts,
     discovery: Discovery,
     dry_run: bool,
     /// Cleared when a dry run finds that it has no right to try its writes.
@@ -42,7 +44,7 @@ pub(crate) struct Executor {
 impl Executor {
     pub(crate) fn new(client: Client, options: &Options) -> Self {
         let (discovery, dry_run) = (Discovery::new(client.clone()), options.dry_run);
-        Self { client, discovery, dry_run, checks_admission: AtomicBool::new(true) }
+        Self { accounts: Accounts::new(client.clone(), options), client, discovery, dry_run, checks_admission: AtomicBool::new(true) }
     }
 
     pub(crate) async fn execute(&self, request: &Request, permit: &Permit) -> Reply {
@@ -64,7 +66,7 @@ impl Executor {
     }
 
     async fn send(&self, request: &Request, http: Http, permit: &Permit) -> Result<Reply, RequestError> {
-        self.client.send(permit.call(http)).await.map(|body| wire::decode_reply(request, &body))
+        self.accounts.send(request, http, permit).await.map(|body| wire::decode_reply(request, &body))
     }
 
     /// Tries a write on admission alone. It counts as done unless admission refuses it.

@@ -43,17 +43,22 @@ impl Witness {
 }
 
 /// How much of what was known still holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Verified {
     /// etcd holds the history that was seen up to this revision. `None` if it was, or may have been, restored.
     pub(crate) revision: Option<u64>,
     /// When the witnesses were chosen. A later event came from a watch that has not broken since.
     pub(crate) as_of: Time,
+    /// The kinds whose changes were newer than the witnesses, but could not be read.
+    skipped: BTreeSet<KindId>,
 }
 
 impl Verified {
     pub(crate) fn includes(&self, revision: u64) -> bool {
         self.revision.is_some_and(|verified| revision <= verified)
+    }
+
+    pub(crate) fn has_skipped(&self, kinds: &Kinds, kind: KindId) -> bool {
+        self.skipped.contains(&kind) && !self.includes_kind(kinds, kind)
     }
 
     /// Whether it includes all that the index holds of a kind.
@@ -165,9 +170,9 @@ impl RestoreCheck {
             let newest = witnesses.iter().map(|witness| witness.revision).max().unwrap_or(0);
             Attempt { began: now, witnesses, read: Read::Current, newest, in_flight: false }
         });
-        let verified = Verified { revision: Some(attempt.newest), as_of: attempt.began };
-        self.question.take_if(|question| question.attempt.as_ref().is_some_and(|each| each.witnesses.is_empty()))?;
-        Some(verified)
+        let (revision, as_of) = (Some(attempt.newest), attempt.began);
+        let is_answered = attempt.witnesses.is_empty();
+        self.question.take_if(|_| is_answered).map(|question| Verified { revision, as_of, skipped: question.unreadable })
     }
 
     pub(crate) fn poll(&mut self, kinds: &Kinds) -> Option<(Serial, Request)> {
@@ -219,7 +224,7 @@ impl RestoreCheck {
                 now >= *question.refused_since.get_or_insert(now) + PATIENCE
             }
         };
-        self.question.take_if(|_| is_restored).map(|_| Verified { revision: None, as_of: now })
+        self.question.take_if(|_| is_restored).map(|_| Verified { revision: None, as_of: now, skipped: BTreeSet::new() })
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {

@@ -15,6 +15,9 @@ pub enum Kind {
     Secret,
     Event,
     ClusterRole,
+    Lease,
+    PersistentVolumeClaim,
+    PersistentVolume,
     /// A namespaced custom resource.
     Widget,
     /// A cluster-scoped custom resource.
@@ -26,7 +29,7 @@ pub enum Kind {
 use Kind::*;
 
 impl Kind {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 15] = [
         Namespace,
         CustomResourceDefinition,
         APIService,
@@ -36,6 +39,9 @@ impl Kind {
         Secret,
         Event,
         ClusterRole,
+        Lease,
+        PersistentVolumeClaim,
+        PersistentVolume,
         Widget,
         Gadget,
         Thing,
@@ -55,6 +61,9 @@ impl Kind {
             Secret => ("", "Secret", "secrets"),
             Event => ("", "Event", "events"),
             ClusterRole => ("rbac.authorization.k8s.io", "ClusterRole", "clusterroles"),
+            Lease => ("coordination.k8s.io", "Lease", "leases"),
+            PersistentVolumeClaim => ("", "PersistentVolumeClaim", "persistentvolumeclaims"),
+            PersistentVolume => ("", "PersistentVolume", "persistentvolumes"),
             Widget => ("sim.test", "Widget", "widgets"),
             Gadget => ("sim.test", "Gadget", "gadgets"),
             Thing => ("remote.test", "Thing", "things"),
@@ -63,11 +72,15 @@ impl Kind {
 
     /// Whether its objects live in namespaces.
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Namespace | CustomResourceDefinition | APIService | ClusterRole | Gadget)
+        !matches!(self, Namespace | CustomResourceDefinition | APIService | ClusterRole | PersistentVolume | Gadget)
     }
 
     pub(crate) fn is_custom(self) -> bool {
         matches!(self, Widget | Gadget)
+    }
+
+    pub(crate) fn is_storage(self) -> bool {
+        matches!(self, PersistentVolumeClaim | PersistentVolume)
     }
 
     pub(crate) fn of(resource: &Resource) -> Self {

@@ -3,26 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sexton_core::{Amounts, Edit, Name, OwnerRef, Quantity, Reason, Time, Uid};
+use sexton_core::{Amounts, Edit, Name, Object, OwnerRef, Quantity, Reason, Time, Uid};
 
-use crate::admission::Charges;
+use crate::admission::{Charges, measure};
+use crate::scenario::NAMESPACES;
 use crate::store::{Body, Change, FOREGROUND, ORPHAN, Store, Stored};
 use crate::{Kind, Place};
 
 pub(crate) const ORPHAN_WAIT: Duration = Duration::from_secs(8);
+/// How soon a quota must release what was deleted, and what was charged for a create that failed.
+const RELEASE_TIME: Duration = Duration::from_millis(150);
+pub(crate) const REFUND_TIME: Duration = Duration::from_secs(60);
 pub(crate) const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 /// Who sends a write.
 pub(crate) struct Writer<'a> {
-    /// Changes with each restart.
-    pub(crate) incarnation: u32,
     /// The revision up to which it has been shown each kind; `None` for a kind that it never listed.
     pub(crate) seen: &'a dyn Fn(Kind) -> Option<u64>,
-    /// Whether no request has failed since the start.
-    pub(crate) undisturbed: bool,
+    /// Since when requests may have failed.
+    pub(crate) disturbed_since: Option<Time>,
+    /// Whether the write carries no resourceVersion.
+    pub(crate) is_unpinned: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Oracle {
     /// The revision since which a dependent has had a reference, and since which that has blocked.
     referenced_since: BTreeMap<(Uid, Uid), u64>,
@@ -33,8 +37,16 @@ pub(crate) struct Oracle {
     /// The revision at which an owner's foreground deletion ended; the largest number while it lasts.
     foreground_until: BTreeMap<Uid, u64>,
     ever_orphaning: BTreeSet<Uid>,
-    /// Pairs of an owner and a dependent that is promised its life; and, once the wait was waived, by whom.
-    to_orphan: BTreeMap<(Uid, Uid), Option<u32>>,
+    /// Pairs of an owner and a dependent that is promised its life.
+    to_orphan: BTreeSet<(Uid, Uid)>,
+    /// Pairs of an owner and a kind of which it ever had a dependent.
+    dependent_kinds: BTreeSet<(Uid, Kind)>,
+    /// The references whose owner's deletion the first process was shown, when it knew of them already.
+    proved: BTreeMap<Uid, Vec<OwnerRef>>,
+    /// How many writes to each object got a conflict.
+    pub(crate) conflicts: BTreeMap<Uid, u32>,
+    /// What a quota may still count although it does not exist: until when, where, and its CPU.
+    lingering: Vec<(Time, Place, i64)>,
     /// What each object and each create under way was charged.
     pub(crate) charged: BTreeMap<Uid, Charges>,
     pub(crate) charging: BTreeMap<usize, Charges>,
@@ -60,6 +72,7 @@ impl Oracle {
         }
         for reference in owners {
             let pair = (reference.uid.clone(), uid.clone());
+            self.dependent_kinds.insert((reference.uid.clone(), place.kind));
             self.referenced_since.entry(pair.clone()).or_insert(new.revision);
             if reference.block_owner_deletion == Some(true) {
                 self.ever_blocked.insert(pair.clone());
@@ -70,6 +83,7 @@ impl Oracle {
         }
         if *removed {
             self.charged.remove(uid);
+            self.lingering.push((store.now + RELEASE_TIME, place.clone(), new.cpu()));
         }
         let was = |finalizer| old.as_ref().is_some_and(|old| old.waits_with(finalizer));
         match (was(FOREGROUND), new.waits_with(FOREGROUND)) {
@@ -85,18 +99,61 @@ impl Oracle {
             let dependents = store
                 .all()
                 .filter(|(at, each)| at.kind != Kind::Event && depends(store, (at, each), uid).next().is_some());
-            self.to_orphan.extend(dependents.map(|(_, each)| ((uid.clone(), each.object.uid.clone()), None)));
+            self.to_orphan.extend(dependents.map(|(_, each)| (uid.clone(), each.object.uid.clone())));
         }
     }
 
     /// A DELETE with another policy takes the promise back.
     pub(crate) fn cancel_orphaning(&mut self, owner: &Uid) {
-        self.to_orphan.retain(|(each, _), _| each != owner);
+        self.to_orphan.retain(|(each, _)| each != owner);
     }
 
     /// A user who rewrites an object's references decides its fate anew.
     pub(crate) fn cancel_orphaning_of(&mut self, dependent: &Uid) {
-        self.to_orphan.retain(|(_, each), _| each != dependent);
+        self.to_orphan.retain(|(_, each)| each != dependent);
+    }
+
+    pub(crate) fn note_failed_create(&mut self, now: Time, place: &Place, cpu: i64) {
+        self.lingering.push((now + REFUND_TIME, place.clone(), cpu));
+    }
+
+    /// Whether a create is within every limit, beside all that its quota may rightly count.
+    pub(crate) fn fits(&self, store: &Store, place: &Place, cpu: i64) -> bool {
+        let Some(stored) = store.get(&Place::new(Kind::ResourceQuota, &place.namespace, "quota")) else { return true };
+        let Body::Quota(quota) = &stored.body else { return true };
+        quota.enforced.iter().filter(|(entry, _)| measure(entry, 0).0 == place.kind).all(|(entry, limit)| {
+            let is_here = |at: &Place| (at.kind, &at.namespace) == (place.kind, &place.namespace);
+            let lingering = self.lingering.iter().filter(|(until, at, _)| store.now < *until && is_here(at)).map(|each| each.2);
+            let objects = store.list(place.kind, &place.namespace).map(|(_, each)| each.cpu()).chain(lingering).chain([cpu]);
+            let charging = self.charging.values().flatten().filter(|(uid, each, _)| *uid == stored.object.uid && each == entry);
+            let total: i64 = objects.map(|cpu| measure(entry, cpu).1).chain(charging.map(|each| each.2)).sum();
+            quota.used.contains_key(entry) && limit.parse::<Quantity>().is_ok_and(|limit| Quantity::from(total) <= limit)
+        })
+    }
+
+    /// A process is shown that an owner was deleted. `seen` is how far it has been shown each kind.
+    pub(crate) fn note_proof(&mut self, store: &Store, kind: Kind, owner: &Object, seen: &dyn Fn(Kind) -> Option<u64>) {
+        for (place, stored) in store.all().filter(|_| kind.is_custom()) {
+            let in_reach = owner.namespace.is_empty() || owner.namespace == place.namespace;
+            let names_it = |each: &&OwnerRef| (&each.uid, &each.name, Kind::named(&each.kind)) == (&owner.uid, &owner.name, Some(kind));
+            if in_reach && seen(place.kind) >= Some(stored.revision) {
+                self.proved.entry(stored.object.uid.clone()).or_default().extend(stored.object.owners.iter().filter(names_it).cloned());
+            }
+        }
+    }
+
+    /// Whether a process was shown the deletion of each of an object's owners.
+    pub(crate) fn was_proved_garbage(&self, object: &Object) -> bool {
+        let proved = self.proved.get(&object.uid).filter(|_| !object.owners.is_empty());
+        proved.is_some_and(|proved| object.owners.iter().all(|each| proved.contains(each)))
+    }
+
+    pub(crate) fn ever_had_dependents_of(&self, owner: &Uid, kind: Kind) -> bool {
+        self.dependent_kinds.contains(&(owner.clone(), kind))
+    }
+
+    fn has_orphans_to_come(&self, owner: &Uid) -> bool {
+        self.to_orphan.range((owner.clone(), Uid::default())..).next().is_some_and(|(each, _)| each == owner)
     }
 
     /// Judges a write that is about to be applied. An error is the rule that it breaks.
@@ -109,7 +166,15 @@ impl Oracle {
     ) -> Result<(), &'static str> {
         let stored = store.get(place).expect("the server found it");
         match edit {
-            Edit::Delete(_) | Edit::Finalizers(_)
+            Edit::Delete(_) if reason == Reason::RecordSpent => {
+                let owner = place.name.split('.').nth(2).filter(|_| place.kind == Kind::Lease).ok_or("only a record is spent")?;
+                require(!self.has_orphans_to_come(&owner.into()), "a record outlasts the references to its owner")
+            }
+            Edit::DeleteNow => require(stored.object.in_grace, "only a grace period is cut short"),
+            Edit::Finalizers(kept) if matches!(reason, Reason::Unprotected | Reason::Unused) => {
+                judge_protection(store, place, stored, kept)
+            }
+            Edit::Delete(_)
                 if matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone) =>
             {
                 self.cancel_orphaning(&stored.object.uid);
@@ -140,6 +205,7 @@ impl Oracle {
         stored: &Stored,
     ) -> Result<(), &'static str> {
         let object = &stored.object;
+        require(!writer.is_unpinned || self.conflicts.get(&object.uid) >= Some(&2), "only a busy dependent is deleted on its uid alone")?;
         require(
             !object.owners.is_empty() && place.kind != Kind::Event,
             "an object without owners, or an Event, is not collected",
@@ -157,10 +223,7 @@ impl Oracle {
                 condemned || store.owner(&place.namespace, reference).is_none(),
                 "nothing is deleted that has a live owner",
             )?;
-            // Only the process that waived the wait remembers the owner.
-            let promised =
-                self.to_orphan.get(&pair).is_some_and(|waiver| waiver.is_none_or(|by| by == writer.incarnation));
-            require(condemned || !promised, "nothing is deleted that was to be orphaned")?;
+            require(condemned || !self.to_orphan.contains(&pair), "nothing is deleted that was to be orphaned")?;
         }
         Ok(())
     }
@@ -202,7 +265,7 @@ impl Oracle {
     }
 
     fn judge_release(
-        &mut self,
+        &self,
         store: &Store,
         writer: &Writer,
         owner: &Stored,
@@ -212,18 +275,13 @@ impl Oracle {
         let removed: Vec<&str> =
             owner.object.finalizers.iter().filter(|each| !kept.contains(each)).map(Name::as_str).collect();
         match (removed.as_slice(), owner.object.deleted_at) {
-            ([ORPHAN], Some(deleted_at)) => {
-                for (_, waiver) in
-                    self.to_orphan.range_mut((uid.clone(), Uid::default())..).take_while(|((each, _), _)| each == uid)
-                {
-                    require(
-                        store.now >= deleted_at + ORPHAN_WAIT && !writer.undisturbed,
-                        "an orphaning owner outlasts the references to it",
-                    )?;
-                    *waiver = Some(writer.incarnation);
-                }
-                Ok(())
+            ([ORPHAN], Some(deleted_at)) if self.has_orphans_to_come(uid) => {
+                let has_waited = writer.disturbed_since.is_some_and(|since| store.now >= since.max(deleted_at) + ORPHAN_WAIT);
+                require(has_waited, "an orphaning owner outlasts the references to it")?;
+                let mut records = store.list(Kind::Lease, "kube-system");
+                require(records.any(|(place, _)| place.name.split('.').nth(2) == Some(&uid.to_string())), "an owner that is released early is recorded first")
             }
+            ([ORPHAN], Some(_)) => Ok(()),
             ([FOREGROUND], Some(_)) => {
                 let must_wait = |(place, each): (&Place, &Stored)| {
                     let Some(since) = self.blocking_since.get(&(uid.clone(), each.object.uid.clone())) else {
@@ -231,7 +289,7 @@ impl Oracle {
                     };
                     // A synced watch is trusted, so a dependent counts once it was shown. A kind never listed is listed.
                     let knowable = (writer.seen)(place.kind)
-                        .map_or(writer.undisturbed && !place.kind.is_custom(), |seen| seen >= *since);
+                        .map_or(writer.disturbed_since.is_none() && !place.kind.is_custom(), |seen| seen >= *since);
                     knowable && place.kind != Kind::Event && Some(since) < self.deleted_at.get(uid)
                 };
                 require(!store.all().any(must_wait), "a foreground owner outlasts its blocking dependents")
@@ -265,6 +323,24 @@ fn depends<'a>(
         .owners
         .iter()
         .filter(move |reference| reference.uid == *uid && store.owner(&place.namespace, reference).is_some())
+}
+
+/// The pod that keeps a claim in use, or the claim that a volume is bound to.
+pub(crate) fn user_of<'a>(store: &'a Store, place: &Place) -> Option<(Place, &'a Stored)> {
+    let (user, uid) = match &store.get(place)?.body {
+        Body::Volume(claim) => (Place::new(Kind::PersistentVolumeClaim, NAMESPACES[0], &place.name), Some(claim.as_ref()?)),
+        _ if place.kind == Kind::PersistentVolumeClaim => (Place::new(Kind::Pod, &place.namespace, &place.name), None),
+        _ => return None,
+    };
+    store.get(&user).filter(|each| uid.map_or(each.is_scheduled, |uid| *uid == each.object.uid)).map(|each| (user, each))
+}
+
+fn judge_protection(store: &Store, place: &Place, stored: &Stored, kept: &[Name]) -> Result<(), &'static str> {
+    let foreign = |all: &[Name]| all.iter().filter(|each| !each.ends_with("-protection")).cloned().collect::<Vec<_>>();
+    require(place.kind.is_storage() && foreign(kept) == foreign(&stored.object.finalizers), "only a protection finalizer changes")?;
+    let is_used = |deleted_at| user_of(store, place).is_some_and(|(_, user)| user.created.0 < deleted_at);
+    let releases = kept.len() < stored.object.finalizers.len();
+    require(!releases || stored.object.deleted_at.is_some_and(|at| !is_used(at)), "storage that is in use stays protected")
 }
 
 fn judge_emptying(store: &Store, place: &Place, stored: &Stored) -> Result<(), &'static str> {

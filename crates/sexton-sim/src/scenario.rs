@@ -13,8 +13,11 @@ use crate::{Kind, Place};
 pub(crate) const HOLD: &str = "sim.test/hold";
 
 /// Few, so that names are often reused.
-const NAMESPACES: [&str; 2] = ["a", "b"];
+pub(crate) const NAMESPACES: [&str; 2] = ["a", "b"];
 const NAMES: [&str; 3] = ["x", "y", "z"];
+
+/// More objects of one kind than the barrier would simply list.
+const BALLAST: usize = 26;
 
 /// How a reference misdescribes its owner.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +54,10 @@ pub(crate) enum Action {
     Delete(Place, Option<Propagation>),
     Release(Place),
     Touch(Place),
+    /// From now on, whatever is there changes faster than a round trip.
+    KeepBusy(Place),
+    /// Every watch gets a bookmark, after a write to a kind that nobody watches.
+    Bookmarks,
     SetQuota(&'static str, Vec<(&'static str, i64)>),
     /// Creates the kind's CRD, or moves it to its other version.
     Define(Kind),
@@ -73,6 +80,20 @@ pub(crate) enum Fault {
     Flaky(f64, Duration),
     /// The process is killed and started again after this many more requests.
     Crash(usize, u32),
+    /// The server closes connections gracefully: this share of requests is sent again, and watches move.
+    GoAway(f64, Duration),
+    /// Every connection of the process is reset.
+    Reset(usize),
+    /// The kind's requests get no answer.
+    Hang(Kind, Duration),
+    /// The kind answers with this status until all else has healed and settled.
+    Break(Kind, u16),
+    /// etcd forgets its history, and so do the watch caches.
+    Compact,
+    /// A backup of etcd is taken.
+    Backup,
+    /// The servers are down for this long, and come back with the backup. The revision has then caught up, or not.
+    Restore(Duration, bool),
     /// Which processes believe that they lead.
     Leaders([bool; 2]),
 }
@@ -81,6 +102,8 @@ pub(crate) enum Fault {
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub(crate) seed: u64,
+    /// Whether claims, volumes and pods on nodes occur, with their controllers.
+    pub(crate) has_storage: bool,
     /// Each after its pause.
     pub(crate) actions: Vec<(Duration, Action)>,
 }
@@ -90,6 +113,9 @@ struct Generator {
     kinds: Vec<Kind>,
     /// Where objects were put, so that most references and deletes find one.
     used: Vec<Place>,
+    ballast: Option<Kind>,
+    /// Whether the only fault is GOAWAY, which must cost no proof.
+    only_goaway: bool,
 }
 
 impl Scenario {
@@ -99,12 +125,15 @@ impl Scenario {
         // Each seed leaves some kinds and actions out, which makes the rest meet more often.
         let optional =
             [Kind::Pod, Kind::Secret, Kind::ClusterRole, Kind::Widget, Kind::Gadget, Kind::Thing, Kind::Event];
-        let kinds = optional.into_iter().filter(|_| random.bool()).chain([Kind::ConfigMap]).collect();
+        let mut kinds: Vec<_> = optional.into_iter().filter(|_| random.bool()).chain([Kind::ConfigMap]).collect();
+        let (has_storage, only_goaway) = (random.u8(..8) == 0, random.u8(..8) == 0);
+        kinds.extend([Kind::Pod, Kind::PersistentVolumeClaim, Kind::PersistentVolume].into_iter().filter(|_| has_storage));
+        let ballast = (random.u8(..8) == 0).then(|| kinds[random.usize(..kinds.len())]);
         let mut weights =
             [12, 3, 7, 2, 2, 2, 2, 2].map(|weight| if weight > 3 || random.u8(..4) > 0 { weight } else { 0 }).to_vec();
         weights.push([0, 2, 4, 8][random.usize(..4)]);
         let (length, tempo) = (random.usize(10..70), [3, 30, 300][random.usize(..3)]);
-        let mut generator = Generator { random, kinds, used: Vec::new() };
+        let mut generator = Generator { random, kinds, used: Vec::new(), ballast, only_goaway };
 
         let mut actions: Vec<Action> = NAMESPACES.map(|name| generator.plain(Place::of_namespace(name))).into();
         actions.extend(
@@ -114,8 +143,10 @@ impl Scenario {
                 .filter(|kind| kind.is_custom() && generator.random.u8(..4) > 0)
                 .map(|kind| Action::Define(*kind)),
         );
+        let fill = |kind| (0..BALLAST).map(move |n| Place::new(kind, NAMESPACES[0], &format!("ballast-{n}")));
+        actions.extend(ballast.into_iter().flat_map(fill).map(|place| generator.plain(place)));
         for _ in 0..length {
-            if weights.last() > Some(&0) && generator.one_in(16) {
+            if weights.last() > Some(&0) && !only_goaway && generator.one_in(16) {
                 actions.extend(generator.race());
             }
             actions.push(generator.action(&weights));
@@ -123,11 +154,16 @@ impl Scenario {
         let pause = |random: &mut Rng| {
             Duration::from_millis(if random.u8(..12) == 0 { random.u64(..4000) } else { random.u64(..tempo) })
         };
-        Self { seed, actions: actions.into_iter().map(|action| (pause(&mut generator.random), action)).collect() }
+        let mut actions: Vec<_> = actions.into_iter().map(|action| (pause(&mut generator.random), action)).collect();
+        if generator.one_in(8) {
+            let at = generator.random.usize(NAMESPACES.len()..=actions.len());
+            actions.splice(at..at, generator.short_lived());
+        }
+        Self { seed, has_storage, actions }
     }
 
-    pub(crate) fn is_calm(&self) -> bool {
-        !self.actions.iter().any(|(_, action)| matches!(action, Action::Fault(_)))
+    pub(crate) fn faults(&self) -> impl Iterator<Item = &Fault> {
+        self.actions.iter().filter_map(|(_, action)| if let Action::Fault(fault) = action { Some(fault) } else { None })
     }
 }
 
@@ -207,13 +243,15 @@ impl Generator {
             Some(1) => Action::Reparent(self.used_place(), self.references()),
             Some(2) => Action::Delete(self.used_place(), self.pick(&policies)),
             Some(3) if self.random.bool() => Action::Release(self.used_place()),
+            Some(3) if self.one_in(3) => Action::Bookmarks,
+            Some(3) if self.random.bool() => Action::KeepBusy(self.used_place()),
             Some(3) => Action::Touch(self.used_place()),
             Some(4) if self.random.bool() => Action::Delete(Place::of_namespace(namespace), None),
             Some(4) => self.plain(Place::of_namespace(namespace)),
             Some(5) if self.one_in(6) => Action::Delete(Place::new(Kind::ResourceQuota, namespace, "quota"), None),
             Some(5) => {
                 let names = ["configmaps", "cpu", "count/pods", "count/widgets.sim.test"];
-                let limit = |this: &mut Self, name| this.random.bool().then(|| (name, this.random.i64(1..6)));
+                let limit = |this: &mut Self, name| this.random.bool().then(|| (name, this.limit(name, 1..6)));
                 Action::SetQuota(namespace, names.into_iter().filter_map(|name| limit(self, name)).collect())
             }
             Some(6) if self.one_in(3) => Action::Undefine(custom),
@@ -226,6 +264,25 @@ impl Generator {
         }
     }
 
+    fn limit(&mut self, entry: &str, room: std::ops::Range<i64>) -> i64 {
+        let (kind, each) = crate::admission::measure(entry, 0);
+        self.random.i64(room) + if Some(kind) == self.ballast { each * BALLAST as i64 } else { 0 }
+    }
+
+    /// Objects that come and go one at a time, under a quota that has had time to settle.
+    fn short_lived(&mut self) -> Vec<(Duration, Action)> {
+        let (entry, millis) = (self.pick(&["configmaps", "count/pods", "cpu"]), Duration::from_millis);
+        let mut actions = vec![(millis(0), Action::SetQuota(NAMESPACES[0], vec![(entry, self.limit(entry, 2..8))]))];
+        for n in 0..self.random.u64(5..15) {
+            let place = Place::new(crate::admission::measure(entry, 0).0, NAMESPACES[0], &format!("job-{n}"));
+            let (owners, finalizers, delays) = Default::default();
+            let creation = Creation { place: place.clone(), owners, finalizers, cpu: 1, delays, fails: self.one_in(30) };
+            actions.push((millis(if n == 0 { 9000 } else { self.random.u64(100..300) }), Action::Create(creation)));
+            actions.push((millis(self.random.u64(1..50)), Action::Delete(place, None)));
+        }
+        actions
+    }
+
     /// A fault together with the actions that it endangers, which chance alone seldom brings together.
     fn race(&mut self) -> Vec<Action> {
         let (owner, dependent, span) = (self.any_place(), self.any_place(), self.span());
@@ -234,6 +291,7 @@ impl Generator {
                 Fault::Lag(0, kind, span),
                 Fault::Relist(0, kind, span, true),
                 Fault::Refuse(kind, 503, span),
+                Fault::Hang(kind, span),
             ]))
         };
         let reference = Reference { owner: owner.clone(), blocks: true, flaw: None };
@@ -245,7 +303,17 @@ impl Generator {
         let delete = |policy| Action::Delete(owner.clone(), Some(policy));
         let namespace = Place::of_namespace(NAMESPACES[0]);
         self.used.extend([owner.clone(), dependent.clone()]);
-        match self.random.u8(..4) {
+        match self.random.u8(..6) {
+            4 => {
+                let policy = self.pick(&[Propagation::Background, Propagation::Foreground, Propagation::Orphan]);
+                let undone = [Action::Fault(Fault::Backup), blind(self, dependent.kind), delete(policy), self.restore()];
+                adopt.into_iter().chain(undone).collect()
+            }
+            5 => {
+                let outage = Action::Fault(Fault::Refuse(dependent.kind, 429, Duration::from_secs(20)));
+                let crash = Action::Fault(Fault::Crash(0, self.random.u32(20..120)));
+                [outage].into_iter().chain(adopt).chain([delete(Propagation::Orphan), crash]).collect()
+            }
             0 => [blind(self, dependent.kind)].into_iter().chain(adopt).chain([delete(Propagation::Orphan)]).collect(),
             1 => adopt
                 .into_iter()
@@ -262,10 +330,21 @@ impl Generator {
         }
     }
 
+    fn restore(&mut self) -> Action {
+        Action::Fault(Fault::Restore(Duration::from_millis(self.random.u64(1000..5000)), self.random.bool()))
+    }
+
     fn fault(&mut self) -> Fault {
         let process = usize::from(self.one_in(4));
         let kind = if self.one_in(4) { self.pick(&Kind::ALL) } else { self.kind() };
-        match self.random.u8(..10) {
+        match if self.only_goaway { 10 } else { self.random.u8(..18) } {
+            10 => Fault::GoAway(self.pick(&[0.02, 0.3]), self.span()),
+            11 | 12 => Fault::Reset(process),
+            13 => Fault::Hang(kind, self.span()),
+            14 => Fault::Break(self.pick(&[Kind::Widget, Kind::Thing]), self.pick(&[403, 429, 500, 502])),
+            15 => Fault::Compact,
+            16 => Fault::Backup,
+            17 => Fault::Restore(Duration::from_millis(self.random.u64(1000..5000)), self.random.bool()),
             0 | 1 => Fault::Lag(process, kind, self.span()),
             2 | 3 => Fault::Relist(process, kind, self.span(), self.random.bool()),
             4 => Fault::StaleDiscovery(self.span()),

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sexton_core::{Catalog, Edit, Failure, Name, Object, Propagation, Reply, Request, Resource, Shape, Time, Uid};
+use sexton_core::{Catalog, Edit, Failure, Name, Object, Propagation, Reason, Reply, Request, Resource, Shape, Time, Uid};
 
-use crate::store::{Body, FOREGROUND, ORPHAN, Store, Stored};
+use crate::store::{Body, Change, FOREGROUND, ORPHAN, Store, Stored};
 use crate::{Kind, Place};
 
 /// Keeps a CRD until its objects have gone.
@@ -20,12 +20,20 @@ pub(crate) struct Server {
     pub(crate) refusals: BTreeMap<Kind, (u16, Time)>,
     /// Lists are cut to this many objects, so that paging is exercised.
     pub(crate) page_size: Option<usize>,
+    pub(crate) has_storage: bool,
+    /// Whether a quiet kind's watch gets a bookmark when it asks, as it does not on etcd 3.4.
+    pub(crate) gives_bookmarks: bool,
+    /// Every change since the start, in order.
+    pub(crate) history: Vec<Change>,
+    /// etcd has forgotten what came before the first, and the watch caches what came before the second.
+    pub(crate) compacted: (u64, u64),
+    pub(crate) busy: BTreeSet<Place>,
     /// The resourceVersions of aggregated objects that each process has read with a GET.
     read: BTreeSet<(usize, Name)>,
 }
 
 impl Server {
-    pub(crate) fn new(mut store: Store) -> Self {
+    pub(crate) fn new(mut store: Store, has_storage: bool) -> Self {
         for kind in Kind::ALL.into_iter().filter(|kind| !kind.is_custom()) {
             store.create_with(
                 Place::of_definition(kind),
@@ -41,7 +49,7 @@ impl Server {
             &[],
             Body::ApiService { local: true },
         );
-        let mut server = Self { store, ..Self::default() };
+        let mut server = Self { store, has_storage, ..Self::default() };
         server.discovery = server.true_catalog();
         server
     }
@@ -49,7 +57,7 @@ impl Server {
     /// The one version at which a kind is served.
     pub(crate) fn version(&self, kind: Kind) -> Option<&'static str> {
         if !kind.is_custom() {
-            return Some("v1");
+            return (self.has_storage || !kind.is_storage()).then_some("v1");
         }
         let mut definitions = self.store.list(Kind::CustomResourceDefinition, "");
         match definitions.find(|(place, _)| place.name.starts_with(kind.names().2))?.1.body {
@@ -66,7 +74,7 @@ impl Server {
         let mut catalog = Catalog::default();
         for kind in Kind::ALL {
             match self.version(kind) {
-                Some(_) if kind == Kind::Thing && self.refusal(kind).is_some() => {
+                Some(_) if kind == Kind::Thing && self.refusal(kind).is_some_and(|status| status != 502) => {
                     catalog.stale.push("remote.test/v1".into())
                 }
                 version => catalog.resources.extend(version.map(|version| kind.resource(version))),
@@ -109,11 +117,44 @@ impl Server {
                 let version = Some(self.store.revision.to_string().into());
                 Reply::Page { resume: rest.next().and(objects.last()).map(|last| last.path()), objects, version }
             }
-            Request::Write { resource, object, edit, .. } => {
-                return self.admit_write(process, resource, (object, edit)).map_err(Reply::Failed);
+            Request::ListOne { resource, namespace, name, at } => {
+                let place = Place::new(self.reach(resource).map_err(Reply::Failed)?, namespace, name);
+                let stored = match *at {
+                    None => self.store.get(&place),
+                    Some(at) if at > self.store.revision => return Err(Reply::Failed(refusal(504))),
+                    Some(at) if at < self.compacted.0 => return Err(Reply::Failed(refusal(410))),
+                    Some(at) => {
+                        let last = self.history.iter().rfind(|each| each.place == place && each.new.revision <= at);
+                        last.filter(|change| !change.removed).map(|change| &change.new)
+                    }
+                };
+                page(stored, Some(at.unwrap_or(self.store.revision)))
+            }
+            Request::NextEvent { resource, after } => {
+                let kind = self.reach(resource).map_err(Reply::Failed)?;
+                let next = self.changes_after(kind, *after).map_err(Reply::Failed)?.next().map(|change| &change.new);
+                page(next, Some(self.store.revision).filter(|now| next.is_none() && self.gives_bookmarks && now > after))
+            }
+            Request::Create { resource, namespace, name } => {
+                let place = Place::new(self.reach(resource).map_err(Reply::Failed)?, namespace, name);
+                self.store.create(place, Vec::new(), &[]).map_or(Reply::Failed(refusal(409)), |_| Reply::Done)
+            }
+            Request::Write { resource, object, edit, reason } => {
+                let place = Place::new(Kind::of(resource), &object.namespace, &object.name);
+                if self.busy.contains(&place) {
+                    self.store.touch(&place);
+                }
+                return self.admit_write(process, resource, (object, edit, *reason)).map_err(Reply::Failed);
             }
             _ => Reply::Done,
         })
+    }
+
+    /// What a watch from this revision replays. From a revision of the future it stays silent.
+    pub(crate) fn changes_after(&self, kind: Kind, revision: u64) -> Result<impl Iterator<Item = &Change>, Failure> {
+        let first = self.history.partition_point(|change| change.new.revision <= revision);
+        let changes = self.history[first..].iter().filter(move |change| change.place.kind == kind);
+        if revision < self.compacted.1 { Err(refusal(410)) } else { Ok(changes) }
     }
 
     fn discover(&self, confirm: bool) -> Reply {
@@ -144,7 +185,7 @@ impl Server {
         &self,
         process: usize,
         resource: &Resource,
-        (pinned, edit): (&Object, &Edit),
+        (pinned, edit, reason): (&Object, &Edit, Reason),
     ) -> Result<Place, Failure> {
         let (place, stored) = self.find(resource, &pinned.namespace, &pinned.name)?;
         let (uid, version) = (&pinned.uid, &pinned.resource_version);
@@ -153,8 +194,18 @@ impl Server {
         // The server takes the finalizer off in a write of its own, which then fails the precondition.
         let drops_last_finalizer = matches!((edit, &*stored.object.finalizers), (Edit::Delete(Propagation::Background), [only]) if [ORPHAN, FOREGROUND].contains(&only.as_str()));
         let holds = holds && (version.is_empty() || !drops_last_finalizer);
-        // No client can close the gap between its GET and its write, so the aggregated API is kind within that gap.
-        let checked = place.kind != Kind::Thing || self.read.contains(&(process, version.clone()));
+        // A patch without a resourceVersion tests the list that it replaces. No client can close the gap between
+        // its GET and the DELETE of a busy dependent, or any write to an aggregated API, so the model is kind there.
+        let (old, new) = (pinned, &stored.object);
+        let holds = holds
+            && match edit {
+                _ if !version.is_empty() => true,
+                Edit::Owners(_) => old.owners == new.owners,
+                Edit::Finalizers(_) => old.finalizers == new.finalizers,
+                _ if matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone) => true,
+                _ => (&old.owners, &old.finalizers, old.deleted_at) == (&new.owners, &new.finalizers, new.deleted_at),
+            };
+        let checked = place.kind != Kind::Thing || version.is_empty() || self.read.contains(&(process, version.clone()));
         if holds || !checked { Ok(place) } else { Err(refusal(409)) }
     }
 
@@ -163,6 +214,7 @@ impl Server {
             return self.store.delete(place, Some(*policy));
         }
         self.store.update(place, |Stored { object, body, .. }| match (edit.clone(), body) {
+            (Edit::DeleteNow, _) => object.in_grace = false,
             (Edit::Owners(owners), _) => object.owners = owners.into(),
             (Edit::Finalizers(finalizers), _) => object.finalizers = finalizers.into(),
             (Edit::Conditions(conditions), Body::Namespace(state)) => state.conditions = conditions,
@@ -188,6 +240,11 @@ impl Server {
             }
         }
     }
+}
+
+fn page(stored: Option<&Stored>, revision: Option<u64>) -> Reply {
+    let objects = stored.map(|stored| stored.view(Shape::Metadata)).into_iter().collect();
+    Reply::Page { objects, resume: None, version: revision.map(|revision| revision.to_string().into()) }
 }
 
 pub(crate) fn refusal(status: u16) -> Failure {

@@ -32,7 +32,7 @@ impl fmt::Display for Failure {
 }
 
 fn run(scenario: &Scenario, tracing: bool) -> (World, Result<(), Violation>) {
-    let mut world = World::new(scenario.seed, Store::default(), tracing);
+    let mut world = World::new(scenario.seed, Store::default(), scenario.has_storage, tracing);
     let outcome = catch_unwind(AssertUnwindSafe(|| world.play(scenario)));
     (world, outcome.unwrap_or_else(|_| Err(Violation("nothing panics", "see the message above".into()))))
 }
@@ -80,6 +80,9 @@ pub(crate) fn describe(request: &Request, reply: &Reply) -> String {
             };
             format!("{edit} of {resource} {} at revision {}, since {reason}", object.path(), object.resource_version)
         }
+        Request::ListOne { resource, namespace, name, at } => format!("list {resource} {namespace}/{name} at {at:?}"),
+        Request::NextEvent { resource, after } => format!("watch {resource} after {after}"),
+        Request::Create { name, .. } => format!("create {name}"),
         Request::Warn(warning) => format!("warn {}", warning.reason),
         other => format!("{other:?}"),
     };
@@ -91,7 +94,7 @@ pub(crate) fn describe(request: &Request, reply: &Reply) -> String {
             catalog.undiscovered
         ),
         Reply::Object(object) => format!("{asked}: revision {}", object.resource_version),
-        Reply::Page { objects, .. } => format!("{asked}: {} objects", objects.len()),
+        Reply::Page { objects, version, .. } => format!("{asked}: {} objects at {version:?}", objects.len()),
         Reply::Failed(failure) => format!("{asked}: {failure}"),
         _ => asked,
     }

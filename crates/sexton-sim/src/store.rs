@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use sexton_core::{Detail, Name, NamespaceState, Object, OwnerRef, Propagation, Quota, Shape, Time, Uid, wire};
 
 use crate::Kind;
+use crate::scenario::NAMESPACES;
 
 pub(crate) const ORPHAN: &str = "orphan";
 pub(crate) const FOREGROUND: &str = "foregroundDeletion";
@@ -61,6 +62,8 @@ pub struct Stored {
     pub(crate) body: Body,
     pub(crate) revision: u64,
     pub(crate) created: (Time, u64),
+    /// Whether it is a pod on a node, whose deletion has a grace period.
+    pub(crate) is_scheduled: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -71,6 +74,8 @@ pub(crate) enum Body {
     Quota(Quota),
     /// With its request for CPU.
     Pod(i64),
+    /// With the uid of the claim that it is bound to, which has its name in the first namespace.
+    Volume(Option<Uid>),
     /// With the one version that it serves.
     Definition(&'static str),
     ApiService {
@@ -92,6 +97,10 @@ impl Stored {
         self.object.deleted_at.is_some()
     }
 
+    pub(crate) fn cpu(&self) -> i64 {
+        if let Body::Pod(cpu) = self.body { cpu } else { 0 }
+    }
+
     pub(crate) fn waits_with(&self, finalizer: &str) -> bool {
         self.is_deleting() && self.object.finalizers.iter().any(|each| each == finalizer)
     }
@@ -107,6 +116,13 @@ impl Stored {
             _ if shape == Shape::Metadata => None,
             Body::Namespace(state) if self.is_deleting() => Some(Box::new(Detail::Namespace(state.clone()))),
             Body::Quota(quota) => Some(Box::new(Detail::Quota(quota.clone()))),
+            Body::Pod(_) if shape == Shape::Mounts => {
+                Some(Box::new(Detail::Mounts(self.is_scheduled.then(|| object.name.clone()).into_iter().collect())))
+            }
+            Body::Volume(claim) => {
+                let binding = |uid| serde_json::json!({ "namespace": NAMESPACES[0], "name": object.name, "uid": uid });
+                Some(Box::new(Detail::Volume(claim.as_ref().and_then(|uid| serde_json::from_value(binding(uid)).ok()))))
+            }
             Body::Pod(cpu) => POD_USAGE[*cpu as usize].clone(),
             Body::ApiService { local } => Some(Box::new(Detail::ApiService { local: *local })),
             _ => None,
@@ -116,6 +132,7 @@ impl Stored {
 }
 
 /// One revision of the store.
+#[derive(Clone)]
 pub(crate) struct Change {
     pub(crate) place: Place,
     pub(crate) old: Option<Stored>,
@@ -125,11 +142,15 @@ pub(crate) struct Change {
 }
 
 /// The objects of a cluster.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Store {
     pub(crate) now: Time,
     pub(crate) revision: u64,
+    /// It never goes back, so that no uid is given twice.
+    pub(crate) created: u64,
     objects: BTreeMap<Place, Stored>,
+    /// The time that the next write bears, since a new object is dated before it is admitted.
+    pub(crate) next_written_at: Option<u32>,
     /// Not yet seen by the watches and the oracle.
     pub(crate) changes: Vec<Change>,
 }
@@ -181,11 +202,12 @@ impl Store {
             return None;
         }
         // Reversed, so that the order of uids is not that of creation.
-        let uid = Uid::from(&*(self.revision + 1).to_string().chars().chain(['u']).rev().collect::<String>());
+        self.created += 1;
+        let uid = Uid::from(&*self.created.to_string().chars().chain(['u']).rev().collect::<String>());
         let mut object = Object::default();
         (object.uid, object.namespace, object.name) = (uid.clone(), place.namespace.clone(), place.name.clone());
         (object.owners, object.finalizers) = (owners.into(), finalizers.iter().copied().map(Name::from).collect());
-        self.commit(place, Stored { object, body, revision: 0, created: (self.now, self.revision + 1) });
+        self.commit(place, Stored { object, body, revision: 0, created: (self.now, self.revision + 1), is_scheduled: false });
         Some(uid)
     }
 
@@ -202,7 +224,15 @@ impl Store {
     /// A DELETE, by the model that `plan` uses too.
     pub fn delete(&mut self, place: &Place, policy: Option<Propagation>) {
         let now = self.now;
-        self.update(place, |stored| stored.object.begin_deletion(now, policy));
+        self.update(place, |stored| {
+            stored.object.in_grace |= stored.is_scheduled && !stored.is_deleting();
+            stored.object.begin_deletion(now, policy)
+        });
+    }
+
+    /// Puts a new pod on a node, where it uses the claim of its own name.
+    pub(crate) fn schedule(&mut self, place: &Place) {
+        self.update(place, |pod| pod.is_scheduled = true);
     }
 
     /// Gives an object a new resourceVersion, as a change to a field that the model lacks would.
@@ -213,7 +243,12 @@ impl Store {
     fn commit(&mut self, place: Place, mut new: Stored) {
         self.revision += 1;
         (new.revision, new.object.resource_version) = (self.revision, self.revision.to_string().into());
+        new.object.written_at = u32::try_from(self.now.since(Time::default()).as_secs()).unwrap_or(u32::MAX);
+        if let Some(written_at) = self.next_written_at.take() {
+            new.object.written_at = written_at;
+        }
         let held = !new.object.finalizers.is_empty()
+            || new.object.in_grace
             || matches!(&new.body, Body::Namespace(state) if !state.finalizers.is_empty());
         let removed = new.is_deleting() && !held;
         let old = if removed { self.objects.remove(&place) } else { self.objects.insert(place.clone(), new.clone()) };

@@ -1,14 +1,20 @@
 //! What the scenario's users do to the store.
 
-use sexton_core::{OwnerRef, Propagation, Quota};
+use std::time::Duration;
+
+use sexton_core::{OwnerRef, Propagation, Quota, Time};
 
 use crate::admission;
 use crate::liveness::is_undecidable;
-use crate::scenario::{Action, Creation, Flaw, HOLD, Reference};
+use crate::oracle::user_of;
+use crate::scenario::{Action, Creation, Fault, Flaw, HOLD, NAMESPACES, Reference};
 use crate::server::CLEANUP;
 use crate::store::Body;
-use crate::world::{Event, World};
+use crate::world::{Event, Violation, World};
 use crate::{Kind, Place};
+
+/// How long after a change to its limits or to the watches a quota may still refuse what fits.
+const QUOTA_SETTLING: Duration = Duration::from_secs(8);
 
 /// A create on its way through admission.
 pub(crate) struct Pending {
@@ -16,17 +22,26 @@ pub(crate) struct Pending {
     creation: Creation,
     owners: Vec<OwnerRef>,
     charged: bool,
+    written_at: u32,
 }
 
 impl World {
     /// `number` is the action's position in the scenario.
     pub(crate) fn act(&mut self, number: usize, action: Action) {
         self.note(|| format!("user: {action:?}"));
+        let (is_down, now) = (self.is_down(), self.now());
+        if matches!(action, Action::SetQuota(..) | Action::Define(_) | Action::Undefine(_)) {
+            self.quota_unsettled_at = now;
+        }
         let store = &mut self.server.store;
         match action {
+            Action::Fault(Fault::Backup | Fault::Restore(..)) if is_down => {}
+            Action::Fault(fault) => self.inject(fault),
+            _ if is_down => {}
             Action::Create(creation) if admission::namespace_admits(store, &creation.place) => {
                 let (delay, owners) = (creation.delays.0, self.resolve(&creation.owners));
-                self.schedule(delay, Event::Admit(Box::new(Pending { number, creation, owners, charged: false })));
+                let written_at = u32::try_from(self.now().since(Time::default()).as_secs()).unwrap_or(u32::MAX);
+                self.schedule(delay, Event::Admit(Box::new(Pending { number, creation, owners, charged: false, written_at })));
             }
             Action::Create(_) => {}
             Action::Reparent(place, references) => {
@@ -44,6 +59,13 @@ impl World {
             }
             Action::Release(place) => store.update(&place, |stored| stored.remove_finalizer(HOLD)),
             Action::Touch(place) => store.touch(&place),
+            // The controllers of pods on nodes, claims and volumes pin their writes, as kube-controller-manager's do.
+            Action::KeepBusy(place) if place.kind == Kind::Pod || place.kind.is_storage() => {}
+            Action::KeepBusy(place) => _ = self.server.busy.insert(place),
+            Action::Bookmarks => {
+                store.revision += 1;
+                self.send_bookmarks();
+            }
             Action::SetQuota(namespace, limits) => {
                 let place = Place::new(Kind::ResourceQuota, namespace, "quota");
                 let mut quota = if let Some(Body::Quota(quota)) = store.get(&place).map(|each| &each.body) {
@@ -65,11 +87,10 @@ impl World {
                 self.server.store.update(&place, |stored| stored.body = Body::Definition(version));
             }
             Action::Undefine(kind) => store.delete(&Place::of_definition(kind), None),
-            Action::Fault(fault) => self.inject(fault),
         }
     }
 
-    pub(crate) fn admit(&mut self, mut pending: Box<Pending>) {
+    pub(crate) fn admit(&mut self, mut pending: Box<Pending>) -> Result<(), Violation> {
         let Creation { place, finalizers, cpu, fails, delays, .. } = &pending.creation;
         let store = &mut self.server.store;
         if !pending.charged {
@@ -77,18 +98,36 @@ impl World {
                 self.oracle.charging.insert(pending.number, charges);
                 pending.charged = true;
                 self.schedule(delays.1, Event::Admit(pending));
+            } else if self.is_calm && store.now > self.quota_unsettled_at + QUOTA_SETTLING && self.oracle.fits(store, place, *cpu) {
+                return Err(Violation("a quota refuses nothing that fits", format!("{place:?}")));
             }
-            return;
+            return Ok(());
         }
         let charges = self.oracle.charging.remove(&pending.number).unwrap_or_default();
         let served = !place.kind.is_custom()
             || store.get(&Place::of_definition(place.kind)).is_some_and(|each| !each.is_deleting());
+        store.next_written_at = Some(pending.written_at);
         let created = match place.kind {
             _ if *fails || !served => None,
             Kind::Pod => store.create_with(place.clone(), pending.owners, finalizers, Body::Pod(*cpu)),
+            Kind::PersistentVolume => {
+                let claim = store.get(&Place::new(Kind::PersistentVolumeClaim, NAMESPACES[0], &place.name));
+                let body = Body::Volume(claim.map(|claim| claim.object.uid.clone()));
+                store.create_with(place.clone(), pending.owners, finalizers, body)
+            }
             _ => store.create(place.clone(), pending.owners, finalizers),
         };
-        self.oracle.charged.extend(created.map(|uid| (uid, charges)));
+        store.next_written_at = None;
+        match created {
+            Some(uid) => {
+                self.oracle.charged.insert(uid, charges);
+                if place.kind == Kind::Pod && self.server.has_storage && self.random.bool() {
+                    store.schedule(place);
+                }
+            }
+            None => self.oracle.note_failed_create(store.now, place, *cpu),
+        }
+        Ok(())
     }
 
     /// References to the objects that are now at those places.
@@ -118,7 +157,8 @@ impl World {
         });
     }
 
-    /// Takes away what the controllers rightly wait for: foreign finalizers, and references that cannot be decided.
+    /// Takes away what the controllers rightly wait for: foreign finalizers, users of storage, and references that
+    /// cannot be decided.
     /// Says whether there was any.
     pub(crate) fn clear_obstacles(&mut self) -> bool {
         let before = self.server.store.revision;
@@ -131,6 +171,10 @@ impl World {
                 self.reparent(&place, decidable);
             }
             self.server.store.update(&place, |stored| stored.remove_finalizer(HOLD));
+            let user = self.server.store.get(&place).filter(|each| each.is_deleting()).and_then(|_| user_of(&self.server.store, &place));
+            if let Some((user, _)) = user.filter(|(_, stored)| !stored.is_deleting()) {
+                self.server.store.delete(&user, None);
+            }
             self.publish();
         }
         self.server.store.revision != before

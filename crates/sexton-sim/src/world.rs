@@ -6,14 +6,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use sexton_core::{Catalog, Edit, Engine, KindId, Reply, Request, RequestId, Settings, Time};
 
-use crate::faults::Fate;
+use crate::faults::{Backup, Fate};
 use crate::liveness;
-use crate::oracle::{ORPHAN_WAIT, Oracle, SETTLE_TIME, Writer};
-use crate::scenario::{Action, Fault};
+use crate::oracle::{ORPHAN_WAIT, Oracle, REFUND_TIME, SETTLE_TIME, Writer};
+use crate::scenario::Fault;
 use crate::server::Server;
 use crate::users::Pending;
 use crate::watches::{Address, Message, Watch};
-use crate::{Kind, Scenario, Store};
+use crate::{Kind, Place, Scenario, Store};
 
 const START: Time = Time::from_epoch(Duration::from_secs(1_000_000));
 const RESYNC: Duration = Duration::from_secs(100);
@@ -34,6 +34,8 @@ const FORGETTING: Duration = Duration::from_secs(330);
 pub(crate) enum Event {
     Admit(Box<Pending>),
     Availability,
+    /// The servers are back after a restore, and catch up with this revision.
+    Return(u64),
     Discovery(Catalog),
     Watch(Address, Message),
     Arrive(Sender, Box<(Request, Fate)>),
@@ -43,7 +45,7 @@ pub(crate) enum Event {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sender {
-    process: usize,
+    pub(crate) process: usize,
     incarnation: u32,
     id: RequestId,
 }
@@ -54,6 +56,7 @@ pub(crate) struct Process {
     pub(crate) seen: BTreeMap<Kind, (KindId, u64)>,
     pub(crate) lags: BTreeMap<Kind, Duration>,
     pub(crate) crashes_after: Option<u32>,
+    pub(crate) has_started: bool,
     incarnation: u32,
     leading: bool,
     alarm: Option<(Time, u64)>,
@@ -78,6 +81,10 @@ impl std::ops::AddAssign for Statistics {
 /// A broken rule, and what broke it.
 pub(crate) struct Violation(pub(crate) &'static str, pub(crate) String);
 
+fn require_none(rule: &'static str, culprit: Option<Place>) -> Result<(), Violation> {
+    culprit.map_or(Ok(()), |place| Err(Violation(rule, format!("{place:?}"))))
+}
+
 pub(crate) struct World {
     pub(crate) server: Server,
     pub(crate) oracle: Oracle,
@@ -85,12 +92,22 @@ pub(crate) struct World {
     pub(crate) random: Rng,
     pub(crate) discovery_lag: Duration,
     pub(crate) flaky: (f64, Time),
-    pub(crate) undisturbed: bool,
+    pub(crate) goaway: (f64, Time),
+    /// Until when each kind's requests get no answer.
+    pub(crate) hangs: BTreeMap<Kind, Time>,
+    pub(crate) backup: Option<Backup>,
+    pub(crate) down_until: Time,
+    /// Since when requests may have failed.
+    pub(crate) disturbed_since: Option<Time>,
+    /// Whether the scenario has no faults at all.
+    pub(crate) is_calm: bool,
+    /// When a quota's limits or the watches last changed.
+    pub(crate) quota_unsettled_at: Time,
     pub(crate) streams: u64,
     pub(crate) statistics: Statistics,
     pub(crate) trace: Option<Vec<String>>,
     settings: Settings,
-    queue: BTreeMap<(Time, u64), Event>,
+    pub(crate) queue: BTreeMap<(Time, u64), Event>,
     scheduled: u64,
     incarnations: u32,
     last_discovery: Time,
@@ -104,7 +121,7 @@ pub(crate) struct World {
 ///
 /// If the core breaks a rule of safety.
 pub fn settle(store: Store) -> Store {
-    let mut world = World::new(0, store, false);
+    let mut world = World::new(0, store, false, false);
     world.start_processes(1);
     if let Err(Violation(rule, detail)) = world.run_for(PATIENCE) {
         panic!("{rule}: {detail}");
@@ -113,16 +130,18 @@ pub fn settle(store: Store) -> Store {
 }
 
 impl World {
-    pub(crate) fn new(seed: u64, mut store: Store, tracing: bool) -> Self {
+    pub(crate) fn new(seed: u64, mut store: Store, has_storage: bool, tracing: bool) -> Self {
         let mut random = Rng::with_seed(!seed);
         let mut settings = Settings::default();
         (settings.orphan_wait, settings.namespace_settle_time) = (ORPHAN_WAIT, SETTLE_TIME);
-        (settings.namespace_sync_period, settings.resource_quota_sync_period) = (RESYNC, RESYNC);
+        (settings.namespace_sync_period, settings.resource_quota_sync_period) = (RESYNC, Duration::ZERO);
+        (settings.protect_claims, settings.protect_volumes, settings.finish_pods) = (has_storage, has_storage, has_storage);
         settings.namespace_batch_time = Duration::from_millis(if seed.is_multiple_of(4) { 300 } else { 0 });
         settings.concurrent_gc_syncs = [1, 2, 20][random.usize(..3)];
         settings.concurrent_namespace_syncs = [1, 10][random.usize(..2)];
         store.now = store.now.max(START);
-        let mut server = Server::new(store);
+        let mut server = Server::new(store, has_storage);
+        server.gives_bookmarks = random.bool();
         server.page_size = random.bool().then_some(2);
         let mut world = Self {
             server,
@@ -131,7 +150,13 @@ impl World {
             random,
             discovery_lag: Duration::from_millis(30),
             flaky: Default::default(),
-            undisturbed: true,
+            goaway: Default::default(),
+            hangs: BTreeMap::new(),
+            backup: None,
+            down_until: Time::default(),
+            disturbed_since: None,
+            is_calm: false,
+            quota_unsettled_at: START,
             streams: 0,
             statistics: Statistics::default(),
             trace: None,
@@ -148,7 +173,8 @@ impl World {
     }
 
     pub(crate) fn play(&mut self, scenario: &Scenario) -> Result<(), Violation> {
-        let rivals = scenario.actions.iter().any(|(_, action)| matches!(action, Action::Fault(Fault::Leaders(_))));
+        let rivals = scenario.faults().any(|fault| matches!(fault, Fault::Leaders(_)));
+        self.is_calm = scenario.faults().next().is_none();
         self.start_processes(2);
         if rivals {
             self.drive(1);
@@ -158,29 +184,42 @@ impl World {
             self.act(number, action.clone());
             self.publish();
         }
-        let calm = scenario.is_calm();
+        let calm = self.is_calm;
         let last_pause = Duration::from_millis(self.random.u64(..10_000));
         self.run_for(last_pause)?;
-        self.heal();
+        let broken = self.broken_kinds();
+        if !broken.is_empty() {
+            self.heal(&broken);
+            self.run_for(AFTERMATH + PATIENCE)?;
+            require_none("one kind's trouble stays that kind's", liveness::stalled_by(&self.server, &self.oracle, &broken))?;
+        }
+        self.heal(&[]);
         self.run_for(AFTERMATH)?;
+        if scenario.faults().all(|fault| matches!(fault, Fault::GoAway(..))) {
+            require_none("GOAWAY loses no proof of absence", liveness::spared_garbage(&self.server, &self.oracle))?;
+        }
+        let is_harmless = |fault: &Fault| matches!(fault, Fault::GoAway(..) | Fault::Reset(_) | Fault::Lag(..) | Fault::Break(..));
+        if scenario.faults().all(is_harmless) && self.processes[0].engine.restores() > 0 {
+            return Err(Violation("only a restore is taken for one", String::new()));
+        }
         // Finishing a CRD's deletion leaves new references that cannot be decided.
         while {
             let cleared = self.clear_obstacles();
             self.run_for(if calm { CALM_PATIENCE } else { PATIENCE })?;
             cleared
         } {}
-        self.require_finished(!calm)?;
-        if let Some(place) = liveness::stranded(&self.server).filter(|_| calm) {
-            return Err(Violation("a create that lands late is removed", format!("{place:?}")));
-        }
+        self.require_finished(false)?;
+        require_none("a create that lands late is removed", liveness::stranded(&self.server).filter(|_| calm))?;
+        self.run_for(REFUND_TIME - AFTERMATH)?;
+        self.require_finished(true)?;
         self.run_for(FORGETTING)?;
         self.require_finished(true)?;
         self.require_no_leak()
     }
 
-    fn require_finished(&self, after_resync: bool) -> Result<(), Violation> {
+    fn require_finished(&self, is_late: bool) -> Result<(), Violation> {
         let describe = |(rule, place)| Violation(rule, format!("{place:?} is {:?}", self.server.store.get(&place)));
-        liveness::unfinished(&self.server, after_resync).map(describe).map_or(Ok(()), Err)
+        liveness::unfinished(&self.server, is_late).map(describe).map_or(Ok(()), Err)
     }
 
     fn require_no_leak(&mut self) -> Result<(), Violation> {
@@ -229,6 +268,7 @@ impl World {
             seen,
             lags,
             crashes_after: None,
+            has_started: false,
             incarnation: self.incarnations,
             leading,
             alarm: None,
@@ -259,6 +299,7 @@ impl World {
     /// Sends all that an engine wants, as the real driver does.
     pub(crate) fn drive(&mut self, process: usize) {
         let now = self.now();
+        self.processes[process].has_started = true;
         while let Some((id, request)) = self.processes[process].engine.poll_request(now) {
             let each = &mut self.processes[process];
             assert!(each.leading || !request.is_write(), "only a leader writes");
@@ -268,7 +309,7 @@ impl World {
             }
             let crashes =
                 each.crashes_after.as_mut().is_some_and(|left| left.checked_sub(1).map(|less| *left = less).is_none());
-            let fate = self.draw_fate();
+            let fate = self.draw_fate(&request);
             let delay = self.latency() + fate.extra_delay / 2;
             self.schedule(delay, Event::Arrive(sender, Box::new((request, fate))));
             if crashes {
@@ -298,6 +339,7 @@ impl World {
                     format!("revision {revision}: {place:?} ({uid}) {state}, with owners {owners:?} and finalizers {finalizers:?}")
                 });
                 self.broadcast(&change);
+                self.server.history.push(change.clone());
                 if matches!(change.place.kind, Kind::CustomResourceDefinition | Kind::APIService) {
                     self.end_unreachable_watches();
                     self.last_discovery = self.last_discovery.max(self.now() + self.discovery_lag);
@@ -326,14 +368,24 @@ impl World {
 
     fn handle(&mut self, event: Event) -> Result<(), Violation> {
         match event {
-            Event::Admit(pending) => self.admit(pending),
+            Event::Admit(pending) => self.admit(pending)?,
+            Event::Return(revision) => self.catch_up(revision),
             Event::Availability => self.announce_availability(),
             Event::Discovery(catalog) => self.server.discovery = catalog,
             Event::Watch(address, message) => self.deliver(address, message),
             Event::Arrive(sender, parcel) => {
                 let (request, fate) = *parcel;
                 let reply = if fate.never_arrives { Reply::Done } else { self.serve(sender, &request)? };
-                let (reply, delay) = (fate.reply.unwrap_or(reply), self.latency() + fate.extra_delay / 2);
+                let (reply, mut delay) = (fate.reply.unwrap_or(reply), self.latency() + fate.extra_delay / 2);
+                match (&request, &reply) {
+                    (Request::Write { object, .. }, Reply::Failed(failure)) if failure.status == Some(409) => {
+                        *self.oracle.conflicts.entry(object.uid.clone()).or_default() += 1;
+                    }
+                    (Request::NextEvent { .. }, Reply::Page { objects, version, .. }) if objects.is_empty() => {
+                        delay += Duration::from_millis(if version.is_some() { self.random.u64(1000..2250) } else { 3000 });
+                    }
+                    _ => {}
+                }
                 self.note(|| format!("process {}: {}", sender.process, crate::shrink::describe(&request, &reply)));
                 self.schedule(delay, Event::Reply(sender, reply));
             }
@@ -354,13 +406,16 @@ impl World {
     }
 
     fn serve(&mut self, Sender { process, incarnation, id }: Sender, request: &Request) -> Result<Reply, Violation> {
-        let (place, edit, reason) = match (self.server.answer(process, request), request) {
-            (Ok(place), Request::Write { edit, reason, .. }) => (place, edit, *reason),
+        let outcome = self.server.answer(process, request);
+        self.publish();
+        let (place, object, edit, reason) = match (outcome, request) {
+            (Ok(place), Request::Write { object, edit, reason, .. }) => (place, object, edit, *reason),
             (outcome, _) => return Ok(outcome.err().unwrap_or(Reply::Done)),
         };
         let shown = self.seen_when_sent.remove(&(incarnation, id)).unwrap_or_default();
         let seen = |kind| shown.get(&kind).map(|(_, revision)| *revision);
-        let writer = Writer { incarnation, seen: &seen, undisturbed: self.undisturbed };
+        let is_unpinned = object.resource_version.is_empty();
+        let writer = Writer { seen: &seen, disturbed_since: self.disturbed_since, is_unpinned };
         let verdict = self.oracle.judge(&self.server.store, &writer, &place, (edit, reason));
         verdict.map_err(|rule| {
             Violation(rule, format!("process {process}: {}", crate::shrink::describe(request, &Reply::Done)))

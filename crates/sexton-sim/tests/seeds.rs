@@ -15,11 +15,15 @@ fn no_seed_breaks_a_rule_and_every_kind_of_write_occurs() {
         "namespace_deleting",
         "namespace_empty",
         "namespace_gone",
+        "no_kubelet",
         "orphan_wait_over",
         "orphaned",
         "other_owner_lives",
         "owner_deleting",
         "owners_gone",
+        "record_spent",
+        "unprotected",
+        "unused",
     ];
     assert_eq!(total.writes.into_keys().collect::<Vec<_>>(), reasons);
 }

@@ -12,7 +12,7 @@ use crate::index::{Key, with_uid};
 use crate::object::Cascade;
 use crate::time::{Backoff, Timers, earliest};
 use crate::waits::Topic;
-use crate::{Edit, Failure, KindId, Name, Object, OwnerRef, Reason, Time, Uid};
+use crate::{Edit, Failure, Name, Object, OwnerRef, Reason, Time, Uid};
 
 /// Between barriers for one owner. The first delay lets the dependents that the last one found be dealt with.
 const BARRIER_RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
@@ -50,8 +50,6 @@ struct Job {
     witness: Option<Key>,
     /// Owners that must stop waiting for this object, to break a cycle.
     unblock: BTreeSet<Uid>,
-    /// A restore may have undone the deletion, until the owner's kind is synced again.
-    doubted: bool,
 }
 
 pub(super) struct Finalizing {
@@ -73,24 +71,6 @@ impl Finalizing {
         with_uid(&self.jobs, uid).any(|(_, job)| job.cascade == Cascade::Orphan)
     }
 
-    /// Whether the owner may not be orphaning after all.
-    pub(super) fn is_doubted(&self, uid: &Uid) -> bool {
-        with_uid(&self.jobs, uid).any(|(_, job)| job.doubted)
-    }
-
-    /// Doubts the owners of the chosen kinds that no watch vouches for.
-    pub(super) fn doubt_owners(&mut self, cx: &Context, of_kind: impl Fn(KindId) -> bool) {
-        for (key, job) in &mut self.jobs {
-            job.doubted |= of_kind(key.kind) && cx.kinds.get(key.kind).is_some_and(|kind| !kind.is_synced());
-        }
-    }
-
-    /// A list has shown how the owners of a kind stand. Returns those that were doubted.
-    pub(super) fn trust_owners(&mut self, kind: KindId) -> Vec<Uid> {
-        let of_kind = self.jobs.iter_mut().filter(|(key, _)| key.kind == kind);
-        of_kind.filter_map(|(key, job)| std::mem::take(&mut job.doubted).then(|| key.uid.clone())).collect()
-    }
-
     /// Follows an object's state in the index.
     pub(super) fn track(&mut self, cx: &mut Context, key: &Key, object: Option<&Object>) {
         let cascade = object.and_then(Object::cascade);
@@ -105,10 +85,10 @@ impl Finalizing {
         }
         let (Some(cascade), Some(object)) = (cascade, object) else { return };
         let (namespace, began, proof) = (object.namespace.clone(), cx.now, Proof::Needed);
-        let (attempts, obstacles, witness, unblock, doubted) = Default::default();
+        let (attempts, obstacles, witness, unblock) = Default::default();
         self.jobs.insert(
             key.clone(),
-            Job { cascade, namespace, began, proof, attempts, obstacles, witness, unblock, doubted },
+            Job { cascade, namespace, began, proof, attempts, obstacles, witness, unblock },
         );
         // At once, so that the barrier runs while the known dependents are dealt with.
         self.ask(cx, key);

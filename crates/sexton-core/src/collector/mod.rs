@@ -197,7 +197,6 @@ impl Controller for Collector {
         self.wake(cx, wakes);
         if change != SyncChange::Failed {
             self.agenda.revive(cx.now, kind);
-            self.finalizing.trust_owners(kind).iter().for_each(|owner| self.wake_dependents(cx, owner));
             self.finalizing.retry_resting(cx);
             self.records.retry_resting(cx);
         }
@@ -207,7 +206,6 @@ impl Controller for Collector {
         let wakes = self.inquiries.forget_unverified(verified);
         self.wake(cx, wakes);
         self.agenda.forget_reads(cx.now);
-        self.finalizing.doubt_owners(cx, |kind| !verified.includes_kind(cx.kinds, kind));
         self.finalizing.doubt_proofs(cx);
         self.records.reopen(cx);
     }

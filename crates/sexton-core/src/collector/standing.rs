@@ -37,7 +37,7 @@ pub(super) fn known(
     reference: &OwnerRef,
 ) -> Known {
     if finalizing.is_orphaning(&reference.uid) {
-        return Known::Is(if finalizing.is_doubted(&reference.uid) { Standing::Unknown } else { Standing::Orphaning });
+        return Known::Is(Standing::Orphaning);
     }
     let Some((kind, served)) = cx.kinds.of_owner(reference).filter(|_| reference.is_addressable()) else {
         // The last DELETED events of a removed CRD still count.

@@ -120,9 +120,10 @@ impl Engine {
         }
     }
 
-    /// Resumes the watches that a check for a restore has vouched for, and lists the others again.
+    /// Resumes the watches that a check for a restore has vouched for. The other kinds start afresh: a restored etcd
+    /// can give an object a resourceVersion that the index knows with other content.
     pub(super) fn handle_verified(&mut self, now: Time, verified: &Verified) {
-        let kinds = &mut self.shared.kinds;
+        let (kinds, mut unverified) = (&mut self.shared.kinds, Vec::new());
         for (id, interruption) in kinds.watched().map(|(id, kind)| (id, kind.interruption())).collect::<Vec<_>>() {
             if let Some(watch) = kinds.watch_mut(id) {
                 // A bookmark may be from a part of history that is gone.
@@ -130,14 +131,19 @@ impl Engine {
             }
             match interruption {
                 Some(_) if verified.includes_kind(kinds, id) => kinds.resume(id),
-                None if verified.revision.is_some() => {}
-                _ => kinds.relist(now, id),
+                None if verified.revision.is_some() && !verified.has_skipped(kinds, id) => {}
+                _ => unverified.push(id),
             }
+        }
+        for id in &unverified {
+            kinds.watch_mut(*id).into_iter().for_each(|watch| watch.ever_listed = false);
+            kinds.relist(now, *id);
         }
         if verified.revision.is_none() {
             self.restores += 1;
             self.discovery.suspect(now);
         }
+        unverified.into_iter().for_each(|id| self.forget_kind(now, id));
         self.shared.barrier.doubt(now, verified, &self.shared.kinds, &self.shared.index);
         self.each(now, |controller, cx| controller.doubt(cx, verified));
     }

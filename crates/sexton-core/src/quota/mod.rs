@@ -192,11 +192,8 @@ impl Controller for Quotas {
         });
     }
 
-    fn doubt(&mut self, cx: &mut Context, verified: &Verified) {
-        if verified.revision.is_none() {
-            self.update(cx, None, |job, quota| job.start_over(cx.now, quota));
-        }
-    }
+    /// Quotas that were not verified have left the index, and their jobs with them.
+    fn doubt(&mut self, _: &mut Context, _: &Verified) {}
 
     fn handle_answer(&mut self, cx: &mut Context, answer: &Answer) {
         let Some(depth) = self.questions.remove(&answer.ticket) else { return };
