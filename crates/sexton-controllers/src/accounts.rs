@@ -78,8 +78,14 @@ impl Accounts {
     /// Sends `http`, which spells `request`, and gives the reply's body.
     ///
     /// Only a [`Request::Get`] or a [`Request::Write`] goes as the account. The reply to a `Get` may be the whole object.
-    pub(crate) async fn send(&self, request: &Request, mut http: Http, permit: &Permit) -> Result<Vec<u8>, RequestError> {
-        let Some((role, account)) = self.accounts.iter().find(|(role, _)| Some(role.controller) == permit.controller) else {
+    pub(crate) async fn send(
+        &self,
+        request: &Request,
+        mut http: Http,
+        permit: &Permit,
+    ) -> Result<Vec<u8>, RequestError> {
+        let Some((role, account)) = self.accounts.iter().find(|(role, _)| Some(role.controller) == permit.controller)
+        else {
             return self.client.send(permit.call(http)).await;
         };
         match request {

@@ -44,7 +44,13 @@ pub(crate) struct Executor {
 impl Executor {
     pub(crate) fn new(client: Client, options: &Options) -> Self {
         let (discovery, dry_run) = (Discovery::new(client.clone()), options.dry_run);
-        Self { accounts: Accounts::new(client.clone(), options), client, discovery, dry_run, checks_admission: AtomicBool::new(true) }
+        Self {
+            accounts: Accounts::new(client.clone(), options),
+            client,
+            discovery,
+            dry_run,
+            checks_admission: AtomicBool::new(true),
+        }
     }
 
     pub(crate) async fn execute(&self, request: &Request, permit: &Permit) -> Reply {

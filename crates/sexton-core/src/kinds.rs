@@ -77,9 +77,10 @@ pub enum WatchCommand {
 }
 
 pub(crate) struct Watch {
-    resource: Arc<Resource>,
+    version: Name,
     pub(crate) shape: Shape,
     pub(crate) state: SyncState,
+    /// When it was started or, later, last listed.
     pub(crate) started: Time,
     /// Whether the index holds anything of this kind from an earlier list.
     pub(crate) ever_listed: bool,
@@ -174,6 +175,8 @@ pub(crate) struct Kinds {
     storage: BTreeMap<Name, Storage>,
     commands: VecDeque<WatchCommand>,
     issued: u64,
+    /// The last reading of discovery. Each foreground deletion brings another, which is nearly always the same.
+    last_listed: Vec<Resource>,
     pub(crate) stale: Vec<Name>,
     /// Whether discovery has been read at all.
     pub(crate) discovered: bool,
@@ -225,6 +228,10 @@ impl Kinds {
     /// Takes in a reading of discovery, and says whether it differs from the last.
     pub(crate) fn apply(&mut self, now: Time, catalog: &Catalog) -> bool {
         let mut changed = !self.discovered || self.stale != catalog.stale;
+        if !changed && self.last_listed == catalog.resources {
+            return false;
+        }
+        self.last_listed.clone_from(&catalog.resources);
         self.discovered = true;
         self.stale.clone_from(&catalog.stale);
 
@@ -295,7 +302,8 @@ impl Kinds {
         for (id, kind) in self.table.iter_mut().filter(|(_, kind)| kind.is_served()) {
             let watchable = kind.resource.verbs.list && kind.resource.verbs.watch;
             match (wanted(&kind.resource).filter(|_| watchable), &kind.watch) {
-                (Some(shape), Some(watch)) if watch.shape == shape && watch.resource == kind.resource => {}
+                // A CRD that is being deleted loses verbs, just when its watch brings the last DELETED events.
+                (Some(shape), Some(watch)) if watch.shape == shape && watch.version == kind.resource.version => {}
                 (Some(shape), _) => self.commands.push_back(start_watch(now, *id, kind, shape)),
                 (None, Some(_)) => {
                     kind.watch = None;
@@ -380,10 +388,11 @@ fn api_service(resource: &Resource) -> Name {
 }
 
 fn start_watch(now: Time, id: KindId, kind: &mut Kind, shape: Shape) -> WatchCommand {
-    let (resource, ever_listed) = (kind.resource.clone(), kind.watch.as_ref().is_some_and(|watch| watch.ever_listed));
+    let (version, ever_listed) =
+        (kind.resource.version.clone(), kind.watch.as_ref().is_some_and(|watch| watch.ever_listed));
     let (position, read_at, last_change, interruption) = Default::default();
     let state = SyncState::Listing;
     kind.watch =
-        Some(Watch { resource, shape, state, started: now, ever_listed, position, read_at, last_change, interruption });
+        Some(Watch { version, shape, state, started: now, ever_listed, position, read_at, last_change, interruption });
     WatchCommand::Start(id, kind.resource.clone(), shape)
 }

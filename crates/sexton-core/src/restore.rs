@@ -15,6 +15,12 @@ use crate::{KindId, Object, Reply, Request, Time};
 /// All work waits for the check, so it is retried soon.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 
+/// The watches of one connection break within this time of each other, and one attempt serves for all.
+const GATHERING: Duration = Duration::from_millis(10);
+
+/// How often a witness is tried before one of another kind is.
+const READS_OF_A_KIND: u32 = 3;
+
 /// When this many kinds in a row cannot be read, the trouble is the server's and not theirs.
 const KINDS_TRIED: usize = 3;
 
@@ -49,16 +55,12 @@ pub(crate) struct Verified {
     /// When the witnesses were chosen. A later event came from a watch that has not broken since.
     pub(crate) as_of: Time,
     /// The kinds whose changes were newer than the witnesses, but could not be read.
-    skipped: BTreeSet<KindId>,
+    pub(crate) skipped: BTreeSet<KindId>,
 }
 
 impl Verified {
     pub(crate) fn includes(&self, revision: u64) -> bool {
         self.revision.is_some_and(|verified| revision <= verified)
-    }
-
-    pub(crate) fn has_skipped(&self, kinds: &Kinds, kind: KindId) -> bool {
-        self.skipped.contains(&kind) && !self.includes_kind(kinds, kind)
     }
 
     /// Whether it includes all that the index holds of a kind.
@@ -151,7 +153,9 @@ impl RestoreCheck {
         });
         question.interrupted =
             question.interrupted.take().into_iter().chain(interrupted).max_by_key(|each| each.revision);
-        question.attempt = None;
+        if question.attempt.take().is_some() {
+            question.not_before = now + GATHERING;
+        }
         self.serial.0 += 1;
     }
 
@@ -163,7 +167,10 @@ impl RestoreCheck {
                 let kind = kinds.get(witness.kind).filter(|kind| kind.is_served() && kind.storage == Storage::Local);
                 kind.is_some() && !question.unreadable.contains(&witness.kind)
             };
-            let changes = kinds.watched().filter_map(|(_, kind)| kind.watch.as_ref()?.last_change.as_ref());
+            // A kind that was listed after the break may show the restored etcd.
+            let watches = kinds.watched().filter_map(|(_, kind)| kind.watch.as_ref());
+            let changes =
+                watches.filter(|watch| watch.started < question.since).filter_map(|watch| watch.last_change.as_ref());
             let newest = changes.filter(is_usable).max_by_key(|witness| witness.revision);
             let mut witnesses: Vec<_> = question.interrupted.iter().filter(is_usable).chain(newest).cloned().collect();
             witnesses.dedup_by_key(|witness| (witness.kind, witness.revision));
@@ -172,7 +179,11 @@ impl RestoreCheck {
         });
         let (revision, as_of) = (Some(attempt.newest), attempt.began);
         let is_answered = attempt.witnesses.is_empty();
-        self.question.take_if(|_| is_answered).map(|question| Verified { revision, as_of, skipped: question.unreadable })
+        self.question.take_if(|_| is_answered).map(|question| Verified {
+            revision,
+            as_of,
+            skipped: question.unreadable,
+        })
     }
 
     pub(crate) fn poll(&mut self, kinds: &Kinds) -> Option<(Serial, Request)> {
@@ -212,19 +223,26 @@ impl RestoreCheck {
                 false
             }
             Finding::Differs => true,
-            // An older witness verifies less, and what it leaves out is listed again.
             Finding::Unreadable => {
-                question.unreadable.insert(witness.kind);
-                question.attempt = None;
+                let is_final = reply.failure().is_some_and(|failure| matches!(failure.status, Some(404 | 410)));
+                question.failures = question.failures.saturating_add(1);
+                // An older witness verifies less, and what it leaves out is listed again.
+                if is_final || question.failures.is_multiple_of(READS_OF_A_KIND) {
+                    question.unreadable.insert(witness.kind);
+                }
                 if question.unreadable.len() >= KINDS_TRIED {
                     question.unreadable.clear();
-                    question.not_before = now + RETRY.delay(question.failures, random);
-                    question.failures = question.failures.saturating_add(1);
                 }
+                question.attempt = None;
+                question.not_before = now + RETRY.delay(question.failures - 1, random);
                 now >= *question.refused_since.get_or_insert(now) + PATIENCE
             }
         };
-        self.question.take_if(|_| is_restored).map(|_| Verified { revision: None, as_of: now, skipped: BTreeSet::new() })
+        self.question.take_if(|_| is_restored).map(|_| Verified {
+            revision: None,
+            as_of: now,
+            skipped: BTreeSet::new(),
+        })
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {

@@ -18,9 +18,9 @@ mod text;
 mod watch;
 
 pub use backoff::Backoff;
+pub use client::{Call, Client, RequestError, Status};
 #[doc(hidden)]
 pub use client::{Continuity, account::Account};
-pub use client::{Call, Client, RequestError, Status};
 pub use clusters::Clusters;
 pub use connection::{ConnectError, Connection, Trust};
 pub use discovery::{ApiResource, Discovery, Served};

@@ -70,7 +70,11 @@ impl World {
             let lost = Reply::Failed(Failure::unreachable("reset"));
             match event {
                 Event::Arrive(sender, parcel) if sender.process == process => {
-                    parcel.1 = Fate { never_arrives: parcel.1.never_arrives || server_has_gone, reply: Some(lost), ..Fate::default() }
+                    parcel.1 = Fate {
+                        never_arrives: parcel.1.never_arrives || server_has_gone,
+                        reply: Some(lost),
+                        ..Fate::default()
+                    }
                 }
                 Event::Reply(sender, reply) if sender.process == process => *reply = lost,
                 _ => {}
@@ -121,10 +125,17 @@ impl World {
 
     pub(crate) fn draw_fate(&mut self, request: &Request) -> Fate {
         if self.is_down() {
-            return Fate { never_arrives: true, reply: Some(Reply::Failed(Failure::unreachable("down"))), ..Fate::default() };
+            return Fate {
+                never_arrives: true,
+                reply: Some(Reply::Failed(Failure::unreachable("down"))),
+                ..Fate::default()
+            };
         }
         let hang = match request {
-            Request::Get { resource, .. } | Request::List { resource, .. } | Request::ListOne { resource, .. } | Request::Write { resource, .. } => {
+            Request::Get { resource, .. }
+            | Request::List { resource, .. }
+            | Request::ListOne { resource, .. }
+            | Request::Write { resource, .. } => {
                 self.hangs.get(&Kind::of(resource)).map(|until| until.since(self.now()))
             }
             _ => None,

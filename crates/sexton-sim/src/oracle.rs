@@ -123,11 +123,15 @@ impl Oracle {
         let Body::Quota(quota) = &stored.body else { return true };
         quota.enforced.iter().filter(|(entry, _)| measure(entry, 0).0 == place.kind).all(|(entry, limit)| {
             let is_here = |at: &Place| (at.kind, &at.namespace) == (place.kind, &place.namespace);
-            let lingering = self.lingering.iter().filter(|(until, at, _)| store.now < *until && is_here(at)).map(|each| each.2);
-            let objects = store.list(place.kind, &place.namespace).map(|(_, each)| each.cpu()).chain(lingering).chain([cpu]);
-            let charging = self.charging.values().flatten().filter(|(uid, each, _)| *uid == stored.object.uid && each == entry);
+            let lingering =
+                self.lingering.iter().filter(|(until, at, _)| store.now < *until && is_here(at)).map(|each| each.2);
+            let objects =
+                store.list(place.kind, &place.namespace).map(|(_, each)| each.cpu()).chain(lingering).chain([cpu]);
+            let charging =
+                self.charging.values().flatten().filter(|(uid, each, _)| *uid == stored.object.uid && each == entry);
             let total: i64 = objects.map(|cpu| measure(entry, cpu).1).chain(charging.map(|each| each.2)).sum();
-            quota.used.contains_key(entry) && limit.parse::<Quantity>().is_ok_and(|limit| Quantity::from(total) <= limit)
+            quota.used.contains_key(entry)
+                && limit.parse::<Quantity>().is_ok_and(|limit| Quantity::from(total) <= limit)
         })
     }
 
@@ -135,9 +139,14 @@ impl Oracle {
     pub(crate) fn note_proof(&mut self, store: &Store, kind: Kind, owner: &Object, seen: &dyn Fn(Kind) -> Option<u64>) {
         for (place, stored) in store.all().filter(|_| kind.is_custom()) {
             let in_reach = owner.namespace.is_empty() || owner.namespace == place.namespace;
-            let names_it = |each: &&OwnerRef| (&each.uid, &each.name, Kind::named(&each.kind)) == (&owner.uid, &owner.name, Some(kind));
+            let names_it = |each: &&OwnerRef| {
+                (&each.uid, &each.name, Kind::named(&each.kind)) == (&owner.uid, &owner.name, Some(kind))
+            };
             if in_reach && seen(place.kind) >= Some(stored.revision) {
-                self.proved.entry(stored.object.uid.clone()).or_default().extend(stored.object.owners.iter().filter(names_it).cloned());
+                self.proved
+                    .entry(stored.object.uid.clone())
+                    .or_default()
+                    .extend(stored.object.owners.iter().filter(names_it).cloned());
             }
         }
     }
@@ -167,16 +176,19 @@ impl Oracle {
         let stored = store.get(place).expect("the server found it");
         match edit {
             Edit::Delete(_) if reason == Reason::RecordSpent => {
-                let owner = place.name.split('.').nth(2).filter(|_| place.kind == Kind::Lease).ok_or("only a record is spent")?;
+                let owner = place
+                    .name
+                    .split('.')
+                    .nth(2)
+                    .filter(|_| place.kind == Kind::Lease)
+                    .ok_or("only a record is spent")?;
                 require(!self.has_orphans_to_come(&owner.into()), "a record outlasts the references to its owner")
             }
             Edit::DeleteNow => require(stored.object.in_grace, "only a grace period is cut short"),
             Edit::Finalizers(kept) if matches!(reason, Reason::Unprotected | Reason::Unused) => {
                 judge_protection(store, place, stored, kept)
             }
-            Edit::Delete(_)
-                if matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone) =>
-            {
+            Edit::Delete(_) if matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone) => {
                 self.cancel_orphaning(&stored.object.uid);
                 judge_emptying(store, place, stored)
             }
@@ -205,7 +217,10 @@ impl Oracle {
         stored: &Stored,
     ) -> Result<(), &'static str> {
         let object = &stored.object;
-        require(!writer.is_unpinned || self.conflicts.get(&object.uid) >= Some(&2), "only a busy dependent is deleted on its uid alone")?;
+        require(
+            !writer.is_unpinned || self.conflicts.get(&object.uid) >= Some(&2),
+            "only a busy dependent is deleted on its uid alone",
+        )?;
         require(
             !object.owners.is_empty() && place.kind != Kind::Event,
             "an object without owners, or an Event, is not collected",
@@ -264,22 +279,20 @@ impl Oracle {
         reached.contains(dependent)
     }
 
-    fn judge_release(
-        &self,
-        store: &Store,
-        writer: &Writer,
-        owner: &Stored,
-        kept: &[Name],
-    ) -> Result<(), &'static str> {
+    fn judge_release(&self, store: &Store, writer: &Writer, owner: &Stored, kept: &[Name]) -> Result<(), &'static str> {
         let uid = &owner.object.uid;
         let removed: Vec<&str> =
             owner.object.finalizers.iter().filter(|each| !kept.contains(each)).map(Name::as_str).collect();
         match (removed.as_slice(), owner.object.deleted_at) {
             ([ORPHAN], Some(deleted_at)) if self.has_orphans_to_come(uid) => {
-                let has_waited = writer.disturbed_since.is_some_and(|since| store.now >= since.max(deleted_at) + ORPHAN_WAIT);
+                let has_waited =
+                    writer.disturbed_since.is_some_and(|since| store.now >= since.max(deleted_at) + ORPHAN_WAIT);
                 require(has_waited, "an orphaning owner outlasts the references to it")?;
                 let mut records = store.list(Kind::Lease, "kube-system");
-                require(records.any(|(place, _)| place.name.split('.').nth(2) == Some(&uid.to_string())), "an owner that is released early is recorded first")
+                require(
+                    records.any(|(place, _)| place.name.split('.').nth(2) == Some(&uid.to_string())),
+                    "an owner that is released early is recorded first",
+                )
             }
             ([ORPHAN], Some(_)) => Ok(()),
             ([FOREGROUND], Some(_)) => {
@@ -328,19 +341,30 @@ fn depends<'a>(
 /// The pod that keeps a claim in use, or the claim that a volume is bound to.
 pub(crate) fn user_of<'a>(store: &'a Store, place: &Place) -> Option<(Place, &'a Stored)> {
     let (user, uid) = match &store.get(place)?.body {
-        Body::Volume(claim) => (Place::new(Kind::PersistentVolumeClaim, NAMESPACES[0], &place.name), Some(claim.as_ref()?)),
+        Body::Volume(claim) => {
+            (Place::new(Kind::PersistentVolumeClaim, NAMESPACES[0], &place.name), Some(claim.as_ref()?))
+        }
         _ if place.kind == Kind::PersistentVolumeClaim => (Place::new(Kind::Pod, &place.namespace, &place.name), None),
         _ => return None,
     };
-    store.get(&user).filter(|each| uid.map_or(each.is_scheduled, |uid| *uid == each.object.uid)).map(|each| (user, each))
+    store
+        .get(&user)
+        .filter(|each| uid.map_or(each.is_scheduled, |uid| *uid == each.object.uid))
+        .map(|each| (user, each))
 }
 
 fn judge_protection(store: &Store, place: &Place, stored: &Stored, kept: &[Name]) -> Result<(), &'static str> {
     let foreign = |all: &[Name]| all.iter().filter(|each| !each.ends_with("-protection")).cloned().collect::<Vec<_>>();
-    require(place.kind.is_storage() && foreign(kept) == foreign(&stored.object.finalizers), "only a protection finalizer changes")?;
+    require(
+        place.kind.is_storage() && foreign(kept) == foreign(&stored.object.finalizers),
+        "only a protection finalizer changes",
+    )?;
     let is_used = |deleted_at| user_of(store, place).is_some_and(|(_, user)| user.created.0 < deleted_at);
     let releases = kept.len() < stored.object.finalizers.len();
-    require(!releases || stored.object.deleted_at.is_some_and(|at| !is_used(at)), "storage that is in use stays protected")
+    require(
+        !releases || stored.object.deleted_at.is_some_and(|at| !is_used(at)),
+        "storage that is in use stays protected",
+    )
 }
 
 fn judge_emptying(store: &Store, place: &Place, stored: &Stored) -> Result<(), &'static str> {

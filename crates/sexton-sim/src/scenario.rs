@@ -127,7 +127,9 @@ impl Scenario {
             [Kind::Pod, Kind::Secret, Kind::ClusterRole, Kind::Widget, Kind::Gadget, Kind::Thing, Kind::Event];
         let mut kinds: Vec<_> = optional.into_iter().filter(|_| random.bool()).chain([Kind::ConfigMap]).collect();
         let (has_storage, only_goaway) = (random.u8(..8) == 0, random.u8(..8) == 0);
-        kinds.extend([Kind::Pod, Kind::PersistentVolumeClaim, Kind::PersistentVolume].into_iter().filter(|_| has_storage));
+        kinds.extend(
+            [Kind::Pod, Kind::PersistentVolumeClaim, Kind::PersistentVolume].into_iter().filter(|_| has_storage),
+        );
         let ballast = (random.u8(..8) == 0).then(|| kinds[random.usize(..kinds.len())]);
         let mut weights =
             [12, 3, 7, 2, 2, 2, 2, 2].map(|weight| if weight > 3 || random.u8(..4) > 0 { weight } else { 0 }).to_vec();
@@ -276,7 +278,8 @@ impl Generator {
         for n in 0..self.random.u64(5..15) {
             let place = Place::new(crate::admission::measure(entry, 0).0, NAMESPACES[0], &format!("job-{n}"));
             let (owners, finalizers, delays) = Default::default();
-            let creation = Creation { place: place.clone(), owners, finalizers, cpu: 1, delays, fails: self.one_in(30) };
+            let creation =
+                Creation { place: place.clone(), owners, finalizers, cpu: 1, delays, fails: self.one_in(30) };
             actions.push((millis(if n == 0 { 9000 } else { self.random.u64(100..300) }), Action::Create(creation)));
             actions.push((millis(self.random.u64(1..50)), Action::Delete(place, None)));
         }
@@ -306,7 +309,8 @@ impl Generator {
         match self.random.u8(..6) {
             4 => {
                 let policy = self.pick(&[Propagation::Background, Propagation::Foreground, Propagation::Orphan]);
-                let undone = [Action::Fault(Fault::Backup), blind(self, dependent.kind), delete(policy), self.restore()];
+                let undone =
+                    [Action::Fault(Fault::Backup), blind(self, dependent.kind), delete(policy), self.restore()];
                 adopt.into_iter().chain(undone).collect()
             }
             5 => {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sexton_core::{Catalog, Edit, Failure, Name, Object, Propagation, Reason, Reply, Request, Resource, Shape, Time, Uid};
+use sexton_core::{
+    Catalog, Edit, Failure, Name, Object, Propagation, Reason, Reply, Request, Resource, Shape, Time, Uid,
+};
 
 use crate::store::{Body, Change, FOREGROUND, ORPHAN, Store, Stored};
 use crate::{Kind, Place};
@@ -133,7 +135,10 @@ impl Server {
             Request::NextEvent { resource, after } => {
                 let kind = self.reach(resource).map_err(Reply::Failed)?;
                 let next = self.changes_after(kind, *after).map_err(Reply::Failed)?.next().map(|change| &change.new);
-                page(next, Some(self.store.revision).filter(|now| next.is_none() && self.gives_bookmarks && now > after))
+                page(
+                    next,
+                    Some(self.store.revision).filter(|now| next.is_none() && self.gives_bookmarks && now > after),
+                )
             }
             Request::Create { resource, namespace, name } => {
                 let place = Place::new(self.reach(resource).map_err(Reply::Failed)?, namespace, name);
@@ -205,7 +210,8 @@ impl Server {
                 _ if matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone) => true,
                 _ => (&old.owners, &old.finalizers, old.deleted_at) == (&new.owners, &new.finalizers, new.deleted_at),
             };
-        let checked = place.kind != Kind::Thing || version.is_empty() || self.read.contains(&(process, version.clone()));
+        let checked =
+            place.kind != Kind::Thing || version.is_empty() || self.read.contains(&(process, version.clone()));
         if holds || !checked { Ok(place) } else { Err(refusal(409)) }
     }
 

@@ -207,7 +207,10 @@ impl Store {
         let mut object = Object::default();
         (object.uid, object.namespace, object.name) = (uid.clone(), place.namespace.clone(), place.name.clone());
         (object.owners, object.finalizers) = (owners.into(), finalizers.iter().copied().map(Name::from).collect());
-        self.commit(place, Stored { object, body, revision: 0, created: (self.now, self.revision + 1), is_scheduled: false });
+        self.commit(
+            place,
+            Stored { object, body, revision: 0, created: (self.now, self.revision + 1), is_scheduled: false },
+        );
         Some(uid)
     }
 

@@ -41,7 +41,10 @@ impl World {
             Action::Create(creation) if admission::namespace_admits(store, &creation.place) => {
                 let (delay, owners) = (creation.delays.0, self.resolve(&creation.owners));
                 let written_at = u32::try_from(self.now().since(Time::default()).as_secs()).unwrap_or(u32::MAX);
-                self.schedule(delay, Event::Admit(Box::new(Pending { number, creation, owners, charged: false, written_at })));
+                self.schedule(
+                    delay,
+                    Event::Admit(Box::new(Pending { number, creation, owners, charged: false, written_at })),
+                );
             }
             Action::Create(_) => {}
             Action::Reparent(place, references) => {
@@ -98,7 +101,10 @@ impl World {
                 self.oracle.charging.insert(pending.number, charges);
                 pending.charged = true;
                 self.schedule(delays.1, Event::Admit(pending));
-            } else if self.is_calm && store.now > self.quota_unsettled_at + QUOTA_SETTLING && self.oracle.fits(store, place, *cpu) {
+            } else if self.is_calm
+                && store.now > self.quota_unsettled_at + QUOTA_SETTLING
+                && self.oracle.fits(store, place, *cpu)
+            {
                 return Err(Violation("a quota refuses nothing that fits", format!("{place:?}")));
             }
             return Ok(());
@@ -171,7 +177,12 @@ impl World {
                 self.reparent(&place, decidable);
             }
             self.server.store.update(&place, |stored| stored.remove_finalizer(HOLD));
-            let user = self.server.store.get(&place).filter(|each| each.is_deleting()).and_then(|_| user_of(&self.server.store, &place));
+            let user = self
+                .server
+                .store
+                .get(&place)
+                .filter(|each| each.is_deleting())
+                .and_then(|_| user_of(&self.server.store, &place));
             if let Some((user, _)) = user.filter(|(_, stored)| !stored.is_deleting()) {
                 self.server.store.delete(&user, None);
             }

@@ -53,9 +53,13 @@ impl World {
         match command {
             WatchCommand::Start(id, resource, shape) => {
                 let kind = Kind::of(&resource);
-                let failures = watches.get(&id).filter(|each| each.resource == resource).map_or(0, |each| each.failures);
+                let failures =
+                    watches.get(&id).filter(|each| each.resource == resource).map_or(0, |each| each.failures);
                 let (stream, open, after, last_delivery) = Default::default();
-                watches.insert(id, Watch { kind, resource, shape, stream, open, after, last_delivery, failures, is_listing: true });
+                watches.insert(
+                    id,
+                    Watch { kind, resource, shape, stream, open, after, last_delivery, failures, is_listing: true },
+                );
                 seen.remove(&kind);
                 self.quota_unsettled_at = now;
                 self.restart_watch(process, id, backoff(failures), Message::List);
@@ -129,7 +133,8 @@ impl World {
         self.processes[process].engine.handle_connection_loss(now);
         for id in self.processes[process].watches.keys().copied().collect::<Vec<_>>() {
             let watch = &self.processes[process].watches[&id];
-            let message = if watch.is_listing { Message::Failed(failure.clone()) } else { Message::Interrupted(failure.clone()) };
+            let message =
+                if watch.is_listing { Message::Failed(failure.clone()) } else { Message::Interrupted(failure.clone()) };
             let delay = self.latency() / 8;
             self.restart_watch(process, id, delay, message);
         }
@@ -165,19 +170,31 @@ impl World {
         let Some(watch) = owner.watches.get_mut(&id).filter(|watch| watch.stream == stream) else { return };
         let kind = watch.kind;
         match message {
-            Message::List | Message::Resume(_) if let Some(until) = self.hangs.get(&kind).filter(|until| now < **until) => {
+            Message::List | Message::Resume(_)
+                if let Some(until) = self.hangs.get(&kind).filter(|until| now < **until) =>
+            {
                 self.schedule(until.since(now), Event::Watch(Address { process, id, stream }, message));
                 return;
             }
             Message::List if is_down => return self.send(process, id, Message::Failed(Failure::unreachable("down"))),
-            Message::Resume(_) if is_down => return self.send(process, id, Message::Interrupted(Failure::unreachable("down"))),
+            Message::Resume(_) if is_down => {
+                return self.send(process, id, Message::Interrupted(Failure::unreachable("down")));
+            }
             Message::Resume(from) => {
                 let replay = |kind| {
-                    let changed = |each: &Change| Message::Changed(each.new.view(watch.shape), each.removed, each.new.revision);
-                    Ok([Message::Resumed].into_iter().chain(self.server.changes_after(kind, from)?.map(changed)).collect())
+                    let changed =
+                        |each: &Change| Message::Changed(each.new.view(watch.shape), each.removed, each.new.revision);
+                    Ok([Message::Resumed]
+                        .into_iter()
+                        .chain(self.server.changes_after(kind, from)?.map(changed))
+                        .collect())
                 };
                 let messages: Vec<_> = self.server.reach(&watch.resource).and_then(replay).unwrap_or_else(|failure| {
-                    vec![if failure.status == Some(410) { Message::Failed(failure) } else { Message::Interrupted(failure) }]
+                    vec![if failure.status == Some(410) {
+                        Message::Failed(failure)
+                    } else {
+                        Message::Interrupted(failure)
+                    }]
                 });
                 (watch.open, watch.after) = (matches!(messages[0], Message::Resumed), from);
                 return messages.into_iter().for_each(|message| self.send(process, id, message));

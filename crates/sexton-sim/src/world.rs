@@ -135,7 +135,8 @@ impl World {
         let mut settings = Settings::default();
         (settings.orphan_wait, settings.namespace_settle_time) = (ORPHAN_WAIT, SETTLE_TIME);
         (settings.namespace_sync_period, settings.resource_quota_sync_period) = (RESYNC, Duration::ZERO);
-        (settings.protect_claims, settings.protect_volumes, settings.finish_pods) = (has_storage, has_storage, has_storage);
+        (settings.protect_claims, settings.protect_volumes, settings.finish_pods) =
+            (has_storage, has_storage, has_storage);
         settings.namespace_batch_time = Duration::from_millis(if seed.is_multiple_of(4) { 300 } else { 0 });
         settings.concurrent_gc_syncs = [1, 2, 20][random.usize(..3)];
         settings.concurrent_namespace_syncs = [1, 10][random.usize(..2)];
@@ -191,14 +192,18 @@ impl World {
         if !broken.is_empty() {
             self.heal(&broken);
             self.run_for(AFTERMATH + PATIENCE)?;
-            require_none("one kind's trouble stays that kind's", liveness::stalled_by(&self.server, &self.oracle, &broken))?;
+            require_none(
+                "one kind's trouble stays that kind's",
+                liveness::stalled_by(&self.server, &self.oracle, &broken),
+            )?;
         }
         self.heal(&[]);
         self.run_for(AFTERMATH)?;
         if scenario.faults().all(|fault| matches!(fault, Fault::GoAway(..))) {
             require_none("GOAWAY loses no proof of absence", liveness::spared_garbage(&self.server, &self.oracle))?;
         }
-        let is_harmless = |fault: &Fault| matches!(fault, Fault::GoAway(..) | Fault::Reset(_) | Fault::Lag(..) | Fault::Break(..));
+        let is_harmless =
+            |fault: &Fault| matches!(fault, Fault::GoAway(..) | Fault::Reset(_) | Fault::Lag(..) | Fault::Break(..));
         if scenario.faults().all(is_harmless) && self.processes[0].engine.restores() > 0 {
             return Err(Violation("only a restore is taken for one", String::new()));
         }
@@ -382,7 +387,8 @@ impl World {
                         *self.oracle.conflicts.entry(object.uid.clone()).or_default() += 1;
                     }
                     (Request::NextEvent { .. }, Reply::Page { objects, version, .. }) if objects.is_empty() => {
-                        delay += Duration::from_millis(if version.is_some() { self.random.u64(1000..2250) } else { 3000 });
+                        delay +=
+                            Duration::from_millis(if version.is_some() { self.random.u64(1000..2250) } else { 3000 });
                     }
                     _ => {}
                 }

@@ -14,7 +14,7 @@ use crate::index::{Index, Key};
 use crate::kinds::{Kind, Kinds, Storage};
 use crate::restore::Verified;
 use crate::time::earliest;
-use crate::{Failure, KindId, Name, Object, Reply, Time};
+use crate::{Failure, KindId, Name, Object, Reply, SyncState, Time};
 
 /// One object shows that a namespace is not empty. More are read only to be deleted, and the rest wait for the next round.
 const MOST_CONTENT: usize = 10 * PAGE_SIZE;
@@ -119,6 +119,10 @@ impl Round {
         if all.contains("") { [Name::default()].into() } else { all }
     }
 
+    fn reaches(&self, kind: &Kind) -> bool {
+        kind.resource.namespaced || self.answers.iter().any(|answer| answer.namespace.is_empty())
+    }
+
     /// Records a gap for each question that a list of `namespace` was to answer.
     pub(super) fn miss(&mut self, namespace: &str, gap: &Gap) {
         let concerned = self.answers.iter_mut().filter(|answer| namespace.is_empty() || answer.namespace == namespace);
@@ -135,12 +139,10 @@ impl Round {
         if self.is_stopped() {
             return;
         }
-        let everywhere = self.namespaces().contains("");
         let covered = kinds.served().filter(|(id, kind)| self.depth.covers(*id, kind, kinds));
-        let (first, rest): (Vec<_>, Vec<_>) =
-            covered.filter(|(_, kind)| everywhere || kind.resource.namespaced).partition(|(id, kind)| {
-                !self.depth.stops_at_gaps() || kind.is_failing() || reader.strikes.contains_key(id)
-            });
+        let (first, rest): (Vec<_>, Vec<_>) = covered.filter(|(_, kind)| self.reaches(kind)).partition(|(id, kind)| {
+            !self.depth.stops_at_gaps() || kind.is_failing() || reader.strikes.contains_key(id)
+        });
         first.into_iter().for_each(|(id, kind)| self.read_kind(now, reader, id, kind, index));
         if self.depth.stops_at_gaps() {
             self.phase = Phase::Screening(rest.into_iter().map(|(id, _)| id).collect());
@@ -374,8 +376,17 @@ impl Round {
             0 => verified.includes_kind(kinds, *id),
             _ => verified.includes(*revision) && kinds.get(*id).is_some_and(|kind| kind.storage == Storage::Local),
         };
-        let doubted: Vec<_> = self.read_at.extract_if(.., |id, revision| !holds(id, revision)).collect();
-        for (id, kind) in doubted.into_iter().filter_map(|(id, _)| Some((id, kinds.get(id)?))) {
+        let mut doubted: BTreeSet<_> = self.read_at.extract_if(.., |id, at| !holds(id, at)).map(|(id, _)| id).collect();
+        if self.depth == Depth::UnsyncedDependents && matches!(self.phase, Phase::Reading) {
+            // These were trusted when the round began, and have left the index since.
+            let forgotten = kinds.served().filter(|(_, kind)| kind.state() == Some(&SyncState::Listing));
+            doubted.extend(
+                forgotten
+                    .filter(|(id, kind)| self.depth.covers(*id, kind, kinds) && self.reaches(kind))
+                    .map(|(id, _)| id),
+            );
+        }
+        for (id, kind) in doubted.into_iter().filter_map(|id| Some((id, kinds.get(id)?))) {
             self.read_kind(now, reader, id, kind, index);
         }
     }

@@ -66,6 +66,10 @@ impl Chores {
         Self { chore, work: BTreeMap::new(), scheduler: Scheduler::new(CONCURRENCY), timers: Timers::default() }
     }
 
+    fn in_use(&self) -> Topic {
+        Topic::new(self.chore.name(), "StillInUse")
+    }
+
     fn need(&self, cx: &Context, object: &Object) -> Need {
         self.chore.need(object, || has_default_account(cx, &object.name))
     }
@@ -163,6 +167,9 @@ impl Controller for Chores {
         let (Some(resource), Some(object)) = (cx.kinds.resource(delta.key.kind), delta.latest()) else { return };
         let (subject, related) = self.chore.kinds();
         if resource.is("", subject) {
+            if !delta.is_cosmetic() {
+                cx.set_wait(&delta.key, self.in_use(), None);
+            }
             return self.wake(cx, &delta.key);
         }
         if !resource.is("", related) {
@@ -226,14 +233,16 @@ impl Controller for Chores {
             (_, Reply::Failed(failure)) => Err(failure),
             _ => Ok(None),
         };
-        let protects = matches!(self.chore, Chore::ClaimProtection | Chore::VolumeProtection) && object.is_deleting();
+        let protects = matches!(self.chore, Chore::ClaimProtection | Chore::VolumeProtection)
+            && object.is_deleting()
+            && cx.index.get(&key).is_some_and(|indexed| indexed.same_lifecycle(&object));
         let obstacle = match &outcome {
             _ if !protects || was_write => None,
             Ok(None) => Some("waiting until nothing uses it".into()),
             Err(failure) => Some(format!("waiting to learn whether it is in use: {failure}")),
             Ok(Some(_)) => None,
         };
-        cx.set_wait(&key, Topic::new(self.name(), "StillInUse"), obstacle);
+        cx.set_wait(&key, self.in_use(), obstacle);
         let Some(work) = self.work.get_mut(&key) else { return };
         let pause = match outcome {
             Ok(Some(step)) => {

@@ -231,7 +231,12 @@ impl Collector {
                 Some(failure) if failure.proves_absent(&resource, &object.name) => {
                     self.conclude(cx, &key, Some(Vec::new()))
                 }
-                Some(failure) => self.handle_failure(cx, &key, failure),
+                Some(failure) => {
+                    if let Some(work) = self.agenda.get_mut(&key).filter(|_| failure.is_conflict()) {
+                        work.conflicts = work.conflicts.saturating_add(1);
+                    }
+                    self.handle_failure(cx, &key, failure)
+                }
                 None => self.conclude(cx, &key, Some(remaining)),
             },
             // A conflict means that the record exists.
@@ -263,7 +268,6 @@ impl Collector {
     fn handle_failure(&mut self, cx: &mut Context, key: &Key, failure: &Failure) {
         let Some(work) = self.agenda.get_mut(key) else { return };
         work.must_read |= failure.is_conflict();
-        work.conflicts = work.conflicts.saturating_add(u32::from(failure.is_conflict()));
         let stage = match failure.is_conflict() && work.attempts < PROMPT_RETRIES {
             true => Stage::Queued,
             false => {

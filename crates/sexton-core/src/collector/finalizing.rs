@@ -86,10 +86,7 @@ impl Finalizing {
         let (Some(cascade), Some(object)) = (cascade, object) else { return };
         let (namespace, began, proof) = (object.namespace.clone(), cx.now, Proof::Needed);
         let (attempts, obstacles, witness, unblock) = Default::default();
-        self.jobs.insert(
-            key.clone(),
-            Job { cascade, namespace, began, proof, attempts, obstacles, witness, unblock },
-        );
+        self.jobs.insert(key.clone(), Job { cascade, namespace, began, proof, attempts, obstacles, witness, unblock });
         // At once, so that the barrier runs while the known dependents are dealt with.
         self.ask(cx, key);
     }

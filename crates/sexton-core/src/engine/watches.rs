@@ -20,6 +20,7 @@ impl Engine {
         if std::mem::replace(&mut watch.state, SyncState::Synced) == SyncState::Synced {
             self.restore_check.raise(now, earlier);
         }
+        watch.started = now;
         (watch.ever_listed, watch.position, watch.read_at, watch.interruption) = (true, None, None, None);
         let deltas = self.shared.index.replace(kind, objects);
         self.dispatch(now, &deltas, None);
@@ -130,8 +131,9 @@ impl Engine {
                 watch.position = watch.position.min(watch.read_at.max(verified.revision));
             }
             match interruption {
+                _ if verified.skipped.contains(&id) => unverified.push(id),
                 Some(_) if verified.includes_kind(kinds, id) => kinds.resume(id),
-                None if verified.revision.is_some() && !verified.has_skipped(kinds, id) => {}
+                None if verified.revision.is_some() => {}
                 _ => unverified.push(id),
             }
         }

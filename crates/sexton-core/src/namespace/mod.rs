@@ -18,7 +18,7 @@ use crate::restore::Verified;
 use crate::scheduler::{Scheduler, Slot};
 use crate::time::{Backoff, Timers, earliest};
 use crate::{Detail, Edit, Failure, KindId, Name, Object, Propagation, QueueReport, Reason, Reply, Request};
-use crate::{Resource, Settings, Shape, Time};
+use crate::{Resource, Settings, Shape, SyncState, Time};
 
 const NAME: &str = "namespace-controller";
 
@@ -313,6 +313,11 @@ impl Controller for Namespaces {
     }
 
     fn doubt(&mut self, cx: &mut Context, _: &Verified) {
+        // A namespace that had gone may be back, with all that it held. Its kind's new list will tell.
+        let is_forgotten =
+            |job: &Job| cx.kinds.get(job.kind).is_some_and(|kind| kind.state() == Some(&SyncState::Listing));
+        let forgotten = self.jobs.iter().filter(|(_, job)| is_forgotten(job)).map(|(name, _)| name.clone());
+        forgotten.collect::<Vec<_>>().iter().for_each(|name| self.end(name));
         self.update_all(|job| job.start_over(cx.now));
     }
 

@@ -113,7 +113,7 @@ impl Job {
                 (entry.ledger, entry.opened_at) = (Ledger::default(), is_charged(new, name).then_some(now));
                 entry.pays_after = None;
             } else if let Some(rise) = rise.filter(|rise| !rise.is_zero()) {
-                entry.ledger.charge(now, written_at, rise);
+                entry.ledger.charge(now, if new.is_undated { 0 } else { written_at }, rise);
             }
         }
     }

@@ -48,9 +48,9 @@ impl From<Quota> for Object {
             values: Vec::new(),
         });
         let scopes = plain.chain(spec.scope_selector.match_expressions).collect();
-        let quota = crate::Quota { hard: spec.hard, enforced: status.hard, used: status.used, scopes };
-        // It dates a charge, which the quota's creation does not.
-        Object { written_at: metadata.managed_at(), ..metadata.with(Some(Detail::Quota(quota))) }
+        let is_undated = metadata.managed_at() == 0;
+        let quota = crate::Quota { hard: spec.hard, enforced: status.hard, used: status.used, scopes, is_undated };
+        metadata.with(Some(Detail::Quota(quota)))
     }
 }
 
