@@ -123,9 +123,9 @@ impl Object {
     }
 
     /// What to send a write with once the object changes faster than a round trip. A DELETE then carries only the
-    /// uid. A patch also tests the list that it replaces, if the server is known to take JSON patches.
-    pub(crate) fn unpinned(&self, takes_json_patch: bool) -> Arc<Self> {
-        Arc::new(Self { resource_version: Name::default(), pins_content: takes_json_patch, ..self.clone() })
+    /// uid. A patch also tests the list that it replaces.
+    pub(crate) fn unpinned(&self) -> Arc<Self> {
+        Arc::new(Self { resource_version: Name::default(), pins_content: true, ..self.clone() })
     }
 
     pub(crate) fn has_finalizer(&self, finalizer: &str) -> bool {

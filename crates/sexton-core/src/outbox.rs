@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use crate::pace::Pace;
 use crate::time::{Timers, earliest};
-use crate::{Request, Time, Uid, Warning};
+use crate::{Reply, Request, Time, Uid, Warning};
 
 /// Events are a courtesy: past this many, a flood of them is dropped.
 const CAPACITY: usize = 1000;
 
 /// How long one object is not warned again for the same reason.
 pub(crate) const QUIET_TIME: Duration = Duration::from_secs(60);
+
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// Events a second, after a burst of client-go's size.
 const RATE: f64 = 5.0;
@@ -21,7 +23,8 @@ pub(crate) struct Outbox {
     queue: VecDeque<Warning>,
     recent: BTreeSet<(Uid, &'static str)>,
     expiry: Timers<(Uid, &'static str)>,
-    in_flight: bool,
+    in_flight: Option<Warning>,
+    paused_until: Time,
     pace: Pace,
 }
 
@@ -29,7 +32,14 @@ impl Outbox {
     /// A dry run only logs its Events, which costs the server nothing.
     pub(crate) fn new(dry_run: bool) -> Self {
         let (queue, recent, expiry) = Default::default();
-        Self { queue, recent, expiry, in_flight: false, pace: Pace::new((!dry_run).then_some(RATE), BURST) }
+        Self {
+            queue,
+            recent,
+            expiry,
+            in_flight: None,
+            paused_until: Time::default(),
+            pace: Pace::new((!dry_run).then_some(RATE), BURST),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -45,17 +55,21 @@ impl Outbox {
     }
 
     pub(crate) fn poll(&mut self, now: Time) -> Option<Request> {
-        if self.in_flight || self.pace.blocked_until(now).is_some() {
+        if self.in_flight.is_some() || now < self.paused_until || self.pace.blocked_until(now).is_some() {
             return None;
         }
         let warning = self.queue.pop_front()?;
-        self.in_flight = true;
+        self.in_flight = Some(warning.clone());
         self.pace.record_request(now);
         Some(Request::Warn(warning))
     }
 
-    pub(crate) fn handle_reply(&mut self) {
-        self.in_flight = false;
+    pub(crate) fn handle_reply(&mut self, now: Time, reply: &Reply) {
+        let may_pass = reply.failure().is_some_and(|failure| matches!(failure.status, None | Some(401 | 429 | 500..)));
+        if let Some(warning) = self.in_flight.take().filter(|warning| may_pass && now < warning.at + QUIET_TIME) {
+            self.queue.push_back(warning);
+            self.paused_until = now + RETRY_DELAY;
+        }
     }
 
     pub(crate) fn handle_time(&mut self, now: Time) {
@@ -65,7 +79,8 @@ impl Outbox {
     }
 
     pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
-        earliest([self.expiry.next(), self.pace.blocked_until(now).filter(|_| !self.is_empty())])
+        let blocked_until = self.pace.blocked_until(now).max(Some(self.paused_until).filter(|until| now < *until));
+        earliest([self.expiry.next(), blocked_until.filter(|_| !self.is_empty())])
     }
 
     pub(crate) fn entries(&self) -> usize {

@@ -43,21 +43,48 @@ impl Pace {
         self.spent_until = self.spent_until.max(now) + self.interval;
     }
 
-    pub(crate) fn record_reply(&mut self, now: Time, reply: &Reply, random: &mut fastrand::Rng) {
-        // A rejected credential fails every request alike, as an outage does.
-        if !reply.failure().is_some_and(|failure| matches!(failure.status, None | Some(401))) {
-            self.outages = 0;
-        } else if now >= self.paused_until {
-            self.paused_until = now + OUTAGE.delay(self.outages, random);
-            self.outages = self.outages.saturating_add(1);
-            self.last_failure = reply.failure().cloned();
+    /// `is_for_cluster` says that the request concerned no kind in particular.
+    pub(crate) fn record_reply(&mut self, now: Time, reply: &Reply, is_for_cluster: bool, random: &mut fastrand::Rng) {
+        match reply.failure().map(|failure| failure.status) {
+            // A rejected credential fails every request alike, as an outage does.
+            Some(None | Some(401)) if now < self.paused_until => return,
+            Some(None | Some(401)) => self.paused_until = now + OUTAGE.delay(self.outages, random),
+            // A proxy answers so for a server that is down. It may also be one kind's trouble, so nothing is paused.
+            Some(Some(502..=504)) if is_for_cluster => {}
+            Some(Some(502..=504)) => return,
+            _ => return self.outages = 0,
         }
+        (self.outages, self.last_failure) = (self.outages.saturating_add(1), reply.failure().cloned());
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cluster_is_down_after_a_few_failures_that_are_not_one_kinds() {
+        let table = [
+            (None, false, true),
+            (Some(401), false, true),
+            (Some(502), true, true),
+            (Some(503), false, false),
+            (Some(429), true, false),
+        ];
+        for (status, is_for_cluster, is_down) in table {
+            let (mut pace, reply) = (Pace::default(), Reply::Failed(Failure { status, ..Failure::default() }));
+            for seconds in [10, 20, 30] {
+                assert_eq!(pace.outage(), None);
+                pace.record_reply(
+                    Time::from_seconds(seconds),
+                    &reply,
+                    is_for_cluster,
+                    &mut fastrand::Rng::with_seed(1),
+                );
+            }
+            assert_eq!(pace.outage().is_some(), is_down, "{status:?}");
+        }
+    }
 
     #[test]
     fn a_burst_is_followed_by_the_steady_rate() {

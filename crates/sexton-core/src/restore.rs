@@ -21,10 +21,14 @@ const GATHERING: Duration = Duration::from_millis(10);
 /// How often a witness is tried before one of another kind is.
 const READS_OF_A_KIND: u32 = 3;
 
-/// When this many kinds in a row cannot be read, the trouble is the server's and not theirs.
+/// A read that takes longer hangs on something of its kind's own, such as a conversion webhook.
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// When this many kinds in a row cannot be read, the trouble may be the server's, and they are tried again. Each
+/// time, one more kind may be left out and a read may take longer.
 const KINDS_TRIED: usize = 3;
 
-/// A server that answers, but not this question, for this long is taken to have been restored.
+/// A server that works, but refuses this question for this long, is taken to have been restored.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A change that a watch or its list has shown.
@@ -110,7 +114,8 @@ struct Attempt {
     witnesses: Vec<Witness>,
     read: Read,
     newest: u64,
-    in_flight: bool,
+    /// Set while a read is in flight.
+    times_out_at: Option<Time>,
 }
 
 struct Question {
@@ -121,7 +126,19 @@ struct Question {
     attempt: Option<Attempt>,
     not_before: Time,
     failures: u32,
+    passes: u32,
     refused_since: Option<Time>,
+}
+
+impl Question {
+    /// An older witness verifies less, and what it leaves out is listed again.
+    fn skip(&mut self, kind: KindId) {
+        self.unreadable.insert(kind);
+        if self.unreadable.len() >= KINDS_TRIED + self.passes as usize {
+            self.unreadable.clear();
+            self.passes += 1;
+        }
+    }
 }
 
 /// Tells the reply to this attempt's read from one to an earlier attempt's.
@@ -149,6 +166,7 @@ impl RestoreCheck {
             attempt: None,
             not_before: now,
             failures: 0,
+            passes: 0,
             refused_since: None,
         });
         question.interrupted =
@@ -156,12 +174,18 @@ impl RestoreCheck {
         if question.attempt.take().is_some() {
             question.not_before = now + GATHERING;
         }
+        question.refused_since = None;
         self.serial.0 += 1;
     }
 
     /// Chooses the witnesses, and gives the answer if that needs no read or no further one.
     pub(crate) fn advance(&mut self, now: Time, kinds: &Kinds) -> Option<Verified> {
         let question = self.question.as_mut().filter(|question| question.not_before <= now)?;
+        let hung = question.attempt.take_if(|attempt| attempt.times_out_at.is_some_and(|at| at <= now));
+        if let Some(witness) = hung.and_then(|mut attempt| attempt.witnesses.pop()) {
+            question.skip(witness.kind);
+            self.serial.0 += 1;
+        }
         let attempt = question.attempt.get_or_insert_with(|| {
             let is_usable = |witness: &&Witness| {
                 let kind = kinds.get(witness.kind).filter(|kind| kind.is_served() && kind.storage == Storage::Local);
@@ -175,7 +199,7 @@ impl RestoreCheck {
             let mut witnesses: Vec<_> = question.interrupted.iter().filter(is_usable).chain(newest).cloned().collect();
             witnesses.dedup_by_key(|witness| (witness.kind, witness.revision));
             let newest = witnesses.iter().map(|witness| witness.revision).max().unwrap_or(0);
-            Attempt { began: now, witnesses, read: Read::Current, newest, in_flight: false }
+            Attempt { began: now, witnesses, read: Read::Current, newest, times_out_at: None }
         });
         let (revision, as_of) = (Some(attempt.newest), attempt.began);
         let is_answered = attempt.witnesses.is_empty();
@@ -186,8 +210,9 @@ impl RestoreCheck {
         })
     }
 
-    pub(crate) fn poll(&mut self, kinds: &Kinds) -> Option<(Serial, Request)> {
-        let attempt = self.question.as_mut()?.attempt.as_mut().filter(|attempt| !attempt.in_flight)?;
+    pub(crate) fn poll(&mut self, now: Time, kinds: &Kinds) -> Option<(Serial, Request)> {
+        let question = self.question.as_mut()?;
+        let attempt = question.attempt.as_mut().filter(|attempt| attempt.times_out_at.is_none())?;
         let Witness { kind, revision, object, .. } = attempt.witnesses.last()?;
         let at = match attempt.read {
             Read::Current => None,
@@ -196,7 +221,7 @@ impl RestoreCheck {
         };
         let (namespace, name) = (object.namespace.clone(), object.name.clone());
         let request = Request::ListOne { resource: kinds.resource(*kind)?.clone(), namespace, name, at };
-        attempt.in_flight = true;
+        attempt.times_out_at = Some(now + READ_TIMEOUT * (1 << question.passes.min(5)));
         Some((self.serial, request))
     }
 
@@ -211,7 +236,7 @@ impl RestoreCheck {
         let question = self.question.as_mut().filter(|_| serial == self.serial)?;
         let attempt = question.attempt.as_mut()?;
         let witness = attempt.witnesses.last()?;
-        attempt.in_flight = false;
+        attempt.times_out_at = None;
         let is_restored = match examine(witness, attempt.read, reply) {
             Finding::Agrees => {
                 attempt.witnesses.pop();
@@ -224,18 +249,18 @@ impl RestoreCheck {
             }
             Finding::Differs => true,
             Finding::Unreadable => {
-                let is_final = reply.failure().is_some_and(|failure| matches!(failure.status, Some(404 | 410)));
+                let (kind, failure) = (witness.kind, reply.failure()?);
                 question.failures = question.failures.saturating_add(1);
-                // An older witness verifies less, and what it leaves out is listed again.
-                if is_final || question.failures.is_multiple_of(READS_OF_A_KIND) {
-                    question.unreadable.insert(witness.kind);
+                if matches!(failure.status, Some(404 | 410)) || question.failures.is_multiple_of(READS_OF_A_KIND) {
+                    question.skip(kind);
                 }
-                if question.unreadable.len() >= KINDS_TRIED {
-                    question.unreadable.clear();
-                }
-                question.attempt = None;
-                question.not_before = now + RETRY.delay(question.failures - 1, random);
-                now >= *question.refused_since.get_or_insert(now) + PATIENCE
+                let delay = RETRY
+                    .delay(question.failures - 1, random)
+                    .max(failure.retry_after.unwrap_or_default().min(READ_TIMEOUT));
+                (question.attempt, question.not_before) = (None, now + delay);
+                // While the server is down, busy or rejects the credentials, no other work could go on either.
+                let is_refused = !matches!(failure.status, Some(401 | 429 | 502..=504));
+                is_refused && now >= *question.refused_since.get_or_insert(now) + PATIENCE
             }
         };
         self.question.take_if(|_| is_restored).map(|_| Verified {
@@ -246,7 +271,8 @@ impl RestoreCheck {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.question.as_ref().filter(|question| question.attempt.is_none()).map(|question| question.not_before)
+        let question = self.question.as_ref()?;
+        question.attempt.as_ref().map_or(Some(question.not_before), |attempt| attempt.times_out_at)
     }
 }
 

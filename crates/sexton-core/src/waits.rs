@@ -13,7 +13,7 @@ use crate::{Failure, Time, WaitReport, Warning};
 const USUAL_DELAY: Duration = Duration::from_secs(10);
 
 /// The API server keeps an Event for an hour.
-const REMINDER: Duration = Duration::from_secs(1800);
+pub(crate) const REMINDER: Duration = Duration::from_secs(1800);
 
 /// Three times the longest backoff: a write that has not failed again by then is no longer being tried.
 const FAILED_WRITE_LIFE: Duration = Duration::from_secs(90);

@@ -41,7 +41,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10270")]
     http_address: String,
 
-    /// Quote the server's errors in /readyz?verbose, although they can name objects and users
+    /// Quote the server's errors and name waiting objects in /readyz?verbose
     #[arg(long, default_value = "false", action = ArgAction::Set)]
     #[arg(value_name = "BOOL", value_parser = flags::boolean, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     http_show_names: bool,

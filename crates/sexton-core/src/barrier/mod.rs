@@ -72,7 +72,6 @@ impl Reader {
 pub(crate) struct Errand {
     probe: Probe,
     slot: Option<Slot>,
-    restore_checks: u64,
 }
 
 pub(crate) struct Barrier {
@@ -82,8 +81,7 @@ pub(crate) struct Barrier {
     reader: Reader,
     discovery_gaps: DiscoveryGaps,
     answered: VecDeque<Answer>,
-    /// How many checks for a restore have ended, and when the last did.
-    restore_checks: u64,
+    /// When the last check for a restore ended.
     checked_at: Time,
 }
 
@@ -92,8 +90,8 @@ impl Default for Barrier {
         let (watches, strikes, has_given_bookmarks, no_bookmarks_until) = Default::default();
         let lists = Scheduler::new(CONCURRENT_LISTS);
         let reader = Reader { lists, watches, strikes, has_given_bookmarks, no_bookmarks_until };
-        let (issued, waiting, rounds, discovery_gaps, answered, restore_checks, checked_at) = Default::default();
-        Self { issued, waiting, rounds, reader, discovery_gaps, answered, restore_checks, checked_at }
+        let (issued, waiting, rounds, discovery_gaps, answered, checked_at) = Default::default();
+        Self { issued, waiting, rounds, reader, discovery_gaps, answered, checked_at }
     }
 }
 
@@ -188,7 +186,7 @@ impl Barrier {
 
     /// A check for a restore has ended.
     pub(crate) fn doubt(&mut self, now: Time, verified: &Verified, kinds: &Kinds, index: &Index) {
-        (self.restore_checks, self.checked_at) = (self.restore_checks + 1, now);
+        self.checked_at = now;
         if verified.revision.is_some() {
             return self
                 .rounds
@@ -206,7 +204,7 @@ impl Barrier {
             let Some(round) = self.rounds.get_mut(&probe.depth).filter(|round| round.awaits(&probe)) else { continue };
             let Some(resource) = kinds.resource(probe.kind).cloned() else {
                 let gone = Reply::Failed(Failure::refused(404, "it went away meanwhile"));
-                round.handle_reply(now, &mut self.reader, probe, Some(gone), (kinds, index));
+                round.handle_reply(now, &mut self.reader, probe, gone, (kinds, index));
                 continue;
             };
             let request = match probe.read.clone() {
@@ -222,25 +220,25 @@ impl Barrier {
                 }
             };
             let takes_slot = !matches!(probe.read, Read::NextEvent(_));
+            round.note_sent(now, probe.kind);
             let slot = takes_slot.then(|| self.reader.lists.occupy(now, probe.kind));
-            return Some((Errand { probe, slot, restore_checks: self.restore_checks }, request));
+            return Some((Errand { probe, slot }, request));
         }
         None
     }
 
     pub(crate) fn handle_reply(&mut self, now: Time, errand: Errand, reply: Reply, kinds: &mut Kinds, index: &Index) {
-        let Errand { probe, slot, restore_checks } = errand;
+        let Errand { probe, slot } = errand;
         slot.into_iter().for_each(|slot| self.reader.lists.release(now, slot, &reply));
-        let reply = Some(reply).filter(|_| restore_checks == self.restore_checks);
         match (&probe.read, &reply) {
-            (Read::NextEvent(after), Some(bookmark)) if bookmark.revision().is_some() => {
+            (Read::NextEvent(after), bookmark) if bookmark.revision().is_some() => {
                 self.reader.has_given_bookmarks = true;
                 // Nothing changed between the two revisions, so the index is as good as at the later one.
                 if let Some(watch) = kinds.watch_mut(probe.kind).filter(|watch| watch.position >= Some(*after)) {
                     watch.position = watch.position.max(bookmark.revision());
                 }
             }
-            (Read::NextEvent(_), Some(Reply::Page { objects, .. })) if objects.is_empty() => {
+            (Read::NextEvent(_), Reply::Page { objects, .. }) if objects.is_empty() => {
                 self.reader.no_bookmarks_until = now + NO_BOOKMARKS_TIME;
             }
             _ => {}

@@ -29,7 +29,7 @@ const EVENT_WAIT: Duration = Duration::from_millis(250);
 /// A bookmark comes within 2.25 s of asking, if the server can give one.
 const BOOKMARK_WAIT: Duration = Duration::from_millis(3500);
 
-/// When no list has ended for this long, those that are left become gaps. It doubles for a kind that ran out of time.
+/// A kind becomes a gap when it, or the whole round, has had no reply for this long. It doubles for a kind that ran out of time.
 const SILENCE: Duration = Duration::from_secs(5);
 const MOST_DOUBLINGS: u32 = 4;
 
@@ -81,6 +81,13 @@ struct CatchUp {
     list_at: Time,
 }
 
+/// The lists of one kind that are queued or in flight.
+#[derive(Default)]
+struct Outstanding {
+    count: usize,
+    unanswered_since: Option<Time>,
+}
+
 pub(super) enum Phase {
     Discovering(Reading),
     /// The kinds that were unreadable before are tried first, and these wait.
@@ -95,8 +102,7 @@ pub(super) struct Round {
     pub(super) phase: Phase,
     /// Sorted by what they are about: an owner's uid, or a namespace's name.
     pub(super) answers: Vec<Answer>,
-    /// How many lists of each kind are queued or in flight.
-    outstanding: BTreeMap<KindId, usize>,
+    outstanding: BTreeMap<KindId, Outstanding>,
     catching_up: BTreeMap<KindId, CatchUp>,
     /// The highest revision of each kind's lists. It is zero where the index stood in for them.
     read_at: BTreeMap<KindId, u64>,
@@ -185,7 +191,7 @@ impl Round {
 
     fn enqueue(&mut self, now: Time, reader: &mut Reader, kind: KindId, read: Read, resends: u32) {
         if !matches!(read, Read::NextEvent(_)) {
-            *self.outstanding.entry(kind).or_default() += 1;
+            self.outstanding.entry(kind).or_default().count += 1;
             self.last_reply = now;
         }
         reader.push(now, Probe { depth: self.depth, round: self.id, kind, read, resends });
@@ -199,33 +205,35 @@ impl Round {
         probe.round == self.id && is_open
     }
 
-    /// `reply` is `None` if it may come from an etcd that has been restored since.
+    pub(super) fn note_sent(&mut self, now: Time, kind: KindId) {
+        if let Some(lists) = self.outstanding.get_mut(&kind) {
+            lists.unanswered_since.get_or_insert(now);
+        }
+    }
+
     pub(super) fn handle_reply(
         &mut self,
         now: Time,
         reader: &mut Reader,
         Probe { kind, read, resends, .. }: Probe,
-        reply: Option<Reply>,
+        reply: Reply,
         (kinds, index): (&Kinds, &Index),
     ) {
         if let Read::NextEvent(_) = read {
-            return self.handle_next_event(now, kind, reply.as_ref());
+            return self.handle_next_event(now, kind, &reply);
         }
         self.last_reply = now;
-        if self.outstanding.get_mut(&kind).is_some_and(|left| std::mem::replace(left, *left - 1) == 1) {
-            self.outstanding.remove(&kind);
+        match self.outstanding.get_mut(&kind) {
+            Some(lists) if lists.count > 1 => *lists = Outstanding { count: lists.count - 1, unanswered_since: None },
+            _ => _ = self.outstanding.remove(&kind),
         }
         let is_aggregated = kinds.get(kind).is_some_and(|kind| kind.storage == Storage::Aggregated);
         match (read, reply) {
-            (Read::List(listing), None) => {
-                self.enqueue(now, reader, kind, Read::List(Listing { resume: None, seen: 0, ..listing }), resends)
-            }
-            (read, None) => self.enqueue(now, reader, kind, read, resends),
-            (read, Some(Reply::Failed(Failure { status: None, .. }))) if resends < RESENDS && !is_aggregated => {
+            (read, Reply::Failed(Failure { status: None, .. })) if resends < RESENDS && !is_aggregated => {
                 self.enqueue(now, reader, kind, read, resends + 1)
             }
-            (Read::List(listing), Some(reply)) => self.handle_page(now, reader, kind, listing, reply, kinds),
-            (_, Some(reply)) => match reply.revision() {
+            (Read::List(listing), reply) => self.handle_page(now, reader, kind, listing, reply, kinds),
+            (_, reply) => match reply.revision() {
                 Some(revision) => self.handle_revision(now, reader, kind, revision),
                 None if self.depth == Depth::Revision(kind) => self.fail(reader, kind, "", reply.into_failure(), kinds),
                 None => self.list_kind(now, reader, kind, index),
@@ -248,11 +256,11 @@ impl Round {
         self.catching_up.insert(kind, CatchUp { revision, ask_at, list_at: now + patience });
     }
 
-    fn handle_next_event(&mut self, now: Time, kind: KindId, reply: Option<&Reply>) {
+    fn handle_next_event(&mut self, now: Time, kind: KindId, reply: &Reply) {
         let Some(catch_up) = self.catching_up.get_mut(&kind) else { return };
         match reply {
             // The kind has changed, which its own watch will show in a moment.
-            Some(Reply::Page { objects, .. }) if !objects.is_empty() => catch_up.ask_at = Some(now + EVENT_WAIT),
+            Reply::Page { objects, .. } if !objects.is_empty() => catch_up.ask_at = Some(now + EVENT_WAIT),
             _ if self.depth.is_about_owners() => catch_up.list_at = now,
             _ => {}
         }
@@ -337,11 +345,11 @@ impl Round {
                 _ => self.list_kind(now, reader, id, index),
             }
         }
-        if self.gives_up_at(reader, kinds).is_some_and(|at| at <= now) {
-            for kind in std::mem::take(&mut self.outstanding).into_keys() {
-                self.fail(reader, kind, "", Failure::refused(504, "it does not answer"), kinds);
-                reader.strikes.entry(kind).and_modify(|strikes| *strikes = MOST_DOUBLINGS.min(*strikes + 1));
-            }
+        let silent = self.outstanding.keys().filter(|kind| self.gives_up_at(**kind, reader, kinds) <= now);
+        for kind in silent.copied().collect::<Vec<_>>() {
+            self.outstanding.remove(&kind);
+            self.fail(reader, kind, "", Failure::refused(504, "it does not answer"), kinds);
+            reader.strikes.entry(kind).and_modify(|strikes| *strikes = MOST_DOUBLINGS.min(*strikes + 1));
         }
         if !self.outstanding.is_empty() || !self.catching_up.is_empty() {
             return false;
@@ -359,14 +367,14 @@ impl Round {
         matches!(self.phase, Phase::Reading) && self.outstanding.is_empty()
     }
 
-    fn gives_up_at(&self, reader: &Reader, kinds: &Kinds) -> Option<Time> {
-        let silence = |kind: &KindId| match self.depth {
-            Depth::UnsyncedDependents if kinds.get(*kind).is_some_and(Kind::is_failing) => FAILING_KIND_SILENCE,
+    fn gives_up_at(&self, kind: KindId, reader: &Reader, kinds: &Kinds) -> Time {
+        let silence = match self.depth {
+            Depth::UnsyncedDependents if kinds.get(kind).is_some_and(Kind::is_failing) => FAILING_KIND_SILENCE,
             // These askers go on despite a gap, and must not wait longer each time.
             Depth::UnsyncedDependents | Depth::Dependents(Effort::Thorough) => SILENCE,
-            _ => SILENCE * (1 << reader.strikes.get(kind).copied().unwrap_or(0)),
+            _ => SILENCE * (1 << reader.strikes.get(&kind).copied().unwrap_or(0)),
         };
-        Some(self.last_reply + self.outstanding.keys().map(silence).max()?)
+        self.outstanding.get(&kind).and_then(|lists| lists.unanswered_since).unwrap_or(self.last_reply) + silence
     }
 
     /// Reads again what a check for a restore has not verified.
@@ -374,7 +382,10 @@ impl Round {
         self.last_reply = now;
         let holds = |id: &KindId, revision: &u64| match revision {
             0 => verified.includes_kind(kinds, *id),
-            _ => verified.includes(*revision) && kinds.get(*id).is_some_and(|kind| kind.storage == Storage::Local),
+            _ => kinds.get(*id).is_some_and(|kind| match kind.storage {
+                Storage::Local => verified.includes(*revision),
+                _ => kind.state() != Some(&SyncState::Listing),
+            }),
         };
         let mut doubted: BTreeSet<_> = self.read_at.extract_if(.., |id, at| !holds(id, at)).map(|(id, _)| id).collect();
         if self.depth == Depth::UnsyncedDependents && matches!(self.phase, Phase::Reading) {
@@ -393,7 +404,7 @@ impl Round {
 
     pub(super) fn next_deadline(&self, reader: &Reader, kinds: &Kinds) -> Option<Time> {
         let watches = self.catching_up.values().flat_map(|each| [each.ask_at, Some(each.list_at)]);
-        earliest(watches.chain([self.gives_up_at(reader, kinds)]))
+        earliest(watches.chain(self.outstanding.keys().map(|kind| Some(self.gives_up_at(*kind, reader, kinds)))))
     }
 
     pub(super) fn into_answers(mut self, kinds: &Kinds, index: &Index) -> Vec<Answer> {

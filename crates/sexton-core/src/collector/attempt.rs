@@ -126,7 +126,7 @@ impl Collector {
         Some(match write.filter(|_| fresh || cx.kinds.honours_preconditions(&resource)) {
             Some((edit, reason)) => {
                 let remaining = owner_uids(if let Edit::Owners(kept) = &edit { kept } else { &object.owners });
-                let object = if is_busy { object.unpinned(cx.kinds.honours_preconditions(&resource)) } else { object };
+                let object = if is_busy { object.unpinned() } else { object };
                 (Purpose::Write(key, object.clone(), remaining), Request::Write { resource, object, edit, reason })
             }
             None => {
@@ -232,8 +232,10 @@ impl Collector {
                     self.conclude(cx, &key, Some(Vec::new()))
                 }
                 Some(failure) => {
-                    if let Some(work) = self.agenda.get_mut(&key).filter(|_| failure.is_conflict()) {
-                        work.conflicts = work.conflicts.saturating_add(1);
+                    if let Some(work) = self.agenda.get_mut(&key) {
+                        // An aggregated API may take no JSON patch, and then only a pinned one can succeed.
+                        let earlier = if failure.status == Some(415) { 0 } else { work.conflicts };
+                        work.conflicts = earlier.saturating_add(u32::from(failure.is_conflict()));
                     }
                     self.handle_failure(cx, &key, failure)
                 }

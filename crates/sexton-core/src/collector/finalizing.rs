@@ -154,7 +154,7 @@ impl Finalizing {
         let Some(job) = self.jobs.get_mut(key).filter(|job| Some(job.cascade) == owner.cascade()) else {
             return Verdict::Keep;
         };
-        let (cascade, proof) = (job.cascade, job.proof);
+        let (cascade, proof, is_precaution) = (job.cascade, job.proof, job.obstacles.is_empty());
         if owner.owners.iter().any(|reference| reference.blocks() && job.unblock.contains(&reference.uid)) {
             let unblock = |reference: &OwnerRef| OwnerRef {
                 block_owner_deletion: if job.unblock.contains(&reference.uid) {
@@ -180,9 +180,11 @@ impl Finalizing {
         let reason = match proof {
             _ if waiting => return Verdict::Keep,
             Proof::Complete => Reason::DependentsDone,
+            Proof::Recorded if is_precaution => Reason::DependentsDone,
             Proof::Recorded => Reason::OrphanWaitOver,
             Proof::Unrecorded => match records::name_to_store(cx.kinds, owner, records) {
                 Ok(name) => return Verdict::Record(name),
+                Err(_) if is_precaution => Reason::DependentsDone,
                 Err(why) => {
                     cx.set_wait(key, ORPHAN_WAITING, Some(unrecordable(why)));
                     self.rest(cx, key, None);
@@ -196,10 +198,11 @@ impl Finalizing {
     }
 
     pub(super) fn handle_recorded(&mut self, cx: &mut Context, key: &Key, failure: Option<&Failure>) {
-        if self.jobs.get(key).is_some_and(|job| job.proof == Proof::Unrecorded) {
-            cx.set_wait(key, ORPHAN_WAITING, failure.map(unrecordable));
-            self.set_proof(key, if failure.is_some() { Proof::Unrecorded } else { Proof::Recorded });
-        }
+        let Some(job) = self.jobs.get(key).filter(|job| job.proof == Proof::Unrecorded) else { return };
+        // A record that is a mere precaution holds nothing up.
+        let failure = failure.filter(|_| !job.obstacles.is_empty());
+        cx.set_wait(key, ORPHAN_WAITING, failure.map(unrecordable));
+        self.set_proof(key, if failure.is_some() { Proof::Unrecorded } else { Proof::Recorded });
     }
 
     /// Takes a barrier's answer, and says whether it was awaited. `records` is how many of those are stored.

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::verdict::Standing;
 use crate::index::{Index, Key};
+use crate::kinds::Kinds;
 use crate::object::Cascade;
 use crate::request::Presence;
 use crate::restore::Verified;
 use crate::time::{Backoff, Timers};
-use crate::{KindId, Name, Object, OwnerRef, Resource, Time, Uid};
+use crate::{KindId, Name, Object, OwnerRef, Resource, SyncState, Time, Uid};
 
 /// A second DELETE can turn a foreground deletion into an orphaning one, so dependents go only on a recent GET of
 /// their owner. It is renewed well before it lapses, so that a long cascade does not stall.
@@ -97,10 +98,12 @@ enum Progress {
 
 /// How an owner was proved absent.
 #[derive(Clone, Copy)]
-pub(crate) struct Absence {
-    /// Of its DELETED event, unless the proof was a GET or came from an aggregated API.
-    pub(crate) revision: Option<u64>,
-    pub(crate) at: Time,
+pub(crate) enum Absence {
+    /// By a DELETED event of this revision, which came at this time.
+    Event(u64, Time),
+    /// By one from an aggregated API, whose store is its own.
+    AggregatedEvent,
+    Get,
 }
 
 struct Inquiry {
@@ -230,7 +233,7 @@ impl Inquiries {
         };
         let (finding, again) = match presence {
             Presence::Absent | Presence::Replaced if inquiry.absence.is_none() => {
-                (inquiry.absence, inquiry.progress) = (Some(Absence { revision: None, at }), Progress::Queued);
+                (inquiry.absence, inquiry.progress) = (Some(Absence::Get), Progress::Queued);
                 // Whoever relied on the earlier finding is woken when the record has been looked up.
                 if inquiry.finding != Finding::Nothing {
                     inquiry.finding = Finding::Failed;
@@ -285,12 +288,13 @@ impl Inquiries {
     }
 
     /// Forgets what a check for a restore has not verified, and every GET that could still bring an older answer.
-    pub(crate) fn forget_unverified(&mut self, verified: &Verified) -> Vec<Wake> {
-        let holds = |Absence { revision, at }| {
-            revision.is_some_and(|each| verified.includes(each) || (verified.revision.is_some() && at > verified.as_of))
-        };
+    pub(crate) fn forget_unverified(&mut self, verified: &Verified, kinds: &Kinds) -> Vec<Wake> {
+        let is_listing = |kind| kinds.get(kind).is_some_and(|kind| kind.state() == Some(&SyncState::Listing));
         self.forget(.., |_, inquiry| match inquiry.absence {
-            Some(absence) => !holds(absence),
+            _ if verified.revision.is_none() => true,
+            Some(Absence::Event(revision, at)) => !verified.includes(revision) && at <= verified.as_of,
+            Some(Absence::AggregatedEvent) => is_listing(inquiry.kind),
+            Some(Absence::Get) => true,
             None => matches!(inquiry.progress, Progress::Sent(..)) || inquiry.finding != Finding::Nothing,
         })
     }

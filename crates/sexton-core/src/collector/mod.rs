@@ -62,7 +62,11 @@ impl Collector {
             && let id = OwnerId::of(&kind.resource, old)
             && id.has_dependents(cx.index)
         {
-            let absence = Absence { revision: (kind.storage != Storage::Aggregated).then_some(revision), at: cx.now };
+            let absence = if kind.storage == Storage::Aggregated {
+                Absence::AggregatedEvent
+            } else {
+                Absence::Event(revision, cx.now)
+            };
             self.inquiries.record_deleted(delta.key.kind, id, absence, old.is_deleting());
         }
         self.wake_dependents(cx, uid);
@@ -203,11 +207,11 @@ impl Controller for Collector {
     }
 
     fn doubt(&mut self, cx: &mut Context, verified: &Verified) {
-        let wakes = self.inquiries.forget_unverified(verified);
+        let wakes = self.inquiries.forget_unverified(verified, cx.kinds);
         self.wake(cx, wakes);
         self.agenda.forget_reads(cx.now);
         self.finalizing.doubt_proofs(cx);
-        self.records.reopen(cx);
+        self.records.doubt(cx);
     }
 
     fn handle_answer(&mut self, cx: &mut Context, answer: &Answer) {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use smol_str::format_smolstr;
 
 use super::verdict::Verdict;
-use crate::barrier::{Answer, Depth, Effort, Ticket};
+use crate::barrier::{Answer, Depth, Effort, Gap, Ticket};
 use crate::context::Context;
 use crate::index::{Delta, Key};
 use crate::kinds::Kinds;
@@ -32,6 +32,9 @@ const LONGEST_NAME: usize = 253;
 
 /// Nothing but the record itself waits for its barrier, so that is rare.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(100) };
+
+/// How long a record is kept for an API that seems to have gone, in case it comes back.
+const PRECAUTION_LIFE: Duration = Duration::from_secs(86_400);
 
 pub(super) fn resource(kinds: &Kinds) -> Option<Arc<Resource>> {
     kinds.find(&"coordination.k8s.io".into(), &"leases".into()).map(|(_, kind)| kind.resource.clone())
@@ -76,6 +79,8 @@ pub(super) fn has_room_to_spare(stored: usize) -> bool {
 enum State {
     Resting,
     Asked(Ticket),
+    /// Only an API that seems to have gone keeps it.
+    Parked,
     Spent,
 }
 
@@ -126,8 +131,16 @@ impl Records {
     /// Takes a barrier's answer, and gives the record that awaited it.
     pub(super) fn handle_answer(&mut self, cx: &mut Context, answer: &Answer) -> Option<Key> {
         let (key, record) = self.table.iter_mut().find(|(_, record)| record.state == State::Asked(answer.ticket))?;
-        let is_clean = answer.found.is_empty() && answer.gaps.is_empty() && !record.is_needed(cx);
-        record.state = if is_clean { State::Spent } else { State::Resting };
+        let is_unused = answer.found.is_empty() && !answer.gaps.iter().any(Gap::holds_owners) && !record.is_needed(cx);
+        let kept_until = cx.index.get(key).map(|each| Time::from_seconds(each.written_at.into()) + PRECAUTION_LIFE);
+        record.state = match kept_until.filter(|until| !answer.gaps.is_empty() && cx.now < *until) {
+            _ if !is_unused => State::Resting,
+            None => State::Spent,
+            until => {
+                self.timers.move_to(&mut record.alarm, until, key);
+                State::Parked
+            }
+        };
         Some(key.clone())
     }
 
@@ -140,7 +153,15 @@ impl Records {
         }
     }
 
-    /// What the barriers have shown may no longer hold.
+    /// A restore may have brought back what a barrier found gone.
+    pub(super) fn doubt(&mut self, cx: &Context) {
+        for (key, record) in self.table.iter_mut().filter(|(_, record)| record.state == State::Spent) {
+            record.state = State::Resting;
+            self.timers.move_to(&mut record.alarm, Some(cx.now), key);
+        }
+    }
+
+    /// The served kinds have changed.
     pub(super) fn reopen(&mut self, cx: &Context) {
         self.table.values_mut().for_each(|record| record.state = State::Resting);
         self.retry_resting(cx);

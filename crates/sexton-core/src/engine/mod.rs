@@ -123,7 +123,8 @@ impl Engine {
     pub fn handle_reply(&mut self, now: Time, id: RequestId, reply: Reply) {
         let Some(InFlight { errand, is_aggregated }) = self.in_flight.remove(&id) else { return };
         if !is_aggregated {
-            self.pace.record_reply(now, &reply, &mut self.shared.random);
+            let is_for_cluster = matches!(errand, Errand::Discovery(..) | Errand::RestoreCheck(_));
+            self.pace.record_reply(now, &reply, is_for_cluster, &mut self.shared.random);
             if reply.failure().is_some_and(|failure| failure.status.is_none()) {
                 self.handle_connection_loss(now);
             }
@@ -137,7 +138,7 @@ impl Engine {
                 }
             }
             Errand::Barrier(errand) => barrier.handle_reply(now, errand, reply, kinds, index),
-            Errand::Outbox => outbox.handle_reply(),
+            Errand::Outbox => outbox.handle_reply(now, &reply),
             Errand::Controller(position, errand, write) => {
                 if let Some(write) = write {
                     self.account_for(now, self.controllers[position].name(), &write, &reply);
@@ -217,7 +218,9 @@ impl Engine {
             return None;
         }
         let (errand, request) = if self.is_held() {
-            self.restore_check.poll(&self.shared.kinds).map(|(serial, request)| (Errand::RestoreCheck(serial), request))
+            self.restore_check
+                .poll(now, &self.shared.kinds)
+                .map(|(serial, request)| (Errand::RestoreCheck(serial), request))
         } else {
             // A controller may put a question to the barrier that is answered at once, and leads to work of its own.
             loop {

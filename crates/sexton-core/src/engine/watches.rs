@@ -108,8 +108,10 @@ impl Engine {
         // One that was told to list again may report the end of its last watch first.
         watch.interruption = interruption.filter(|_| before != SyncState::Listing);
         let (is_waiting, can_resume) = (watch.interruption.is_some(), is_local && watch.position.is_some());
-        if !is_own_trouble && (before == SyncState::Synced || (is_waiting && failure.status.is_none())) {
-            self.restore_check.raise(now, watch.last_change.clone().filter(|_| is_local));
+        // A proxy answers with these for a server that has gone.
+        let may_be_gone = matches!(failure.status, None | Some(502..=504));
+        if !is_own_trouble && (before == SyncState::Synced || (is_waiting && may_be_gone)) {
+            self.restore_check.raise(now, watch.last_change.clone().filter(|_| is_local && failure.status.is_none()));
         } else if is_waiting && self.restore_check.open_since().is_none() {
             if can_resume { self.shared.kinds.resume(id) } else { self.shared.kinds.relist(now, id) }
         }

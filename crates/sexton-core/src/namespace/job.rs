@@ -108,7 +108,7 @@ pub(super) fn is_half_deleted(object: &Object) -> bool {
 /// The server answers 409 to every DELETE that has a resourceVersion and would take off the last finalizer.
 pub(super) fn pinned_for_removal(object: Arc<Object>, conflicts: u32) -> Arc<Object> {
     let drops_last_finalizer = object.chosen_cascade().is_some() && object.finalizers.len() == 1;
-    if drops_last_finalizer || conflicts >= BUSY_CONFLICTS { object.unpinned(false) } else { object }
+    if drops_last_finalizer || conflicts >= BUSY_CONFLICTS { object.unpinned() } else { object }
 }
 
 impl Job {

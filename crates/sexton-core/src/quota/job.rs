@@ -16,13 +16,16 @@ use crate::context::Context;
 use crate::index::Key;
 use crate::time::Backoff;
 use crate::waits::Topic;
-use crate::{KindId, Name, Object, Quantity, Time};
+use crate::{KindId, Name, Object, Quantity, Resource, Time};
 
 /// Admission charges for a new object itself, so a check that it did is in no hurry.
 pub(super) const RAISE_DELAY: Duration = Duration::from_secs(1);
 
 /// Between refunds while creates keep failing, unless the quota is full.
-const REFUNDS: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(20) };
+const REFUNDS: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(15) };
+
+/// After a proof that failed or found the watch behind.
+const PROOFS: Backoff = Backoff { longest: REFUNDS.longest, ..Backoff::FAILURE };
 
 /// A step counts all that the namespace holds, so a large one rests in proportion before the next.
 const REST_PER_OBJECT: Duration = Duration::from_micros(2);
@@ -72,16 +75,30 @@ pub(super) struct Job {
     pub(super) attempts: u32,
     refunds: u32,
     refund_at: Time,
+    /// The usage that was last sent.
+    written: Amounts,
     /// Its entry in the timers.
     pub(super) alarm: Option<Time>,
 }
 
 impl Job {
     pub(super) fn new(now: Time, quota: &Quota) -> Self {
-        let (entries, sources, outdated, attempts, refunds, alarm) = Default::default();
+        let (entries, sources, outdated, attempts, refunds, written, alarm) = Default::default();
         let (stage, began, wake_at, not_before, refund_at) = (Stage::Idle, now, now, now, now);
-        let mut job =
-            Self { entries, sources, began, stage, wake_at, not_before, outdated, attempts, refunds, refund_at, alarm };
+        let mut job = Self {
+            entries,
+            sources,
+            began,
+            stage,
+            wake_at,
+            not_before,
+            outdated,
+            attempts,
+            refunds,
+            refund_at,
+            written,
+            alarm,
+        };
         job.start_over(now, quota);
         job
     }
@@ -107,18 +124,28 @@ impl Job {
 
     /// The quota's status has changed.
     pub(super) fn observe(&mut self, now: Time, written_at: u32, old: &Quota, new: &Quota) {
+        let is_own_write = std::mem::take(&mut self.written) == new.used;
         for (name, entry) in &mut self.entries {
             let rise = old.used.get(name).zip(new.used.get(name)).map(|(old, new)| new.less(*old));
             if !(is_charged(old, name) && is_charged(new, name)) {
                 (entry.ledger, entry.opened_at) = (Ledger::default(), is_charged(new, name).then_some(now));
                 entry.pays_after = None;
             } else if let Some(rise) = rise.filter(|rise| !rise.is_zero()) {
+                if entry.pays_after.is_none() || is_own_write {
+                    entry.ledger.lose_track(now);
+                }
                 entry.ledger.charge(now, if new.is_undated { 0 } else { written_at }, rise);
             }
         }
     }
 
-    /// A watch event has shown a new object that adds `amount` to an entry.
+    /// A list has shown objects of a kind, and those pay off no charge.
+    pub(super) fn lose_track_of(&mut self, now: Time, resource: &Resource) {
+        let measured = self.entries.values_mut().filter(|entry| entry.meter.measures(resource));
+        measured.for_each(|entry| entry.ledger.lose_track(now));
+    }
+
+    /// A watch event has shown an object that adds `amount` to an entry.
     pub(super) fn pay(&mut self, now: Time, name: &Name, object: &Object, amount: Quantity) {
         let entry = self.entries.get_mut(name);
         if let Some(entry) = entry.filter(|entry| entry.pays_after.is_some() && object.revision() > entry.pays_after) {
@@ -135,21 +162,22 @@ impl Job {
         let revision = answer.revision.filter(|_| kind.is_some_and(|kind| kind.position().is_some()));
         source.asked = None;
         source.obstacle = answer.gaps.first().map(ToString::to_string);
-        if source.obstacle.is_some() || !answer.found.is_empty() || (!is_proof && revision.is_none()) {
-            source.not_before = cx.now + Backoff::FAILURE.delay(source.failures, cx.random);
+        let is_complete = is_proof && source.obstacle.is_none() && answer.found.is_empty();
+        // Otherwise the watch is behind, and will do as well once it has come this far.
+        let checkpoint = revision.filter(|_| !is_complete && source.obstacle.is_none());
+        source.checkpoint = source.checkpoint.or(checkpoint.map(|revision| (answer.asked_at, revision)));
+        if is_complete {
+            (source.as_of, source.failures) = (Some(answer.asked_at), 0);
+        } else if is_proof || checkpoint.is_none() {
+            source.not_before = cx.now + PROOFS.delay(source.failures, cx.random);
             source.failures = source.failures.saturating_add(1);
-        } else {
-            source.failures = 0;
-            match revision.filter(|_| !is_proof) {
-                Some(revision) => source.checkpoint = Some((answer.asked_at, revision)),
-                None => source.as_of = Some(answer.asked_at),
-            }
-            for entry in
-                self.entries.values_mut().filter(|each| kind.is_some_and(|kind| each.meter.measures(&kind.resource)))
-            {
-                if entry.opened_at.is_some_and(|at| at + ADMISSION_TIME <= answer.asked_at) {
-                    entry.pays_after = revision.and(entry.pays_after.max(revision));
-                }
+        }
+        let is_measured = |entry: &&mut Entry| kind.is_some_and(|kind| entry.meter.measures(&kind.resource));
+        for entry in self.entries.values_mut().filter(is_measured) {
+            match entry.opened_at.is_some_and(|at| at + ADMISSION_TIME <= answer.asked_at) {
+                true if is_complete => entry.pays_after = revision.and(entry.pays_after.max(revision)),
+                true => entry.pays_after = entry.pays_after.or(checkpoint),
+                false => {}
             }
         }
         self.wake_by(cx.now);
@@ -171,6 +199,7 @@ impl Job {
             let position = cx.kinds.get(*id).and_then(|kind| kind.position());
             let passed = source.checkpoint.take_if(|(_, revision)| position >= Some(*revision));
             source.as_of = source.as_of.max(passed.map(|(at, _)| at));
+            source.failures *= u32::from(passed.is_none());
         }
 
         let mut used = quota.used.clone();
@@ -193,10 +222,13 @@ impl Job {
 
         // A proof comes first, since it gives the revision too.
         questions.sort();
+        let mut is_proving = false;
         for (depth, from) in questions {
             let (Depth::Unindexed(kind, _) | Depth::Revision(kind)) = depth else { continue };
             let source = self.sources.entry(kind).or_default();
-            obstacle = obstacle.or(source.obstacle.as_ref().map(|why| format!("its usage cannot be confirmed: {why}")));
+            let why = source.obstacle.as_deref().or((source.failures > 0).then_some("a watch is behind"));
+            obstacle = obstacle.or(why.map(|why| format!("its usage cannot be confirmed: {why}")));
+            is_proving |= depth == Depth::Unindexed(kind, Urgency::Now) && source.obstacle.is_none();
             match from.max(source.not_before) {
                 _ if source.asked.is_some() => {}
                 at if at <= cx.now => source.asked = Some(ask(cx, depth)),
@@ -205,10 +237,10 @@ impl Job {
         }
         cx.set_wait(key, STALLED, obstacle);
         // Admission refuses all that an enforced entry without a usage measures, so the two are written together.
-        let is_proving = self.sources.values().any(|source| source.asked.is_some() && source.failures == 0);
         let lacks_usage =
             self.entries.keys().any(|name| !used.contains_key(name) && !quota.enforced.contains_key(name));
-        ((used != quota.used || quota.enforced != quota.hard) && !(is_proving && lacks_usage)).then_some(used)
+        let is_due = (used != quota.used || quota.enforced != quota.hard) && !(is_proving && lacks_usage);
+        is_due.then_some(used).inspect(|used| self.written.clone_from(used))
     }
 
     /// What one entry's usage should be, and which questions it needs asked from when.

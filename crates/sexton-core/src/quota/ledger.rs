@@ -10,8 +10,15 @@ use std::time::Duration;
 
 use crate::{Quantity, Time};
 
-/// How long a create may take from its charge to being stored. Only a write to etcd lies between the two.
+/// How long a create takes from its charge to being stored, unless something is wrong. Only a conversion and a write
+/// to etcd lie between the two.
 pub(super) const ADMISSION_TIME: Duration = Duration::from_secs(1);
+
+/// How long a charge is kept for a create that is slower than that. It leaves time for a refund within a minute.
+const SLOW_ADMISSION_TIME: Duration = Duration::from_secs(20);
+
+/// For this long after objects could not pay, a charge that is left is most likely one of theirs.
+const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 
 /// How long an object that showed first waits for the watch on quotas to show its charge.
 const CREDIT_LIFE: Duration = Duration::from_secs(3);
@@ -30,6 +37,12 @@ pub(super) struct Ledger {
     charges: VecDeque<Item>,
     credits: VecDeque<Item>,
     last_charged_at: u32,
+    /// Charges that were seen before this are kept only for the usual time of admission.
+    is_exact_from: Time,
+}
+
+fn due(charge: &Item, is_exact_from: Time) -> Time {
+    charge.seen_at + if charge.seen_at < is_exact_from { ADMISSION_TIME } else { SLOW_ADMISSION_TIME }
 }
 
 /// Sets `amount` off against the oldest of the chosen items, and gives what is left of it.
@@ -63,7 +76,13 @@ impl Ledger {
 
     /// The index holds all that existed at `as_of`, so an older charge was paid off already or never will be.
     pub(super) fn refund(&mut self, as_of: Time) {
-        self.charges.retain(|charge| as_of < charge.seen_at + ADMISSION_TIME);
+        let due = |charge: &Item| due(charge, self.is_exact_from);
+        self.charges.retain(|charge| as_of < due(charge));
+    }
+
+    /// Some objects have shown without paying, or a raise was no charge.
+    pub(super) fn lose_track(&mut self, now: Time) {
+        self.is_exact_from = now + CATCH_UP_TIME;
     }
 
     pub(super) fn outstanding(&self) -> Quantity {
@@ -72,7 +91,7 @@ impl Ledger {
 
     /// From when a proof would refund something.
     pub(super) fn refundable_from(&self) -> Option<Time> {
-        self.charges.front().map(|charge| charge.seen_at + ADMISSION_TIME)
+        self.charges.front().map(|charge| due(charge, self.is_exact_from))
     }
 }
 
@@ -82,19 +101,23 @@ mod tests {
 
     #[test]
     fn a_charge_is_kept_until_its_object_shows_or_is_proved_not_to_come() {
-        // At a time in tenths of a second: `c` a charge of one, `o` a new object, `p` a proof; then what is outstanding.
+        // At a time in tenths of a second: `c` a charge of one, `o` a new object, `p` a proof, `l` a loss of
+        // track; then what is outstanding.
         let table = [
             ("c10", 1),
             ("c10 o10", 0),
             ("o10 c10", 0),
             ("o10 c45", 1),
             ("c10 c11 o12", 1),
-            ("c10 p19", 1),
-            ("c10 p20", 0),
+            ("c10 p209", 1),
+            ("c10 p210", 0),
+            ("l0 c10 p19", 1),
+            ("c10 l15 p20", 0),
+            ("l0 c50 p60", 1),
             // The object may be the first charge's, so the second must outlast the proof.
-            ("c10 c19 o19 p25", 1),
+            ("l0 c10 c19 o19 p25", 1),
             // Later objects are too young for the first charge, which is refunded although creates never pause.
-            ("c18 c19 o19 c20 o20 c25 o25 c29 o29 p30", 0),
+            ("l0 c18 c19 o19 c20 o20 c25 o25 c29 o29 p30", 0),
         ];
         for (events, expected) in table {
             let mut ledger = Ledger::default();
@@ -104,6 +127,7 @@ mod tests {
                 match &event[..1] {
                     "c" => ledger.charge(now, tenths / 10, 1.into()),
                     "o" => ledger.pay(now, tenths / 10, 1.into()),
+                    "l" => ledger.lose_track(now),
                     _ => ledger.refund(now),
                 }
             }

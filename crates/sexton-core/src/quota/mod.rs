@@ -109,9 +109,9 @@ impl Quotas {
                 })
                 .collect();
             for (name, [before, after]) in changes {
-                // What an update adds may not have been charged, and must not pay off the charge of another object.
-                if is_event && delta.old.is_none() {
-                    job.pay(cx.now, &name, object, after);
+                // Admission does not see all that adds to a pod, which must not pay off another object's charge.
+                if is_event && (delta.old.is_none() || !resource.is_pod()) {
+                    job.pay(cx.now, &name, object, after.less(before));
                 }
                 job.wake_by(if after < before { cx.now } else { cx.now + RAISE_DELAY });
             }
@@ -183,6 +183,9 @@ impl Controller for Quotas {
         // A list shows only the sum of the raises and decreases since the last event.
         let missed_charges = change == SyncChange::Listed && resource.is("", "resourcequotas");
         self.update(cx, None, |job, quota| {
+            if change == SyncChange::Listed {
+                job.lose_track_of(cx.now, resource);
+            }
             if missed_charges {
                 job.start_over(cx.now, quota);
             } else if resource.group == DEVICE_GROUP || job.entries.values().any(|entry| entry.meter.measures(resource))

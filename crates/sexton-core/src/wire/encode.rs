@@ -6,7 +6,8 @@ use std::fmt::Write;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use crate::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Warning};
+use crate::waits::REMINDER;
+use crate::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Time, Warning};
 
 const JSON: &str = "application/json";
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -176,8 +177,10 @@ fn replacing<V: serde::Serialize>(old: &BTreeMap<Name, V>, new: &BTreeMap<Name, 
 
 fn encode_warning(Warning { resource, object, reason, message, at }: &Warning) -> Http {
     let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
-    // The same warning gets the same name, so the server drops repeats, even across restarts.
-    let digest = format!("{}{reason}{message}", object.uid)
+    // The same warning gets the same name, so the server drops repeats, even across restarts. A reminder gets
+    // another, since a repeat would not keep the Event from expiring.
+    let period = at.since(Time::default()).as_secs() / REMINDER.as_secs();
+    let digest = format!("{}{reason}{message}{period}", object.uid)
         .bytes()
         .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     let event = json!({

@@ -7,4 +7,5 @@ mod meter;
 mod owners;
 mod plans;
 mod server;
+mod waits;
 mod world;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sexton_core::{Engine, KindId, Name, Propagation, Request, RequestId, Settings, Time, WatchCommand};
+use sexton_core::{Engine, KindId, Name, Propagation, Reply, Request, RequestId, Settings, Time, WatchCommand};
 
 use crate::server::{Server, path};
 
@@ -14,6 +14,9 @@ pub(crate) struct World {
     pub(crate) server: Server,
     /// How long each request takes.
     pub(crate) latency: Duration,
+    /// The reason of each Event, and its object's name.
+    pub(crate) warnings: Vec<(&'static str, Name)>,
+    dry_run: bool,
     engine: Engine,
     now: Time,
     watches: BTreeMap<Name, KindId>,
@@ -24,12 +27,28 @@ pub(crate) struct World {
 
 impl World {
     /// Starts a leader, which fails the test by sending more than `budget` requests and a few for being idle.
-    pub(crate) fn new(mut server: Server, budget: usize) -> Self {
+    pub(crate) fn new(server: Server, budget: usize) -> Self {
+        Self::with_settings(server, budget, Settings::default())
+    }
+
+    pub(crate) fn with_settings(mut server: Server, budget: usize, settings: Settings) -> Self {
+        let dry_run = settings.dry_run;
         server.events = Default::default();
-        let (mut engine, now) = (Engine::new(Settings::default(), 1), Time::from_epoch(Duration::from_secs(1 << 30)));
+        let (mut engine, now) = (Engine::new(settings, 1), Time::from_epoch(Duration::from_secs(1 << 30)));
         engine.set_leading(now, true);
         let (watches, in_flight, latency) = (BTreeMap::new(), Vec::new(), Duration::from_millis(2));
-        Self { server, latency, engine, now, watches, in_flight, requests: 0, budget: budget + 100 }
+        Self {
+            server,
+            latency,
+            warnings: Vec::new(),
+            dry_run,
+            engine,
+            now,
+            watches,
+            in_flight,
+            requests: 0,
+            budget: budget + 100,
+        }
     }
 
     /// Like [`new`](Self::new), and runs until every kind is listed.
@@ -84,7 +103,11 @@ impl World {
         }
         self.now = self.now + self.latency;
         for (id, request) in std::mem::take(&mut self.in_flight) {
-            let reply = self.server.serve(self.now, request);
+            if let Request::Warn(warning) = &request {
+                self.warnings.push((warning.reason, warning.object.name.clone()));
+            }
+            let reply =
+                if self.dry_run && request.is_write() { Reply::Done } else { self.server.serve(self.now, request) };
             self.engine.handle_reply(self.now, id, reply);
             self.poll();
         }

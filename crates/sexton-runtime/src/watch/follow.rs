@@ -111,6 +111,9 @@ impl<T: Send + Sync> Follower<T> {
             let began = Instant::now();
             let error = self.list_and_watch().await;
             let is_outage = matches!(error, RequestError::Unreachable(_));
+            if began.elapsed() >= HEALTHY_AFTER && self.next == Next::Watch {
+                self.refused_resumes = 0;
+            }
             self.next = if self.can_resume_after(&error) { Next::Resume } else { Next::List };
             let is_reset = is_outage && self.next == Next::Resume;
             let healthy_after = if is_reset { LONGEST_OUTAGE_DELAY } else { HEALTHY_AFTER };

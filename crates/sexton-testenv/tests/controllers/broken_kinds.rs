@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::net::TcpSocket;
 
-use crate::support::{Kind, OwnCluster, Scene};
+use crate::support::{Kind, OwnCluster, Scene, wait_for};
 
 enum Fault {
     UnavailableApi,
@@ -47,6 +47,11 @@ impl Fault {
     }
 }
 
+async fn records(cluster: &OwnCluster) -> usize {
+    let leases = cluster.api.list("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases").await;
+    leases.iter().filter(|lease| lease["metadata"]["name"].as_str().unwrap().starts_with("sexton-orphaned.v1.")).count()
+}
+
 /// One cluster serves all the acts, since starting it is most of the cost.
 async fn live_through(fault: Fault) {
     let (cluster, vault) = (OwnCluster::start().await, Kind::named("Vault"));
@@ -75,12 +80,16 @@ async fn live_through(fault: Fault) {
     scene.step("delete h", &format!("{kept}; w")).await;
     controllers.stop().await.unwrap();
 
-    println!("broken for longer than the orphan wait");
+    println!("broken for longer than the orphan wait, and across a restart");
     let controllers = cluster.run(|options| options.settings.orphan_wait = Duration::from_millis(500)).await;
     scene.step("orphan w", kept).await;
+    controllers.stop().await.unwrap();
+    assert_eq!(records(&cluster).await, 1);
+    let controllers = cluster.run(|_| {}).await;
     fault.mend(&cluster, &mut scene, &vault).await;
     scene.expect(&format!("{hidden}; {kept}; Vault:x")).await;
     scene.step("delete Vault:owner", "Vault:x").await;
+    wait_for(0, async || records(&cluster).await).await;
     controllers.stop().await.unwrap();
 }
 

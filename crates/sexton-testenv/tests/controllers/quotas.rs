@@ -1,13 +1,12 @@
 //! Keeping quotas true while things change. What is counted is tested in `quota_parity`.
 
-use std::time::Duration;
-
 use futures::future::join_all;
 use http::Method;
 use serde_json::json;
+use sexton_testenv::Cluster;
 
 use crate::support::quotas::{amounts, limit, status, wait_for_used};
-use crate::support::{Kind, OwnCluster, shared, wait_for, wait_until};
+use crate::support::{Api, Kind, OwnCluster, shared, wait_for, wait_until};
 
 #[tokio::test]
 async fn the_status_follows_the_spec() {
@@ -81,10 +80,7 @@ async fn alone_it_outlasts_an_unreadable_kind_and_a_failed_create() {
     let doomed = api.add(&namespace, "Secret", "b", json!({})).await;
     cluster.forbid(&vault).await;
     let controllers = cluster
-        .run(|options| {
-            (options.settings.collect_garbage, options.settings.delete_namespaces) = (false, false);
-            options.settings.resource_quota_sync_period = Duration::from_secs(2);
-        })
+        .run(|options| (options.settings.collect_garbage, options.settings.delete_namespaces) = (false, false))
         .await;
 
     println!("an unreadable kind");
@@ -105,4 +101,33 @@ async fn alone_it_outlasts_an_unreadable_kind_and_a_failed_create() {
     .await;
     wait_for_used(api, &quota, &format!("secrets=1 {vaults}=1")).await;
     controllers.stop().await.unwrap();
+}
+
+/// Kubernetes 1.34 stores these fields behind a gate, but charges none of them, so only Sexton writes the usage.
+#[tokio::test]
+async fn claims_count_under_the_names_that_pods_ask_for_devices_by() {
+    let cluster = Cluster::builder().feature_gate("DRAExtendedResource", true).start().await.unwrap();
+    let api = Api::new(&cluster);
+    let namespace = api.new_namespace().await;
+    let class = json!({"metadata": {"name": "gpu"}, "spec": {"extendedResourceName": "example.test/gpu"}});
+    api.create("/apis/resource.k8s.io/v1/deviceclasses", class).await;
+    let container = json!({"name": "c", "image": "none", "resources": {"limits": {"example.test/gpu": "2"}}});
+    let pod = api.add(&namespace, "Pod", "trainer", json!({"spec": {"containers": [container]}})).await;
+    let uid = api.get(&pod).await.unwrap()["metadata"]["uid"].clone();
+    let claim = |count: u32, metadata| {
+        let request = json!({"name": "r", "exactly": {"deviceClassName": "gpu", "count": count}});
+        json!({"metadata": metadata, "spec": {"devices": {"requests": [request]}}})
+    };
+    let of_pod = json!({
+        "annotations": {"resource.kubernetes.io/extended-resource-claim": "true"},
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "trainer", "uid": uid, "controller": true}],
+    });
+    api.add(&namespace, "ResourceClaim", "of-pod", claim(2, of_pod)).await;
+    let plain = api.add(&namespace, "ResourceClaim", "plain", claim(3, json!({}))).await;
+
+    let (implicit, explicit) = ("requests.deviceclass.resource.kubernetes.io/gpu", "requests.example.test/gpu");
+    let quota = limit(&api, &namespace, "q", &format!("{implicit}=9 {explicit}=9")).await;
+    wait_for_used(&api, &quota, &format!("{implicit}=5 {explicit}=5")).await;
+    api.delete(&plain, "Background").await;
+    wait_for_used(&api, &quota, &format!("{implicit}=2 {explicit}=2")).await;
 }

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{Fault, ROUND, Rig, START, Scene};
+use serde_json::{Value, json};
+use sexton_testenv::Cluster;
+
+use crate::support::{Fault, ROUND, Rig, START, Scene, reference, wait_until};
 
 /// Sets every controller to work, and returns once a write has met `fault`, as all do until the relay is healed.
 async fn interrupted_work(rig: &Rig, fault: Fault) -> [Scene; 3] {
@@ -63,4 +66,49 @@ async fn work_moves_to_the_api_server_that_is_left() {
         doomed.stop();
         rig.converge(&scenes.each_ref(), START + 12 * ROUND).await;
     }
+}
+
+#[tokio::test]
+async fn watches_resume_after_a_reset_and_miss_nothing() {
+    let mut rig = Rig::running().await;
+    for _ in 0..2 {
+        let mut scene = Scene::empty(&rig.api).await;
+        scene.add("configmaps/owner", &[]).await;
+        scene.add("secrets/dependent", &["configmaps/owner"]).await;
+        scene.will_delete("configmaps/owner", "Background");
+        scene.must_go("secrets/dependent");
+        rig.flush().await;
+        rig.relay.recount();
+        rig.relay.hold("/configmaps");
+        scene.act().await;
+        rig.proxy.cut();
+        rig.relay.release();
+        rig.converge(&[&scene], 2 * ROUND).await;
+        assert_eq!(rig.relay.count(|seen| seen.is_list()), 0);
+    }
+    assert_eq!(rig.sexton().lines_with("restored"), [""; 0]);
+}
+
+/// The owners' kind goes with them, so their DELETED events are the only proof that there will ever be.
+#[tokio::test]
+async fn goaway_costs_no_proof_and_no_request() {
+    let cluster =
+        Cluster::builder().without_controllers().api_server_flag("--goaway-chance=0.02").start().await.unwrap();
+    let mut rig = Rig::on(cluster).await;
+    let (scene, definition) = (Scene::empty(&rig.api).await, rig.api.define("goaway.example.test").await);
+    let widgets = format!("/apis/goaway.example.test/v1/namespaces/{}/widgets", scene.namespace);
+    let widget = json!({"apiVersion": "goaway.example.test/v1", "kind": "Widget", "metadata": {"name": "owner"}});
+    let owner = rig.api.write("POST", &widgets, widget).await;
+    for n in 0..400 {
+        let metadata = json!({"name": format!("dependent-{n}"), "ownerReferences": [reference(&owner)]});
+        rig.api.write("POST", &scene.path("configmaps"), json!({"metadata": metadata})).await;
+    }
+    rig.start_without_proxy().await;
+    rig.flush().await;
+    rig.sexton().until_metric(r#"sexton_kind_unsynced"#, |kinds| kinds == 0.0).await;
+
+    rig.api.write("DELETE", &definition, Value::Null).await;
+    let is_empty = async || rig.api.get(&scene.path("configmaps?limit=1")).await.unwrap()["items"] == json!([]);
+    wait_until("every dependent is collected", is_empty).await;
+    assert_eq!(rig.sexton().replies("none").await, 0.0);
 }

@@ -2,8 +2,11 @@
 //!
 //! Each case must reach its end with nothing wrongly deleted, within a number of requests that the proxy counts.
 
+mod admission;
+mod busy;
 mod connections;
 mod crashes;
+mod discovery;
 mod lag;
 mod refusals;
 mod replies;

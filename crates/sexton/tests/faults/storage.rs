@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use rustix::process::Signal;
+use serde_json::{Value, json};
 use sexton_testenv::Cluster;
 
-use crate::support::{Fault, ROUND, Rig, START, Scene, wait_until};
+use crate::support::{Api, Fault, ROUND, Rig, START, Scene, wait_until};
 
 #[tokio::test]
 async fn changes_that_were_compacted_away_are_found_by_a_list() {
@@ -73,4 +74,43 @@ async fn what_a_restore_brings_back_stays() {
     rig.flush().await;
     rig.relay.heal();
     rig.converge(&scenes.each_ref(), 4 * START).await;
+}
+
+/// Sexton is frozen meanwhile, so that it wakes to a server that answers, at a revision beyond all that it has seen.
+/// The last write before the restore and the writes after it are to one object, which gets the same resourceVersion twice.
+#[tokio::test]
+async fn a_restore_is_found_when_its_revision_has_caught_up() {
+    let mut rig = Rig::running().await;
+    let mut scene = Scene::empty(&rig.api).await;
+    scene.add("configmaps/owner", &[]).await;
+    scene.add("secrets/dependent", &["configmaps/owner"]).await;
+    let mut noise = Scene::empty(&rig.api).await;
+    noise.add("configmaps/noise", &[]).await;
+    let touch = async |api: &Api, n: u64| {
+        let touched = api.write("PATCH", &noise.path("configmaps/noise"), json!({"data": {"n": n.to_string()}})).await;
+        touched["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap()
+    };
+    rig.flush().await;
+    let snapshot = rig.cluster().snapshot().await.unwrap();
+
+    rig.relay.inject(|seen, _| seen.is("DELETE", "/dependent").then_some(Fault::LoseRequest));
+    rig.api.write("DELETE", &scene.path("configmaps/owner"), Value::Null).await;
+    rig.until_seen("the owner's absence is acted on", |seen| seen.fault.is_some()).await;
+    let mut lost = 0;
+    for n in 0..100 {
+        lost = touch(&rig.api, n).await;
+    }
+    rig.sexton().signal(Signal::STOP);
+    rig.cluster().api_server().stop();
+    rig.cluster().restore(&snapshot).await.unwrap();
+    rig.cluster().api_server().restart().await.unwrap();
+    let mut n = 1000;
+    while touch(&rig.api, n).await <= lost {
+        n += 1;
+    }
+    rig.relay.heal();
+    rig.sexton().signal(Signal::CONT);
+
+    rig.sexton().logged("etcd may have been restored").await;
+    rig.converge(&[&scene], 2 * START).await;
 }

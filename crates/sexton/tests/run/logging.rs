@@ -22,7 +22,7 @@ async fn a_deletion_is_one_line_of_text() {
     let uid = oddly_named_garbage(&shared, "text").await;
     let line = sexton.logged(&uid).await;
     sexton.stop().await;
-    for part in ["deleted: ", "owner", "clusterroles", r"text\u{1b}[2J\nforged"] {
+    for part in ["deleted: ", "owner=ClusterRole/gone(1)", "clusterroles", r"text\u{1b}[2J\nforged"] {
         assert!(line.contains(part), "expected {part}");
     }
     assert_eq!(sexton.lines_with("forged"), [line]);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::support::{Canary, Home, Process, Proxy, Shared, wait_until};
+use crate::support::{Canary, Home, Process, Proxy, Shared, wait_until, with_user};
 
 const FAILED_KINDS: &str = r#"sexton_kinds{state="failed"}"#;
 
@@ -15,6 +15,7 @@ async fn ride_out(shared: &Shared, proxy: &Proxy, sexton: &mut Process, attempts
     sexton.until_readyz_is(503).await;
     wait_until("it keeps trying", async || proxy.connections() >= earlier + attempts).await;
     assert_eq!((sexton.page("/healthz").await.0, sexton.page("/readyz").await.0), (200, 503));
+    sexton.until_metric("sexton_cluster_up", |up| up == 0.0).await;
     // The allowance grows with the outage, so a slow machine cannot fail this.
     let made = proxy.connections() - earlier;
     assert!(made as f64 <= 14.0 + 6.0 * began.elapsed().as_secs_f64(), "{made} connections");
@@ -23,6 +24,7 @@ async fn ride_out(shared: &Shared, proxy: &Proxy, sexton: &mut Process, attempts
     proxy.restore();
     canary.collected().await;
     sexton.until_readyz_is(200).await;
+    assert_eq!(sexton.metric("sexton_cluster_up").await, 1.0);
     sexton.until_metric(FAILED_KINDS, |count| count == 0.0).await;
     let (requests, kinds) = (sexton.replies("200").await - before, sexton.metric("sexton_kinds").await);
     assert!(requests <= 4.0 * kinds, "{requests} requests for {kinds} kinds");
@@ -40,6 +42,16 @@ async fn a_server_that_is_away_at_the_start_and_again_later_is_waited_for() {
     ride_out(&shared, &proxy, &mut sexton, 16).await;
     assert!(sexton.replies("none").await > 0.0);
     sexton.stop().await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_rejects_the_credentials_is_down_and_has_no_oldest_deletion() {
+    let (shared, home) = (Shared::turn().await, Home::new());
+    let mut sexton = home.run(&with_user(shared.kubeconfig(), json!({"token": "wrong"})), &[]);
+    sexton.logged("cannot use the API server").await;
+    let (metrics, readiness) = (sexton.page("/metrics").await.1, sexton.page("/readyz?verbose").await.1);
+    assert!(metrics.contains("\nsexton_cluster_up 0\n") && !metrics.contains("sexton_oldest_deletion"), "{metrics}");
+    assert!(readiness.contains("cluster: the credentials are rejected"), "{readiness}");
 }
 
 #[tokio::test]

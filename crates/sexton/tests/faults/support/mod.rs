@@ -5,6 +5,9 @@ mod api;
 #[path = "../../run/support/home.rs"]
 mod home;
 #[allow(dead_code, reason = "shared with the tests of `sexton run`")]
+#[path = "../../run/support/pages.rs"]
+mod pages;
+#[allow(dead_code, reason = "shared with the tests of `sexton run`")]
 #[path = "../../run/support/process.rs"]
 mod process;
 mod proxy;
@@ -14,7 +17,7 @@ mod scene;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use self::api::reference;
+pub(crate) use self::api::{Api, reference};
 use self::process::Process;
 pub(crate) use self::relay::{Damage, Fault, Seen};
 pub(crate) use self::rig::{ROUND, Rig, START};

@@ -51,6 +51,7 @@ pub(crate) struct Seen {
     /// The method, or WATCH.
     pub(crate) verb: String,
     pub(crate) path: String,
+    pub(crate) query: String,
     pub(crate) at: Instant,
     pub(crate) server: usize,
     pub(crate) fault: Option<Fault>,
@@ -61,6 +62,11 @@ pub(crate) struct Seen {
 impl Seen {
     pub(crate) fn is(&self, verb: &str, path_end: &str) -> bool {
         self.verb == verb && self.path.ends_with(path_end)
+    }
+
+    /// Whether it asks for the objects of a kind, and not just for one.
+    pub(crate) fn is_list(&self) -> bool {
+        self.query.contains("limit=") || self.query.contains("sendInitialEvents")
     }
 
     pub(crate) fn is_write(&self) -> bool {
@@ -127,8 +133,8 @@ impl Relay {
     fn record(&self, request: &Request<Incoming>, server: usize) -> (usize, Seen) {
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
         let verb = if is_watch && request.method() == Method::GET { "WATCH" } else { request.method().as_str() }.into();
-        let path = request.uri().path().into();
-        let mut seen = Seen { verb, path, at: Instant::now(), server, fault: None, status: None };
+        let (path, query) = (request.uri().path().into(), request.uri().query().unwrap_or_default().into());
+        let mut seen = Seen { verb, path, query, at: Instant::now(), server, fault: None, status: None };
         let state = &mut *self.state.lock().unwrap();
         let earlier = state.seen[state.case..].iter().filter(|each| each.repeats(&seen)).count();
         seen.fault = state.rule.as_mut().and_then(|rule| rule(&seen, earlier));

@@ -77,10 +77,22 @@ impl Rig {
 
     /// Starts Sexton, after a SIGKILL to the one that runs.
     pub(crate) async fn start(&mut self) {
+        self.start_with(&[]).await;
+    }
+
+    pub(crate) async fn start_with(&mut self, flags: &[&str]) {
         self.kill();
         let mut config: Value = serde_json::from_slice(&std::fs::read(self.cluster().kubeconfig()).unwrap()).unwrap();
         config["clusters"][0]["cluster"]["server"] = format!("https://{}", self.proxy.address).into();
-        self.sexton = Some(self.home.run(&config, &["--namespace-settle-time=100ms", "-v=3"]).watching().await);
+        self.sexton = Some(
+            self.home.run(&config, &[&["--namespace-settle-time=100ms", "-v=3"], flags].concat()).watching().await,
+        );
+    }
+
+    /// For what the proxy would hide, such as a GOAWAY.
+    pub(crate) async fn start_without_proxy(&mut self) {
+        let config = serde_json::from_slice(&std::fs::read(self.cluster().kubeconfig()).unwrap()).unwrap();
+        self.sexton = Some(self.home.run(&config, &["-v=3"]).watching().await);
     }
 
     /// Sends SIGKILL.
@@ -97,6 +109,14 @@ impl Rig {
         let canary = Scene::canary(&self.api).await;
         canary.act().await;
         canary.until_settled().await;
+    }
+
+    /// The message of an Event about an object, once there is one.
+    pub(crate) async fn event(&self, name: &str, reason: &str) -> String {
+        let path = format!("/api/v1/events?fieldSelector=involvedObject.name={name},reason={reason}");
+        let message = async || self.api.get(&path).await.unwrap()["items"][0]["message"].as_str().map(String::from);
+        wait_until(&format!("{name} has the Event {reason}"), async || message().await.is_some()).await;
+        message().await.unwrap()
     }
 
     /// Each scene must reach its end and stay there, at no more than `most` requests since the case began.
