@@ -20,7 +20,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(settings: &Settings, seed: u64) -> Self {
-        let (kinds, index, barrier, waits) = Default::default();
+        let ((kinds, index, waits), barrier) = (Default::default(), Barrier::new(settings));
         let (outbox, random) = (Outbox::new(settings.dry_run), fastrand::Rng::with_seed(seed));
         Self { kinds, index, barrier, outbox, waits, random }
     }

@@ -42,6 +42,8 @@ pub struct Settings {
     pub burst: u32,
     /// Whether the caller only pretends to write. The engine then reports what it would have deleted and is still there.
     pub dry_run: bool,
+    /// Off where requests cost nothing, and a pause would pass for the end.
+    pub(crate) spaces_barriers: bool,
 }
 
 impl Default for Settings {
@@ -65,6 +67,7 @@ impl Default for Settings {
             qps: None,
             burst: 30,
             dry_run: false,
+            spaces_barriers: true,
         }
     }
 }

@@ -68,7 +68,7 @@ impl World {
     fn reset(&mut self, process: usize, server_has_gone: bool) {
         for event in self.queue.values_mut() {
             let lost = Reply::Failed(Failure::unreachable("reset"));
-            match event {
+            match &mut **event {
                 Event::Arrive(sender, parcel) if sender.process == process => {
                     parcel.1 = Fate {
                         never_arrives: parcel.1.never_arrives || server_has_gone,
@@ -93,7 +93,7 @@ impl World {
         self.server.compacted = (self.server.compacted.0.min(store.revision), store.revision);
         (self.server.store, self.oracle) = (store, oracle);
         self.oracle.charging.clear();
-        self.queue.retain(|_, event| !matches!(event, Event::Admit(_) | Event::Discovery(_)));
+        self.queue.retain(|_, event| !matches!(**event, Event::Admit(_) | Event::Discovery(_)));
         self.server.discovery = self.server.true_catalog();
         for process in 0..self.processes.len() {
             self.processes[process].seen.clear();

@@ -107,7 +107,7 @@ pub(crate) struct World {
     pub(crate) statistics: Statistics,
     pub(crate) trace: Option<Vec<String>>,
     settings: Settings,
-    pub(crate) queue: BTreeMap<(Time, u64), Event>,
+    pub(crate) queue: BTreeMap<(Time, u64), Box<Event>>,
     scheduled: u64,
     incarnations: u32,
     last_discovery: Time,
@@ -258,7 +258,7 @@ impl World {
     pub(crate) fn schedule(&mut self, delay: Duration, event: Event) -> (Time, u64) {
         self.scheduled += 1;
         let key = (self.now() + delay, self.scheduled);
-        self.queue.insert(key, event);
+        self.queue.insert(key, Box::new(event));
         key
     }
 
@@ -364,7 +364,7 @@ impl World {
             if self.statistics.events > MOST_EVENTS {
                 return Err(Violation("the run comes to rest", format!("more than {MOST_EVENTS} events")));
             }
-            self.handle(event)?;
+            self.handle(*event)?;
             self.publish();
         }
         self.server.store.now = end;

@@ -6,6 +6,7 @@
 mod gap;
 mod question;
 mod round;
+mod spacing;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -14,13 +15,14 @@ use self::gap::DiscoveryGaps;
 pub(crate) use self::gap::Gap;
 pub(crate) use self::question::{Answer, Depth, Effort, Ticket, Urgency};
 use self::round::{Phase, Probe, Read, Round};
+use self::spacing::Spacing;
 use crate::discovery::{Discovery, Reading};
 use crate::index::{Index, Key};
 use crate::kinds::{Interruption, Kinds};
 use crate::restore::Verified;
 use crate::scheduler::{Scheduler, Slot};
 use crate::time::earliest;
-use crate::{Catalog, Failure, KindId, Name, Reply, Request, Shape, SyncState, Time};
+use crate::{Catalog, Failure, KindId, Name, Reply, Request, Settings, Shape, SyncState, Time};
 
 /// Lists mostly wait for the server's cache to catch up, so many run at once.
 const CONCURRENT_LISTS: usize = 32;
@@ -80,22 +82,22 @@ pub(crate) struct Barrier {
     rounds: BTreeMap<Depth, Round>,
     reader: Reader,
     discovery_gaps: DiscoveryGaps,
+    spacing: Option<Spacing>,
     answered: VecDeque<Answer>,
     /// When the last check for a restore ended.
     checked_at: Time,
 }
 
-impl Default for Barrier {
-    fn default() -> Self {
+impl Barrier {
+    pub(crate) fn new(settings: &Settings) -> Self {
         let (watches, strikes, has_given_bookmarks, no_bookmarks_until) = Default::default();
         let lists = Scheduler::new(CONCURRENT_LISTS);
         let reader = Reader { lists, watches, strikes, has_given_bookmarks, no_bookmarks_until };
         let (issued, waiting, rounds, discovery_gaps, answered, checked_at) = Default::default();
-        Self { issued, waiting, rounds, reader, discovery_gaps, answered, checked_at }
+        let spacing = settings.spaces_barriers.then(Spacing::default);
+        Self { issued, waiting, rounds, reader, discovery_gaps, spacing, answered, checked_at }
     }
-}
 
-impl Barrier {
     /// Asks about the object `about`, looking in `namespace` or, if that is empty, everywhere. The cause of the
     /// question must have come through the watch of `about.kind`.
     pub(crate) fn ask(&mut self, now: Time, depth: Depth, about: Key, namespace: Name) -> Ticket {
@@ -113,38 +115,45 @@ impl Barrier {
         ticket
     }
 
-    fn starts_rounds_at(&self, kinds: &Kinds) -> Time {
-        let is_resuming =
-            kinds.watched().any(|(_, kind)| matches!(kind.interruption(), Some(Interruption::Resuming(_))));
-        if is_resuming { self.checked_at + RESUME_PATIENCE } else { Time::default() }
-    }
-
-    fn idle_depths(&self) -> Vec<Depth> {
-        self.waiting.keys().filter(|depth| !self.rounds.contains_key(depth)).copied().collect()
+    /// Each depth that has questions and no round, with when its next round may start.
+    fn idle_depths(&self, kinds: &Kinds) -> Vec<(Depth, Time)> {
+        let starts_at = |depth: Depth| {
+            let is_resuming =
+                kinds.watched().any(|(_, kind)| matches!(kind.interruption(), Some(Interruption::Resuming(_))));
+            let spacing = self.spacing.as_ref().filter(|_| depth == Depth::Dependents(Effort::StopAtGap));
+            is_resuming
+                .then(|| self.checked_at + RESUME_PATIENCE)
+                .max(spacing.map(|each| each.next_round_at))
+                .unwrap_or_default()
+        };
+        self.waiting
+            .keys()
+            .filter(|depth| !self.rounds.contains_key(depth))
+            .map(|depth| (*depth, starts_at(*depth)))
+            .collect()
     }
 
     /// Starts a round for each depth that has questions and no round, and moves every round on.
     pub(crate) fn advance(&mut self, now: Time, discovery: &mut Discovery, kinds: &Kinds, index: &Index) {
         self.end_rounds(now, kinds, index);
-        let idle = self.idle_depths();
-        if idle.is_empty() || now < self.starts_rounds_at(kinds) {
-            return;
-        }
-        self.reader.strikes.retain(|kind, _| kinds.get(*kind).is_some());
-        for depth in idle {
+        for (depth, _) in self.idle_depths(kinds).into_iter().filter(|(_, starts_at)| *starts_at <= now) {
+            self.reader.strikes.retain(|kind, _| kinds.get(*kind).is_some());
             self.issued += 1;
             let mut round =
                 Round::new(now, Ticket(self.issued), depth, self.waiting.remove(&depth).unwrap_or_default());
             if depth.stops_at_gaps() && !kinds.stale.is_empty() {
                 known_gaps(depth, kinds).for_each(|gap| round.miss("", &gap));
             } else if depth.needs_discovery() {
+                if let Some(spacing) = self.spacing.as_mut().filter(|_| depth == Depth::Dependents(Effort::StopAtGap)) {
+                    spacing.record_round(now, kinds.served().filter(|(_, kind)| round.reaches(kind)).count());
+                }
                 round.phase = Phase::Discovering(discovery.demand(now, must_confirm(depth, discovery)));
             } else {
                 round.start_reading(now, &mut self.reader, kinds, index);
             }
             self.rounds.insert(depth, round);
+            self.end_rounds(now, kinds, index);
         }
-        self.end_rounds(now, kinds, index);
     }
 
     fn end_rounds(&mut self, now: Time, kinds: &Kinds, index: &Index) {
@@ -253,7 +262,7 @@ impl Barrier {
     }
 
     pub(crate) fn next_deadline(&self, now: Time, kinds: &Kinds) -> Option<Time> {
-        let start = (!self.idle_depths().is_empty()).then(|| self.starts_rounds_at(kinds));
+        let start = self.idle_depths(kinds).into_iter().map(|(_, starts_at)| starts_at).min();
         let rounds = self.rounds.values().map(|round| round.next_deadline(&self.reader, kinds));
         earliest(rounds.chain([start, self.reader.lists.next_deadline(now)]))
     }

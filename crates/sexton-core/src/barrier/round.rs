@@ -125,7 +125,7 @@ impl Round {
         if all.contains("") { [Name::default()].into() } else { all }
     }
 
-    fn reaches(&self, kind: &Kind) -> bool {
+    pub(super) fn reaches(&self, kind: &Kind) -> bool {
         kind.resource.namespaced || self.answers.iter().any(|answer| answer.namespace.is_empty())
     }
 

@@ -103,7 +103,7 @@ impl Engine {
             });
         } else {
             self.controllers.iter_mut().for_each(|controller| controller.stand_down(now, &self.settings));
-            (self.shared.barrier, self.shared.waits) = (Barrier::default(), Waits::default());
+            (self.shared.barrier, self.shared.waits) = (Barrier::new(&self.settings), Waits::default());
             self.shared.outbox = Outbox::new(self.settings.dry_run);
             self.in_flight.retain(|_, each| matches!(each.errand, Errand::Discovery(..)));
             if self.restore_check.open_since().is_some() {

@@ -112,7 +112,12 @@ impl<'a> Rehearsal<'a> {
     }
 
     pub(super) fn run(mut self, deletion: Option<(&Item, Propagation)>) -> Self {
-        let settings = Settings { count_quotas: false, namespace_settle_time: Duration::ZERO, ..Settings::default() };
+        let settings = Settings {
+            count_quotas: false,
+            spaces_barriers: false,
+            namespace_settle_time: Duration::ZERO,
+            ..Settings::default()
+        };
         let (mut engine, mut watches) = (Engine::new(settings, 0), BTreeMap::new());
         engine.set_leading(self.now, true);
         self.settle(&mut engine, &mut watches);

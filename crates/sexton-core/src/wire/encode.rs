@@ -146,14 +146,15 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
             json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": pin(object), option: value });
         ("DELETE", path.clone(), JSON, options)
     };
-    let patch_status =
-        |status| ("PATCH", format!("{path}/status"), MERGE_PATCH, json!({ "metadata": pin(object), "status": status }));
+    let patch_status = |format, status| {
+        ("PATCH", format!("{path}/status"), format, json!({ "metadata": pin(object), "status": status }))
+    };
     let (method, path, content_type, body) = match edit {
         Edit::Delete(propagation) => delete("propagationPolicy", json!(propagation)),
         Edit::DeleteNow => delete("gracePeriodSeconds", json!(0)),
         Edit::Owners(owners) => patch_metadata("ownerReferences", json!(object.owners), json!(owners)),
         Edit::Finalizers(finalizers) => patch_metadata("finalizers", json!(object.finalizers), json!(finalizers)),
-        Edit::Conditions(conditions) => patch_status(json!({ "conditions": conditions })),
+        Edit::Conditions(conditions) => patch_status(MERGE_PATCH, json!({ "conditions": conditions })),
         Edit::Finalize(finalizers) => {
             let document = NamespaceState::of(object).and_then(|state| serde_json::from_str(&state.document).ok());
             let mut document: Map<String, Value> = document.unwrap_or_default();
@@ -163,6 +164,7 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
         Edit::QuotaUsage(used) => {
             let quota = Quota::of(object).cloned().unwrap_or_default();
             patch_status(
+                without_lists,
                 json!({ "hard": replacing(&quota.enforced, &quota.hard), "used": replacing(&quota.used, used) }),
             )
         }
