@@ -103,9 +103,14 @@ pub(crate) enum Interruption {
 impl Watch {
     /// The watch has shown a change.
     pub(crate) fn observe(&mut self, change: Witness) {
-        self.position = self.position.max(Some(change.revision));
-        self.read_at = self.read_at.max(Some(change.revision));
+        self.advance(change.revision);
         self.last_change = Some(change);
+    }
+
+    /// Notes a change that cannot be a witness.
+    pub(crate) fn advance(&mut self, revision: u64) {
+        self.position = self.position.max(Some(revision));
+        self.read_at = self.read_at.max(Some(revision));
     }
 }
 
@@ -236,7 +241,8 @@ impl Kinds {
         self.stale.clone_from(&catalog.stale);
 
         let storage_of = |resource: &Resource| match self.storage.get(&api_service(resource)) {
-            None if resource.group.is_empty() => Storage::Local,
+            // APIServices have none of their own.
+            None if resource.group.is_empty() || resource.is_api_service() => Storage::Local,
             known => known.copied().unwrap_or(Storage::Unknown),
         };
         let mut unlisted: BTreeMap<_, _> =

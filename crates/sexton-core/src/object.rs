@@ -32,6 +32,8 @@ pub struct Object {
     pub in_grace: bool,
     /// The latest time in its `creationTimestamp` and `managedFields`, in seconds on the server's clock.
     pub written_at: u32,
+    /// It has no `managedFields`, so `written_at` stays at its creation.
+    pub(crate) is_undated: bool,
     /// Set on the copy that a write is sent with, when a patch is to test the list that it replaces.
     pub(crate) pins_content: bool,
     /// Present when the object was read in a [`Shape`](crate::Shape) other than metadata.

@@ -26,29 +26,12 @@ pub(crate) struct Slot {
     since: Time,
 }
 
-/// The tasks of one kind, each with when it was queued. Namespaces take turns.
-struct Lanes<T> {
-    lanes: BTreeMap<Name, VecDeque<(Time, T)>>,
-    turns: VecDeque<Name>,
-}
-
-impl<T> Lanes<T> {
-    fn pop(&mut self) -> Option<T> {
-        let namespace = self.turns.pop_front()?;
-        let lane = self.lanes.get_mut(&namespace)?;
-        let (_, task) = lane.pop_front()?;
-        if lane.is_empty() {
-            self.lanes.remove(&namespace);
-        } else {
-            self.turns.push_back(namespace);
-        }
-        Some(task)
-    }
-}
-
 pub(crate) struct Scheduler<T> {
     limit: usize,
-    queued: BTreeMap<KindId, Lanes<T>>,
+    /// The tasks of each kind and namespace, each with when it was queued.
+    lanes: BTreeMap<(KindId, Name), VecDeque<(Time, T)>>,
+    /// Kinds take turns, and within a kind its namespaces do.
+    namespace_turns: BTreeMap<KindId, VecDeque<Name>>,
     turns: VecDeque<KindId>,
     paused_until: BTreeMap<KindId, Time>,
     slow_until: BTreeMap<KindId, Time>,
@@ -57,18 +40,17 @@ pub(crate) struct Scheduler<T> {
 
 impl<T> Scheduler<T> {
     pub(crate) fn new(limit: usize) -> Self {
-        let (queued, turns, paused_until, slow_until, running) = Default::default();
-        Self { limit: limit.max(1), queued, turns, paused_until, slow_until, running }
+        let (lanes, namespace_turns, turns, paused_until, slow_until, running) = Default::default();
+        Self { limit: limit.max(1), lanes, namespace_turns, turns, paused_until, slow_until, running }
     }
 
     fn lane(&mut self, namespace: &Name, kind: KindId) -> &mut VecDeque<(Time, T)> {
-        let Lanes { lanes, turns } = self.queued.entry(kind).or_insert_with(|| {
-            self.turns.push_back(kind);
-            Lanes { lanes: BTreeMap::new(), turns: VecDeque::new() }
-        });
-        lanes.entry(namespace.clone()).or_insert_with(|| {
-            turns.push_back(namespace.clone());
-            VecDeque::new()
+        self.lanes.entry((kind, namespace.clone())).or_insert_with(|| {
+            let namespaces = self.namespace_turns.entry(kind).or_default();
+            self.turns.extend(namespaces.is_empty().then_some(kind));
+            namespaces.push_back(namespace.clone());
+            // A round of the barrier queues one task for each of hundreds of kinds.
+            VecDeque::with_capacity(1)
         })
     }
 
@@ -90,14 +72,21 @@ impl<T> Scheduler<T> {
         }
         let turn = self.turns.iter().position(|kind| self.has_room_for(now, *kind))?;
         let kind = self.turns.remove(turn)?;
-        let lanes = self.queued.get_mut(&kind)?;
-        let task = lanes.pop();
-        if lanes.turns.is_empty() {
-            self.queued.remove(&kind);
+        let namespaces = self.namespace_turns.get_mut(&kind)?;
+        let place = (kind, namespaces.pop_front()?);
+        let lane = self.lanes.get_mut(&place)?;
+        let (_, task) = lane.pop_front()?;
+        if lane.is_empty() {
+            self.lanes.remove(&place);
+        } else {
+            namespaces.push_back(place.1);
+        }
+        if namespaces.is_empty() {
+            self.namespace_turns.remove(&kind);
         } else {
             self.turns.push_back(kind);
         }
-        task
+        Some(task)
     }
 
     /// Any kind may hang from its next request on, so none takes the last slot twice. The slow kinds count as one.
@@ -137,21 +126,17 @@ impl<T> Scheduler<T> {
 
     /// When a task that cannot start now may be able to.
     pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
-        let pauses = self.paused_until.iter().filter(|(kind, _)| self.queued.contains_key(kind));
+        let pauses = self.paused_until.iter().filter(|(kind, _)| self.namespace_turns.contains_key(kind));
         pauses.map(|(_, until)| *until).filter(|until| *until > now).min()
     }
 
-    fn lanes(&self) -> impl Iterator<Item = &VecDeque<(Time, T)>> {
-        self.queued.values().flat_map(|kind| kind.lanes.values())
-    }
-
     pub(crate) fn depth(&self) -> usize {
-        self.lanes().map(VecDeque::len).sum()
+        self.lanes.values().map(VecDeque::len).sum()
     }
 
     /// When the task that has waited longest was queued.
     pub(crate) fn oldest(&self) -> Option<Time> {
-        self.lanes().flatten().map(|(since, _)| *since).min()
+        self.lanes.values().flatten().map(|(since, _)| *since).min()
     }
 }
 

@@ -183,8 +183,13 @@ impl World {
                 .get(&place)
                 .filter(|each| each.is_deleting())
                 .and_then(|_| user_of(&self.server.store, &place));
-            if let Some((user, _)) = user.filter(|(_, stored)| !stored.is_deleting()) {
-                self.server.store.delete(&user, None);
+            match user.map(|(user, stored)| (user.clone(), stored.is_deleting())) {
+                Some((user, false)) => _ = self.server.store.delete(&user, None),
+                // A user that is deleted in the foreground can wait for the storage that it holds, as under KCM.
+                Some((_, true)) if self.server.store.get(&place).is_some_and(|each| !each.object.owners.is_empty()) => {
+                    self.reparent(&place, Vec::new());
+                }
+                _ => {}
             }
             self.publish();
         }

@@ -38,7 +38,13 @@ impl Engine {
     /// A watch showed an object as added or modified.
     pub fn handle_applied(&mut self, now: Time, kind: KindId, object: Arc<Object>) {
         if let Some(watch) = self.shared.kinds.watch_mut(kind) {
-            Witness::of(kind, &object, false).into_iter().for_each(|change| watch.observe(change));
+            // A busy object can get the same revision again on a restored etcd. Only a time tells the two apart.
+            let is_ambiguous = object.is_undated && self.shared.index.get(&Key::of(kind, &object)).is_some();
+            match Witness::of(kind, &object, false) {
+                Some(change) if is_ambiguous => watch.advance(change.revision),
+                Some(change) => watch.observe(change),
+                None => {}
+            }
             let event = object.revision().unwrap_or(u64::MAX);
             let delta = self.shared.index.insert(kind, object);
             self.dispatch(now, delta.as_slice(), Some(event));

@@ -134,7 +134,7 @@ impl Job {
                 if entry.pays_after.is_none() || is_own_write {
                     entry.ledger.lose_track(now);
                 }
-                entry.ledger.charge(now, if new.is_undated { 0 } else { written_at }, rise);
+                entry.ledger.charge(now, written_at, rise);
             }
         }
     }

@@ -85,7 +85,7 @@ impl Quotas {
         job.outdated = None;
         match old {
             Some(old) if old.hard.keys().eq(new.hard.keys()) && old.scopes == new.scopes => {
-                job.observe(cx.now, object.written_at, old, new);
+                job.observe(cx.now, if object.is_undated { 0 } else { object.written_at }, old, new);
                 // The object of a charge may have come and gone already.
                 job.wake_by(cx.now);
             }

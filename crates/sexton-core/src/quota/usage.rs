@@ -26,8 +26,6 @@ pub struct Quota {
     pub used: Amounts,
     /// `spec.scopes` and `spec.scopeSelector` together. An object counts only if it meets all.
     pub(crate) scopes: Vec<Scope>,
-    /// Whether it has no `managedFields`, so that its time of writing is only that of its creation.
-    pub(crate) is_undated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]

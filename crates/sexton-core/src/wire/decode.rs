@@ -56,13 +56,14 @@ impl<A> ObjectMeta<A> {
     }
 
     /// When a field manager last wrote it; zero if none is tracked.
-    pub(super) fn managed_at(&self) -> u32 {
+    fn managed_at(&self) -> u32 {
         self.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time?.0)).max().unwrap_or(0)
     }
 
     pub(super) fn with(self, detail: Option<Detail>) -> Object {
         let deleted_at = self.deleted_at();
-        let written_at = self.managed_at().max(self.creation_timestamp.map_or(0, |time| time.0));
+        let managed_at = self.managed_at();
+        let written_at = managed_at.max(self.creation_timestamp.map_or(0, |time| time.0));
         Object {
             uid: self.uid.unwrap_or_default(),
             namespace: self.namespace.unwrap_or_default(),
@@ -73,6 +74,7 @@ impl<A> ObjectMeta<A> {
             deleted_at,
             in_grace: deleted_at.is_some() && self.deletion_grace_period_seconds > Some(0),
             written_at,
+            is_undated: managed_at == 0,
             pins_content: false,
             detail: detail.map(Box::new),
         }

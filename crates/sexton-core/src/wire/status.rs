@@ -48,8 +48,7 @@ impl From<Quota> for Object {
             values: Vec::new(),
         });
         let scopes = plain.chain(spec.scope_selector.match_expressions).collect();
-        let is_undated = metadata.managed_at() == 0;
-        let quota = crate::Quota { hard: spec.hard, enforced: status.hard, used: status.used, scopes, is_undated };
+        let quota = crate::Quota { hard: spec.hard, enforced: status.hard, used: status.used, scopes };
         metadata.with(Some(Detail::Quota(quota)))
     }
 }

@@ -145,6 +145,8 @@ impl Server {
                 }
                 Reply::Page { objects, resume: rest.next().map(|next| next.name.to_string()), version: None }
             }
+            // The watches of this server give no revisions, so any answer leads on to a list.
+            Request::ListOne { .. } => Reply::Page { objects: Vec::new(), resume: None, version: Some("1".into()) },
             Request::Write { resource, object, edit, .. } => {
                 let path = path(&resource.plural, &object.name);
                 match self.get(&path) {

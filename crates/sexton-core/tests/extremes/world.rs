@@ -66,8 +66,9 @@ impl World {
     fn poll(&mut self) {
         loop {
             while let Some(request) = self.engine.poll_request(self.now) {
+                // Events go by the time that objects wait, and `waits.rs` tests their rate.
+                self.requests += usize::from(!matches!(request.1, Request::Warn(_)));
                 self.in_flight.push(request);
-                self.requests += 1;
                 assert!(self.requests <= self.budget, "over {} requests: {:?}", self.budget, self.in_flight.len());
             }
             match self.engine.poll_watch() {

@@ -84,7 +84,8 @@ async fn watches_resume_after_a_reset_and_miss_nothing() {
         rig.proxy.cut();
         rig.relay.release();
         rig.converge(&[&scene], 2 * ROUND).await;
-        assert_eq!(rig.relay.count(|seen| seen.is_list()), 0);
+        let lists: Vec<_> = rig.relay.seen().into_iter().filter(|seen| seen.is_list()).collect();
+        assert!(lists.is_empty(), "{lists:?}");
     }
     assert_eq!(rig.sexton().lines_with("restored"), [""; 0]);
 }

@@ -78,14 +78,13 @@ async fn what_a_restore_brings_back_stays() {
 
 /// Sexton is frozen meanwhile, so that it wakes to a server that answers, at a revision beyond all that it has seen.
 /// The last write before the restore and the writes after it are to one object, which gets the same resourceVersion twice.
-#[tokio::test]
-async fn a_restore_is_found_when_its_revision_has_caught_up() {
+async fn restore_and_catch_up(noise_object: Value) {
     let mut rig = Rig::running().await;
     let mut scene = Scene::empty(&rig.api).await;
     scene.add("configmaps/owner", &[]).await;
     scene.add("secrets/dependent", &["configmaps/owner"]).await;
-    let mut noise = Scene::empty(&rig.api).await;
-    noise.add("configmaps/noise", &[]).await;
+    let noise = Scene::empty(&rig.api).await;
+    rig.api.write("POST", &noise.path("configmaps"), noise_object).await;
     let touch = async |api: &Api, n: u64| {
         let touched = api.write("PATCH", &noise.path("configmaps/noise"), json!({"data": {"n": n.to_string()}})).await;
         touched["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap()
@@ -113,4 +112,15 @@ async fn a_restore_is_found_when_its_revision_has_caught_up() {
 
     rig.sexton().logged("etcd may have been restored").await;
     rig.converge(&[&scene], 2 * START).await;
+}
+
+#[tokio::test]
+async fn a_restore_is_found_when_its_revision_has_caught_up() {
+    restore_and_catch_up(json!({"metadata": {"name": "noise"}, "data": {"n": ""}})).await;
+}
+
+/// An object that is created empty never gets `managedFields`, so nothing dates its writes.
+#[tokio::test]
+async fn a_restore_is_found_when_an_undated_object_has_caught_up() {
+    restore_and_catch_up(json!({"metadata": {"name": "noise"}})).await;
 }
