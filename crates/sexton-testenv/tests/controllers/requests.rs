@@ -23,7 +23,9 @@ async fn a_background_cascade_takes_one_request_per_dependent() {
     scene.step("delete a", "").await;
 
     let mut sent = object_requests(&cluster);
-    sent.retain(|request| !request.contains("canary"));
+    // The owner of a canary never existed, so its record is looked up. That of the scene's owner must not be.
+    let is_other_record = |request: &str| request.contains("sexton-orphaned") && !request.ends_with(&scene.namespace);
+    sent.retain(|request| !request.contains("canary") && !is_other_record(request));
     sent.sort();
     assert_eq!(sent, names.iter().map(|name| format!("delete {name}")).collect::<Vec<_>>());
     controllers.stop().await.unwrap();
@@ -49,8 +51,10 @@ async fn a_dry_run_writes_nothing() {
         .await;
     }
     controllers.stop().await.unwrap();
-    let sent = object_requests(&cluster);
-    assert!(sent.iter().all(|request| request.starts_with("get ")), "{sent:?}");
+    let mut writes = cluster.requests();
+    writes.retain(|request| !["get", "list", "watch"].contains(&request["verb"].as_str().unwrap()));
+    assert!(!writes.is_empty(), "admission was not asked");
+    assert!(writes.iter().all(|write| write["requestURI"].as_str().unwrap().ends_with("?dryRun=All")), "{writes:?}");
     scene.assert_is("a -> gone; b; c -> b lost; f+deleting; o+deleting; p -> o; ClusterRole:r -> b").await;
 
     // There was work to do.
