@@ -89,6 +89,8 @@ pub(crate) struct Watch {
     /// The revision of its list or of its last event. Only bookmarks lie between that and the position.
     pub(crate) read_at: Option<u64>,
     pub(crate) last_change: Option<Witness>,
+    /// The last change that was no deletion, if there has been a deletion since.
+    pub(crate) earlier_write: Option<Witness>,
     pub(crate) interruption: Option<Interruption>,
 }
 
@@ -104,7 +106,9 @@ impl Watch {
     /// The watch has shown a change.
     pub(crate) fn observe(&mut self, change: Witness) {
         self.advance(change.revision);
-        self.last_change = Some(change);
+        let is_deletion = change.deleted;
+        let write = self.last_change.replace(change).filter(|last| !last.deleted).or(self.earlier_write.take());
+        self.earlier_write = write.filter(|_| is_deletion);
     }
 
     /// Notes a change that cannot be a witness.
@@ -161,6 +165,14 @@ impl Kind {
     pub(crate) fn was_read_by(&self, revision: u64) -> bool {
         let read_at = self.watch.as_ref().and_then(|watch| watch.read_at);
         self.storage == Storage::Local && read_at.is_some_and(|at| at <= revision)
+    }
+
+    /// Whether the index holds a change after this revision, from a watch that has ended since.
+    pub(crate) fn is_stranded_after(&self, revision: u64) -> bool {
+        let watch = self.watch.as_ref().filter(|_| self.storage == Storage::Local && !self.is_synced());
+        watch.is_some_and(|watch| {
+            watch.read_at.max(watch.last_change.as_ref().map(|each| each.revision)) > Some(revision)
+        })
     }
 
     pub(crate) fn interruption(&self) -> Option<Interruption> {
@@ -396,9 +408,23 @@ fn api_service(resource: &Resource) -> Name {
 fn start_watch(now: Time, id: KindId, kind: &mut Kind, shape: Shape) -> WatchCommand {
     let (version, ever_listed) =
         (kind.resource.version.clone(), kind.watch.as_ref().is_some_and(|watch| watch.ever_listed));
-    let (position, read_at, last_change, interruption) = Default::default();
+    // The index keeps what the earlier watch has shown until the list comes, and a restore can take that back.
+    let earlier = kind.watch.take().filter(|watch| watch.ever_listed);
+    let (last_change, earlier_write) =
+        earlier.map(|watch| (watch.last_change, watch.earlier_write)).unwrap_or_default();
+    let (position, read_at, interruption) = Default::default();
     let state = SyncState::Listing;
-    kind.watch =
-        Some(Watch { version, shape, state, started: now, ever_listed, position, read_at, last_change, interruption });
+    kind.watch = Some(Watch {
+        version,
+        shape,
+        state,
+        started: now,
+        ever_listed,
+        position,
+        read_at,
+        last_change,
+        earlier_write,
+        interruption,
+    });
     WatchCommand::Start(id, kind.resource.clone(), shape)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::kinds::{Kinds, Storage};
+use crate::kinds::{Kind, Kinds, Storage};
 use crate::time::Backoff;
 use crate::{KindId, Object, Reply, Request, Time};
 
@@ -17,6 +17,9 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Dura
 
 /// The watches of one connection break within this time of each other, and one attempt serves for all.
 const GATHERING: Duration = Duration::from_millis(10);
+
+/// A removed kind cannot be read. The deletion of its CRD vouches for its last events, and follows them this soon.
+const DEFINITION_DELAY: Duration = Duration::from_millis(100);
 
 /// How often a witness is tried before one of another kind is.
 const READS_OF_A_KIND: u32 = 3;
@@ -127,6 +130,8 @@ struct Question {
     not_before: Time,
     failures: u32,
     passes: u32,
+    /// Whether it has waited for the deletion of a removed kind's CRD.
+    awaits_definition: bool,
     refused_since: Option<Time>,
 }
 
@@ -167,6 +172,7 @@ impl RestoreCheck {
             not_before: now,
             failures: 0,
             passes: 0,
+            awaits_definition: false,
             refused_since: None,
         });
         question.interrupted =
@@ -193,16 +199,34 @@ impl RestoreCheck {
             };
             // A kind that was listed after the break may show the restored etcd.
             let watches = kinds.watched().filter_map(|(_, kind)| kind.watch.as_ref());
-            let changes =
-                watches.filter(|watch| watch.started < question.since).filter_map(|watch| watch.last_change.as_ref());
-            let newest = changes.filter(is_usable).max_by_key(|witness| witness.revision);
-            let mut witnesses: Vec<_> = question.interrupted.iter().filter(is_usable).chain(newest).cloned().collect();
+            let earlier = watches.filter(|watch| watch.started < question.since);
+            let changes: Vec<_> = earlier
+                .flat_map(|watch| [&watch.last_change, &watch.earlier_write])
+                .flatten()
+                .filter(is_usable)
+                .collect();
+            let newest = changes.iter().max_by_key(|witness| witness.revision);
+            // A controller can repeat a deletion on a restored etcd, and a deletion has no time of writing.
+            let newest_write = changes.iter().filter(|witness| !witness.deleted).max_by_key(|witness| witness.revision);
+            let interrupted = question.interrupted.iter().filter(is_usable);
+            let mut witnesses: Vec<_> =
+                interrupted.chain(newest.into_iter().chain(newest_write).copied()).cloned().collect();
+            witnesses.sort_by_key(|witness| witness.revision);
             witnesses.dedup_by_key(|witness| (witness.kind, witness.revision));
             let newest = witnesses.iter().map(|witness| witness.revision).max().unwrap_or(0);
             Attempt { began: now, witnesses, read: Read::Current, newest, times_out_at: None }
         });
         let (revision, as_of) = (Some(attempt.newest), attempt.began);
         let is_answered = attempt.witnesses.is_empty();
+        let is_left_out = |(_, kind): (_, &Kind)| {
+            let change = kind.watch.as_ref().and_then(|watch| watch.last_change.as_ref());
+            (!kind.is_served() || kind.storage == Storage::Unknown)
+                && change.is_some_and(|change| change.deleted && Some(change.revision) > revision)
+        };
+        if is_answered && !question.awaits_definition && kinds.watched().any(is_left_out) {
+            (question.attempt, question.not_before, question.awaits_definition) = (None, now + DEFINITION_DELAY, true);
+            return None;
+        }
         self.question.take_if(|_| is_answered).map(|question| Verified {
             revision,
             as_of,

@@ -1,6 +1,7 @@
 //! How the API server answers the core's requests.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use sexton_core::{
@@ -96,17 +97,17 @@ impl Server {
     }
 
     /// Answers any request but a write that would succeed; for that, it returns the place to write.
-    pub(crate) fn answer(&mut self, process: usize, request: &Request) -> Result<Place, Reply> {
-        Err(match request {
+    pub(crate) fn answer(&mut self, process: usize, request: &Request) -> Result<ControlFlow<Reply, Place>, Failure> {
+        Ok(ControlFlow::Break(match request {
             Request::Discover { confirm } => self.discover(*confirm),
             Request::Get { resource, namespace, name } => {
-                let (place, stored) = self.find(resource, namespace, name).map_err(Reply::Failed)?;
+                let (place, stored) = self.find(resource, namespace, name)?;
                 let object = stored.view(Shape::Metadata);
                 self.read.extend((place.kind == Kind::Thing).then(|| (process, object.resource_version.clone())));
                 Reply::Object(object)
             }
             Request::List { resource, namespace, shape, limit, resume } => {
-                let kind = self.reach(resource).map_err(Reply::Failed)?;
+                let kind = self.reach(resource)?;
                 let mut rest = self
                     .store
                     .list(kind, namespace)
@@ -120,11 +121,11 @@ impl Server {
                 Reply::Page { resume: rest.next().and(objects.last()).map(|last| last.path()), objects, version }
             }
             Request::ListOne { resource, namespace, name, at } => {
-                let place = Place::new(self.reach(resource).map_err(Reply::Failed)?, namespace, name);
+                let place = Place::new(self.reach(resource)?, namespace, name);
                 let stored = match *at {
                     None => self.store.get(&place),
-                    Some(at) if at > self.store.revision => return Err(Reply::Failed(refusal(504))),
-                    Some(at) if at < self.compacted.0 => return Err(Reply::Failed(refusal(410))),
+                    Some(at) if at > self.store.revision => return Err(refusal(504)),
+                    Some(at) if at < self.compacted.0 => return Err(refusal(410)),
                     Some(at) => {
                         let last = self.history.iter().rfind(|each| each.place == place && each.new.revision <= at);
                         last.filter(|change| !change.removed).map(|change| &change.new)
@@ -133,26 +134,28 @@ impl Server {
                 page(stored, Some(at.unwrap_or(self.store.revision)))
             }
             Request::NextEvent { resource, after } => {
-                let kind = self.reach(resource).map_err(Reply::Failed)?;
-                let next = self.changes_after(kind, *after).map_err(Reply::Failed)?.next().map(|change| &change.new);
+                let kind = self.reach(resource)?;
+                let next = self.changes_after(kind, *after)?.next().map(|change| &change.new);
                 page(
                     next,
                     Some(self.store.revision).filter(|now| next.is_none() && self.gives_bookmarks && now > after),
                 )
             }
             Request::Create { resource, namespace, name } => {
-                let place = Place::new(self.reach(resource).map_err(Reply::Failed)?, namespace, name);
-                self.store.create(place, Vec::new(), &[]).map_or(Reply::Failed(refusal(409)), |_| Reply::Done)
+                let place = Place::new(self.reach(resource)?, namespace, name);
+                let mut exists = refusal(409);
+                exists.subject = Some((resource.plural.clone(), name.clone()));
+                self.store.create(place, Vec::new(), &[]).map_or(Reply::Failed(exists), |_| Reply::Done)
             }
             Request::Write { resource, object, edit, reason } => {
                 let place = Place::new(Kind::of(resource), &object.namespace, &object.name);
                 if self.busy.contains(&place) {
                     self.store.touch(&place);
                 }
-                return self.admit_write(process, resource, (object, edit, *reason)).map_err(Reply::Failed);
+                return self.admit_write(process, resource, (object, edit, *reason)).map(ControlFlow::Continue);
             }
             _ => Reply::Done,
-        })
+        }))
     }
 
     /// What a watch from this revision replays. From a revision of the future it stays silent.

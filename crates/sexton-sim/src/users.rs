@@ -9,7 +9,7 @@ use crate::liveness::is_undecidable;
 use crate::oracle::user_of;
 use crate::scenario::{Action, Creation, Fault, Flaw, HOLD, NAMESPACES, Reference};
 use crate::server::CLEANUP;
-use crate::store::Body;
+use crate::store::{Body, Store};
 use crate::world::{Event, Violation, World};
 use crate::{Kind, Place};
 
@@ -102,6 +102,7 @@ impl World {
                 pending.charged = true;
                 self.schedule(delays.1, Event::Admit(pending));
             } else if self.is_calm
+                && is_served(store, place)
                 && store.now > self.quota_unsettled_at + QUOTA_SETTLING
                 && self.oracle.fits(store, place, *cpu)
             {
@@ -110,8 +111,7 @@ impl World {
             return Ok(());
         }
         let charges = self.oracle.charging.remove(&pending.number).unwrap_or_default();
-        let served = !place.kind.is_custom()
-            || store.get(&Place::of_definition(place.kind)).is_some_and(|each| !each.is_deleting());
+        let served = is_served(store, place);
         store.next_written_at = Some(pending.written_at);
         let created = match place.kind {
             _ if *fails || !served => None,
@@ -184,7 +184,7 @@ impl World {
                 .filter(|each| each.is_deleting())
                 .and_then(|_| user_of(&self.server.store, &place));
             match user.map(|(user, stored)| (user.clone(), stored.is_deleting())) {
-                Some((user, false)) => _ = self.server.store.delete(&user, None),
+                Some((user, false)) => self.server.store.delete(&user, None),
                 // A user that is deleted in the foreground can wait for the storage that it holds, as under KCM.
                 Some((_, true)) if self.server.store.get(&place).is_some_and(|each| !each.object.owners.is_empty()) => {
                     self.reparent(&place, Vec::new());
@@ -195,4 +195,8 @@ impl World {
         }
         self.server.store.revision != before
     }
+}
+
+fn is_served(store: &Store, place: &Place) -> bool {
+    !place.kind.is_custom() || store.get(&Place::of_definition(place.kind)).is_some_and(|each| !each.is_deleting())
 }

@@ -1,6 +1,7 @@
 //! The loop: one queue of events on a clock that jumps, with processes that each run the real engine.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -415,8 +416,12 @@ impl World {
         let outcome = self.server.answer(process, request);
         self.publish();
         let (place, object, edit, reason) = match (outcome, request) {
-            (Ok(place), Request::Write { object, edit, reason, .. }) => (place, object, edit, *reason),
-            (outcome, _) => return Ok(outcome.err().unwrap_or(Reply::Done)),
+            (Ok(ControlFlow::Continue(place)), Request::Write { object, edit, reason, .. }) => {
+                (place, object, edit, *reason)
+            }
+            (outcome, _) => {
+                return Ok(outcome.map_or_else(Reply::Failed, |flow| flow.break_value().unwrap_or(Reply::Done)));
+            }
         };
         let shown = self.seen_when_sent.remove(&(incarnation, id)).unwrap_or_default();
         let seen = |kind| shown.get(&kind).map(|(_, revision)| *revision);

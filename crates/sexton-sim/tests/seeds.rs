@@ -34,3 +34,21 @@ fn a_seed_always_gives_the_same_run() {
         assert_eq!(check(Scenario::generate(seed)).ok(), check(Scenario::generate(seed)).ok(), "seed {seed}");
     }
 }
+
+/// Each reaches a rare order of events. A change to the generator or to the core's timing may move it to other seeds.
+#[test]
+fn rare_orders_break_no_rule() {
+    let seeds = [
+        (116_547, "an owner is orphaned twice while its watch lags"),
+        (158_310, "an object comes and goes between a quota's proof and its watch"),
+        (305_187, "a busy dependent outlasts the confirmation of its owner"),
+        (511_611, "a deletion is repeated at its revision after a restore"),
+        (611_593, "a connection ends between a kind's last deletion and its CRD's"),
+        (715_650, "conflicts precede a restore"),
+        (771_073, "a watch is replaced just before a restore"),
+        (806_445, "a record is refused with a conflict, but does not exist"),
+    ];
+    for (seed, order) in seeds {
+        check(Scenario::generate(seed)).unwrap_or_else(|failure| panic!("{order}: {failure}"));
+    }
+}

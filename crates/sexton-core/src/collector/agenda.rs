@@ -42,6 +42,8 @@ pub(super) struct Work {
     pub(super) attempts: u32,
     /// How many writes in a row have lost to a change that mattered to no decision.
     pub(super) conflicts: u32,
+    /// Whether it was read a second time for its next write, because a look-up of an owner came between.
+    pub(super) was_read_again: bool,
     /// While it is overtaken: the owners that it may still name, by our last write or read.
     pub(super) remaining_owners: Option<Vec<Uid>>,
 }
@@ -74,12 +76,13 @@ impl Agenda {
     }
 
     /// Drops what live reads and writes have shown, and has those objects read again.
-    pub(super) fn forget_reads(&mut self, now: Time) {
+    pub(super) fn forget_reads(&mut self, now: Time, is_relisted: impl Fn(KindId) -> bool) {
         let mut overtaken = Vec::new();
         for (key, work) in &mut self.work {
             let is_overtaken = matches!(work.stage, Stage::Overtaken(_));
             work.must_read |= is_overtaken || work.view.is_some();
             work.judge_again |= work.stage == Stage::InFlight;
+            work.conflicts *= u32::from(!is_relisted(key.kind));
             overtaken.extend(is_overtaken.then(|| key.clone()));
         }
         overtaken.iter().for_each(|key| self.set_stage(now, key, Stage::Queued));
@@ -102,6 +105,7 @@ impl Agenda {
             known_since,
             attempts: 0,
             conflicts: 0,
+            was_read_again: false,
             remaining_owners: None,
         });
         match work.stage {

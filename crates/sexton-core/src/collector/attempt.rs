@@ -123,7 +123,12 @@ impl Collector {
             },
         };
         self.agenda.set_stage(cx.now, &key, Stage::InFlight);
-        Some(match write.filter(|_| fresh || cx.kinds.honours_preconditions(&resource)) {
+        let work = self.agenda.get_mut(&key)?;
+        let reads_again = !fresh && work.conflicts >= BUSY_CONFLICTS && !work.was_read_again;
+        if write.is_some() {
+            work.was_read_again = reads_again;
+        }
+        Some(match write.filter(|_| fresh || (!reads_again && cx.kinds.honours_preconditions(&resource))) {
             Some((edit, reason)) => {
                 let remaining = owner_uids(if let Edit::Owners(kept) = &edit { kept } else { &object.owners });
                 let object = if is_busy { object.unpinned() } else { object };
@@ -241,9 +246,12 @@ impl Collector {
                 }
                 None => self.conclude(cx, &key, Some(remaining)),
             },
-            // A conflict means that the record exists.
+            // A conflict that names an object means that the record exists.
             Purpose::Record(key) => {
-                let failure = reply.failure().filter(|failure| failure.status != Some(409) || failure.is_refusal());
+                let exists = |failure: &Failure| {
+                    failure.status == Some(409) && failure.subject.is_some() && !failure.is_refusal()
+                };
+                let failure = reply.failure().filter(|failure| !exists(failure));
                 self.finalizing.handle_recorded(cx, &key, failure);
                 match failure {
                     Some(failure) => self.handle_failure(cx, &key, failure),

@@ -50,6 +50,8 @@ struct Job {
     witness: Option<Key>,
     /// Owners that must stop waiting for this object, to break a cycle.
     unblock: BTreeSet<Uid>,
+    /// The revision of the first live read that was ahead of the watch.
+    read_ahead_at: Option<u64>,
 }
 
 pub(super) struct Finalizing {
@@ -85,8 +87,9 @@ impl Finalizing {
         }
         let (Some(cascade), Some(object)) = (cascade, object) else { return };
         let (namespace, began, proof) = (object.namespace.clone(), cx.now, Proof::Needed);
-        let (attempts, obstacles, witness, unblock) = Default::default();
-        self.jobs.insert(key.clone(), Job { cascade, namespace, began, proof, attempts, obstacles, witness, unblock });
+        let (attempts, obstacles, witness, unblock, read_ahead_at) = Default::default();
+        let job = Job { cascade, namespace, began, proof, attempts, obstacles, witness, unblock, read_ahead_at };
+        self.jobs.insert(key.clone(), job);
         // At once, so that the barrier runs while the known dependents are dealt with.
         self.ask(cx, key);
     }
@@ -167,6 +170,11 @@ impl Finalizing {
             return Verdict::Write(Edit::Owners(owner.owners.iter().map(unblock).collect()), Reason::Cycle);
         }
         job.unblock.clear();
+        // The proof relies on the owner's own watch, which may yet show that the orphaning has begun anew.
+        let position = cx.kinds.get(key.kind).filter(|kind| kind.is_synced()).and_then(|kind| kind.position());
+        let position = position.filter(|_| cascade == Cascade::Orphan).unwrap_or(u64::MAX);
+        job.read_ahead_at = job.read_ahead_at.or(owner.revision().filter(|revision| *revision > position));
+        let is_watch_behind = job.read_ahead_at.is_some_and(|revision| revision > position);
 
         // Dependents are queued in the index's order, so the last one is the last to be done.
         let holds = |dependent: &&Key| holds_up(cx, agenda, cascade, (key, owner), dependent);
@@ -179,6 +187,10 @@ impl Finalizing {
         self.set_witness(key, witness);
         let reason = match proof {
             _ if waiting => return Verdict::Keep,
+            Proof::Complete | Proof::Recorded | Proof::Unrecorded if is_watch_behind => {
+                self.rest(cx, key, None);
+                return Verdict::Keep;
+            }
             Proof::Complete => Reason::DependentsDone,
             Proof::Recorded if is_precaution => Reason::DependentsDone,
             Proof::Recorded => Reason::OrphanWaitOver,

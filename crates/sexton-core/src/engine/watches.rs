@@ -20,7 +20,7 @@ impl Engine {
         if std::mem::replace(&mut watch.state, SyncState::Synced) == SyncState::Synced {
             self.restore_check.raise(now, earlier);
         }
-        watch.started = now;
+        (watch.started, watch.earlier_write) = (now, None);
         (watch.ever_listed, watch.position, watch.read_at, watch.interruption) = (true, None, None, None);
         let deltas = self.shared.index.replace(kind, objects);
         self.dispatch(now, &deltas, None);
@@ -141,7 +141,7 @@ impl Engine {
             match interruption {
                 _ if verified.skipped.contains(&id) => unverified.push(id),
                 Some(_) if verified.includes_kind(kinds, id) => kinds.resume(id),
-                None if verified.revision.is_some() => {}
+                None if kinds.get(id).zip(verified.revision).is_some_and(|(kind, at)| !kind.is_stranded_after(at)) => {}
                 _ => unverified.push(id),
             }
         }

@@ -175,6 +175,10 @@ impl Job {
         let is_measured = |entry: &&mut Entry| kind.is_some_and(|kind| entry.meter.measures(&kind.resource));
         for entry in self.entries.values_mut().filter(is_measured) {
             match entry.opened_at.is_some_and(|at| at + ADMISSION_TIME <= answer.asked_at) {
+                // An object that came and went before the watch showed it must still pay, if its charge stays.
+                true if is_complete
+                    && entry.pays_after.and(revision).is_some()
+                    && !entry.ledger.may_refund(answer.asked_at) => {}
                 true if is_complete => entry.pays_after = revision.and(entry.pays_after.max(revision)),
                 true => entry.pays_after = entry.pays_after.or(checkpoint),
                 false => {}

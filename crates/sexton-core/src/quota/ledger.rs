@@ -85,6 +85,11 @@ impl Ledger {
         self.is_exact_from = now + CATCH_UP_TIME;
     }
 
+    /// Whether a proof from this time could ever refund something.
+    pub(super) fn may_refund(&self, as_of: Time) -> bool {
+        self.charges.front().is_some_and(|charge| charge.seen_at + ADMISSION_TIME <= as_of)
+    }
+
     pub(super) fn outstanding(&self) -> Quantity {
         self.charges.iter().fold(Quantity::default(), |total, charge| total + charge.amount)
     }

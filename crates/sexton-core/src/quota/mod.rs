@@ -170,7 +170,11 @@ impl Controller for Quotas {
         if !object.namespace.is_empty() {
             self.handle_content(cx, delta, object, event.is_some());
         } else if cx.kinds.resource(delta.key.kind).is_some_and(|each| each.is(DEVICE_GROUP, "deviceclasses")) {
-            self.update(cx, None, |job, quota| counts_claims(quota).then(|| job.wake_by(cx.now)).unwrap_or_default());
+            self.update(cx, None, |job, quota| {
+                if counts_claims(quota) {
+                    job.wake_by(cx.now);
+                }
+            });
         }
     }
 
