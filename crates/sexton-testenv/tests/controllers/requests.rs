@@ -23,9 +23,8 @@ async fn a_background_cascade_takes_one_request_per_dependent() {
     scene.step("delete a", "").await;
 
     let mut sent = object_requests(&cluster);
-    // The owner of a canary never existed, so its record is looked up. That of the scene's owner must not be.
-    let is_other_record = |request: &str| request.contains("sexton-orphaned") && !request.ends_with(&scene.namespace);
-    sent.retain(|request| !request.contains("canary") && !is_other_record(request));
+    // The owner of a canary has a made-up uid and is proved absent by a GET, so its record is looked up too.
+    sent.retain(|request| !request.contains("canary") && !request.contains("sexton-orphaned.v1.00000000-0000-"));
     sent.sort();
     assert_eq!(sent, names.iter().map(|name| format!("delete {name}")).collect::<Vec<_>>());
     controllers.stop().await.unwrap();
