@@ -49,7 +49,7 @@ impl Executor {
             client,
             discovery,
             dry_run,
-            checks_admission: AtomicBool::new(true),
+            checks_admission: AtomicBool::new(!options.dry_run_skips_admission),
         }
     }
 

@@ -49,6 +49,8 @@ pub struct Options {
     pub settings: Settings,
     /// Change nothing: log each write, and send it only as a server-side dry run. A dry run takes no Lease.
     pub dry_run: bool,
+    /// Have a dry run send no writes at all, and so not learn what admission would refuse.
+    pub dry_run_skips_admission: bool,
     /// Have each controller act as kube-controller-manager's ServiceAccount for it, in kube-system.
     pub use_service_account_credentials: bool,
     /// The election to win before working; without one, the controllers work at once.

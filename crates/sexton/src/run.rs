@@ -32,6 +32,11 @@ pub(crate) struct Args {
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     dry_run: bool,
 
+    /// Have a dry run send its writes with dryRun=All, which needs the rights to write
+    #[arg(long, value_name = "BOOL", value_parser = flags::boolean, action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
+    dry_run_checks_admission: bool,
+
     /// Have each controller act as kube-controller-manager's ServiceAccount for it, in kube-system
     #[arg(long, value_name = "BOOL", value_parser = flags::boolean, action = ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
@@ -103,6 +108,7 @@ impl Args {
     fn options(&self) -> anyhow::Result<Options> {
         let mut options = Options::default();
         options.dry_run = self.dry_run;
+        options.dry_run_skips_admission = !self.dry_run_checks_admission;
         options.use_service_account_credentials = self.use_service_account_credentials;
         options.election = self.election.election("sexton");
         options.http_address = flags::listen_address(&self.http_address)?;

@@ -89,6 +89,9 @@ settings and the image), and optionally env, accountAnnotations, clusters and ku
   {{- end }}
   {{- if $.Values.dryRun }}
     {{- $args = append $args "--dry-run=true" }}
+    {{- if not $.Values.dryRunChecksAdmission }}
+      {{- $args = append $args "--dry-run-checks-admission=false" }}
+    {{- end }}
     {{- $workload = merge $workload (dict "lease" "" "replicas" (min 1 $pod.replicas)) }}
   {{- else }}
     {{- $args = append $args (printf "--leader-elect-resource-namespace=%s" $.Release.Namespace) }}
