@@ -57,9 +57,8 @@ impl Executor {
         let outcome = match (request, wire::encode_request(request)) {
             _ if self.dry_run && request.is_write() => Ok(self.pretend(request, permit).await),
             (Request::List { shape, .. }, Some(http)) => self.list(permit.call(http), *shape).await,
-            (Request::NextEvent { .. }, Some(http)) => {
-                self.client.first_event(permit.call(http)).await.map(|event| wire::decode_reply(request, &event))
-            }
+            (Request::NextEvent { .. }, Some(http)) => self.watch(request, permit.call(http), 1).await,
+            (Request::Replay { count, .. }, Some(http)) => self.watch(request, permit.call(http), *count).await,
             (_, Some(http)) => self.send(request, http, permit).await,
             (Request::Discover { confirm: true }, None) => {
                 self.discovery.confirm().await.map(|served| Reply::Catalog(catalog(&served)))
@@ -90,6 +89,10 @@ impl Executor {
             tracing::warn!(%error, "cannot check whether admission would refuse a write, without the right to send it");
         }
         Reply::Done
+    }
+
+    async fn watch(&self, request: &Request, call: Call, events: usize) -> Result<Reply, RequestError> {
+        self.client.first_events(call, events).await.map(|body| wire::decode_reply(request, &body))
     }
 
     async fn list(&self, call: Call, shape: Shape) -> Result<Reply, RequestError> {

@@ -81,9 +81,18 @@ impl Resource {
         self.is("apiregistration.k8s.io", "apiservices")
     }
 
+    pub(crate) fn is_definition(&self) -> bool {
+        self.is("apiextensions.k8s.io", "customresourcedefinitions")
+    }
+
+    /// The name that its CRD has, if it has one.
+    pub(crate) fn definition_name(&self) -> Name {
+        smol_str::format_smolstr!("{}.{}", self.plural, self.group)
+    }
+
     /// Whether a change to one of its objects can change discovery.
     pub(crate) fn defines_kinds(&self) -> bool {
-        self.is_api_service() || self.is("apiextensions.k8s.io", "customresourcedefinitions")
+        self.is_api_service() || self.is_definition()
     }
 
     pub(crate) fn is_collectable(&self) -> bool {

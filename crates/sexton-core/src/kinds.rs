@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::restore::Witness;
-use crate::{Catalog, Detail, Failure, Name, Object, OwnerRef, Reason, Resource, Time};
+use crate::history::{History, Witness};
+use crate::{Catalog, Detail, Failure, Name, Object, OwnerRef, Reason, Resource, Time, WatchEvent};
 
 /// How long the watch on a removed kind stays open for its last DELETED events, which are the only proof that its
 /// objects went. The server normally closes it sooner.
@@ -86,11 +86,7 @@ pub(crate) struct Watch {
     pub(crate) ever_listed: bool,
     /// The revision at which the index is this kind's state.
     pub(crate) position: Option<u64>,
-    /// The revision of its list or of its last event. Only bookmarks lie between that and the position.
-    pub(crate) read_at: Option<u64>,
-    pub(crate) last_change: Option<Witness>,
-    /// The last change that was no deletion, if there has been a deletion since.
-    pub(crate) earlier_write: Option<Witness>,
+    pub(crate) history: History,
     pub(crate) interruption: Option<Interruption>,
 }
 
@@ -100,22 +96,6 @@ pub(crate) enum Interruption {
     AwaitingCheck,
     /// With the revision to go on from, until the caller has taken it.
     Resuming(Option<u64>),
-}
-
-impl Watch {
-    /// The watch has shown a change.
-    pub(crate) fn observe(&mut self, change: Witness) {
-        self.advance(change.revision);
-        let is_deletion = change.deleted;
-        let write = self.last_change.replace(change).filter(|last| !last.deleted).or(self.earlier_write.take());
-        self.earlier_write = write.filter(|_| is_deletion);
-    }
-
-    /// Notes a change that cannot be a witness.
-    pub(crate) fn advance(&mut self, revision: u64) {
-        self.position = self.position.max(Some(revision));
-        self.read_at = self.read_at.max(Some(revision));
-    }
 }
 
 /// Who stores a kind, by its APIService.
@@ -132,6 +112,8 @@ pub(crate) struct Kind {
     pub(crate) watch: Option<Watch>,
     /// It outlives the APIService, which a removed kind loses before its last events have come.
     pub(crate) storage: Storage,
+    /// Whether a CRD defines it, or has.
+    pub(crate) is_custom: bool,
     pub(crate) refusals: BTreeMap<&'static str, u64>,
     /// Counted here, so that the counts go with the kind.
     pub(crate) deletions: BTreeMap<Reason, u64>,
@@ -161,20 +143,6 @@ impl Kind {
         self.watch.as_ref().filter(|_| self.storage == Storage::Local)?.position
     }
 
-    /// Whether all that the index holds of it had happened by this revision.
-    pub(crate) fn was_read_by(&self, revision: u64) -> bool {
-        let read_at = self.watch.as_ref().and_then(|watch| watch.read_at);
-        self.storage == Storage::Local && read_at.is_some_and(|at| at <= revision)
-    }
-
-    /// Whether the index holds a change after this revision, from a watch that has ended since.
-    pub(crate) fn is_stranded_after(&self, revision: u64) -> bool {
-        let watch = self.watch.as_ref().filter(|_| self.storage == Storage::Local && !self.is_synced());
-        watch.is_some_and(|watch| {
-            watch.read_at.max(watch.last_change.as_ref().map(|each| each.revision)) > Some(revision)
-        })
-    }
-
     pub(crate) fn interruption(&self) -> Option<Interruption> {
         self.watch.as_ref()?.interruption
     }
@@ -190,6 +158,12 @@ pub(crate) struct Kinds {
     draining: BTreeSet<KindId>,
     /// By the names of the APIServices.
     storage: BTreeMap<Name, Storage>,
+    /// The names of the CRDs.
+    definitions: BTreeSet<Name>,
+    /// The custom kinds that have left the table, with their CRDs' names and the revisions of their last events.
+    removed: BTreeMap<KindId, (Name, u64)>,
+    /// The revision of the newest witness of a kind that cannot be removed. No event up to it needs to be kept.
+    pub(crate) witnessed: u64,
     commands: VecDeque<WatchCommand>,
     issued: u64,
     /// The last reading of discovery. Each foreground deletion brings another, which is nearly always the same.
@@ -242,6 +216,48 @@ impl Kinds {
         }
     }
 
+    pub(crate) fn note_definition(&mut self, name: &Name, exists: bool) {
+        if !exists {
+            self.definitions.remove(name);
+        } else if self.definitions.insert(name.clone()) {
+            let (plural, group) = name.split_once('.').unwrap_or_default();
+            let defined = self.table.values_mut().filter(|kind| kind.resource.is(group, plural));
+            defined.for_each(|kind| kind.is_custom = true);
+        }
+    }
+
+    /// A watch has shown an event, which may be a witness.
+    pub(crate) fn note_event(&mut self, id: KindId, event: WatchEvent, witness: Option<Witness>) {
+        let Some((kind, revision)) = self.table.get_mut(&id).zip(event.revision()) else { return };
+        let Some(watch) = &mut kind.watch else { return };
+        watch.position = watch.position.max(Some(revision));
+        match witness {
+            _ if kind.storage == Storage::Aggregated => {}
+            Some(witness) => {
+                watch.history.note_witness(witness);
+                if kind.storage == Storage::Local && !kind.is_custom {
+                    self.witnessed = self.witnessed.max(revision);
+                }
+            }
+            None => {
+                watch.history.forget_until(self.witnessed);
+                watch.history.note_event(event);
+            }
+        }
+    }
+
+    /// Frees the history of the kinds that have fallen quiet or gone.
+    pub(crate) fn forget_witnessed(&mut self) {
+        let watches = self.table.values_mut().filter_map(|kind| kind.watch.as_mut());
+        watches.for_each(|watch| watch.history.forget_until(self.witnessed));
+        self.removed.retain(|_, (_, end)| *end > self.witnessed);
+    }
+
+    /// The removed kinds that had events after this revision, with the names of their CRDs.
+    pub(crate) fn removed_after(&self, revision: u64) -> impl Iterator<Item = (KindId, &Name)> {
+        self.removed.iter().filter(move |(_, (_, end))| *end > revision).map(|(id, (name, _))| (*id, name))
+    }
+
     /// Takes in a reading of discovery, and says whether it differs from the last.
     pub(crate) fn apply(&mut self, now: Time, catalog: &Catalog) -> bool {
         let mut changed = !self.discovered || self.stale != catalog.stale;
@@ -281,6 +297,7 @@ impl Kinds {
                 resource: Arc::new(resource.clone()),
                 watch: None,
                 storage: storage_of(resource),
+                is_custom: self.definitions.contains(&resource.definition_name()),
                 refusals: BTreeMap::new(),
                 deletions: BTreeMap::new(),
                 draining_until: None,
@@ -351,9 +368,9 @@ impl Kinds {
         }
     }
 
-    /// Each kind that has a watch, served or draining.
-    pub(crate) fn watched(&self) -> impl Iterator<Item = (KindId, &Kind)> {
-        self.table.iter().filter(|(_, kind)| kind.watch.is_some()).map(|(id, kind)| (*id, kind))
+    /// The watches of the kinds that are served or draining.
+    pub(crate) fn watches(&self) -> impl Iterator<Item = (KindId, &Watch)> {
+        self.table.iter().filter_map(|(id, kind)| Some((*id, kind.watch.as_ref()?)))
     }
 
     /// Removes and returns a removed kind whose watch has nothing more to tell.
@@ -365,7 +382,9 @@ impl Kinds {
         };
         let id = *self.draining.iter().find(|id| self.table.get(id).is_none_or(drained))?;
         self.draining.remove(&id);
-        if self.table.remove(&id).is_some_and(|kind| kind.watch.is_some()) {
+        if let Some(Kind { resource, watch: Some(watch), is_custom, .. }) = self.table.remove(&id) {
+            let end = watch.history.end().filter(|_| is_custom);
+            self.removed.extend(end.map(|end| (id, (resource.definition_name(), end))));
             self.commands.push_back(WatchCommand::Stop(id));
         }
         Some(id)
@@ -406,25 +425,17 @@ fn api_service(resource: &Resource) -> Name {
 }
 
 fn start_watch(now: Time, id: KindId, kind: &mut Kind, shape: Shape) -> WatchCommand {
-    let (version, ever_listed) =
-        (kind.resource.version.clone(), kind.watch.as_ref().is_some_and(|watch| watch.ever_listed));
     // The index keeps what the earlier watch has shown until the list comes, and a restore can take that back.
     let earlier = kind.watch.take().filter(|watch| watch.ever_listed);
-    let (last_change, earlier_write) =
-        earlier.map(|watch| (watch.last_change, watch.earlier_write)).unwrap_or_default();
-    let (position, read_at, interruption) = Default::default();
-    let state = SyncState::Listing;
     kind.watch = Some(Watch {
-        version,
+        version: kind.resource.version.clone(),
         shape,
-        state,
+        state: SyncState::Listing,
         started: now,
-        ever_listed,
-        position,
-        read_at,
-        last_change,
-        earlier_write,
-        interruption,
+        ever_listed: earlier.is_some(),
+        position: None,
+        history: earlier.map(|watch| watch.history).unwrap_or_default(),
+        interruption: None,
     });
     WatchCommand::Start(id, kind.resource.clone(), shape)
 }

@@ -56,6 +56,17 @@ pub enum Request {
         /// The revision to watch from.
         after: u64,
     },
+    /// Watch a kind from a past revision, for a few seconds at most; answer with [`Reply::Events`].
+    Replay {
+        /// The kind.
+        resource: Arc<Resource>,
+        /// How much of each object is needed.
+        shape: Shape,
+        /// The revision to watch from.
+        after: u64,
+        /// How many events are enough.
+        count: usize,
+    },
     /// Change an object, provided that its uid and resourceVersion, where it has them, are still those of `object`;
     /// answer with [`Reply::Done`].
     Write {
@@ -94,6 +105,7 @@ impl Request {
             | Self::List { resource, .. }
             | Self::ListOne { resource, .. }
             | Self::NextEvent { resource, .. }
+            | Self::Replay { resource, .. }
             | Self::Write { resource, .. }
             | Self::Create { resource, .. } => Some(resource),
         }
@@ -233,10 +245,32 @@ pub enum Reply {
         /// The list's resourceVersion, if the server gave one.
         version: Option<Name>,
     },
+    /// What a watch has shown, in order.
+    Events(Vec<WatchEvent>),
     /// The write was accepted.
     Done,
     /// It failed, or its outcome is not known.
     Failed(Failure),
+}
+
+/// One change that a watch shows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WatchEvent {
+    /// The object was added or modified.
+    Applied(Arc<Object>),
+    /// The object was deleted. It bears the revision of its deletion.
+    Deleted(Arc<Object>),
+}
+
+impl WatchEvent {
+    pub(crate) fn revision(&self) -> Option<u64> {
+        let (Self::Applied(object) | Self::Deleted(object)) = self;
+        object.revision()
+    }
+
+    pub(crate) fn deleted(&self) -> Option<&Arc<Object>> {
+        if let Self::Deleted(object) = self { Some(object) } else { None }
+    }
 }
 
 /// Why a request failed.

@@ -89,6 +89,8 @@ impl World {
         let Some(Backup(mut store, oracle)) = self.backup.take() else { return };
         let (now, lost) = (self.now(), self.server.store.revision);
         (store.now, store.created, self.down_until) = (now, self.server.store.created, now + downtime);
+        // A real restore takes over a second, so no write after it bears the time of one before.
+        store.earliest_written_at = now + Duration::from_secs(1);
         self.server.history.retain(|change| change.new.revision <= store.revision);
         self.server.compacted = (self.server.compacted.0.min(store.revision), store.revision);
         (self.server.store, self.oracle) = (store, oracle);
@@ -135,6 +137,7 @@ impl World {
             Request::Get { resource, .. }
             | Request::List { resource, .. }
             | Request::ListOne { resource, .. }
+            | Request::Replay { resource, .. }
             | Request::Write { resource, .. } => {
                 self.hangs.get(&Kind::of(resource)).map(|until| until.since(self.now()))
             }

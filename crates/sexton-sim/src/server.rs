@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use sexton_core::{
-    Catalog, Edit, Failure, Name, Object, Propagation, Reason, Reply, Request, Resource, Shape, Time, Uid,
+    Catalog, Edit, Failure, Name, Object, Propagation, Reason, Reply, Request, Resource, Shape, Time, Uid, WatchEvent,
 };
 
 use crate::store::{Body, Change, FOREGROUND, ORPHAN, Store, Stored};
@@ -140,6 +140,13 @@ impl Server {
                     next,
                     Some(self.store.revision).filter(|now| next.is_none() && self.gives_bookmarks && now > after),
                 )
+            }
+            Request::Replay { resource, shape, after, count } => {
+                let event = |Change { new, removed, .. }: &Change| match removed {
+                    true => WatchEvent::Deleted(new.view(*shape)),
+                    false => WatchEvent::Applied(new.view(*shape)),
+                };
+                Reply::Events(self.changes_after(self.reach(resource)?, *after)?.take(*count).map(event).collect())
             }
             Request::Create { resource, namespace, name } => {
                 let place = Place::new(self.reach(resource)?, namespace, name);

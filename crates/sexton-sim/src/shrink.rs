@@ -82,6 +82,7 @@ pub(crate) fn describe(request: &Request, reply: &Reply) -> String {
         }
         Request::ListOne { resource, namespace, name, at } => format!("list {resource} {namespace}/{name} at {at:?}"),
         Request::NextEvent { resource, after } => format!("watch {resource} after {after}"),
+        Request::Replay { resource, after, count, .. } => format!("replay {count} of {resource} after {after}"),
         Request::Create { name, .. } => format!("create {name}"),
         Request::Warn(warning) => format!("warn {}", warning.reason),
         other => format!("{other:?}"),
@@ -95,6 +96,7 @@ pub(crate) fn describe(request: &Request, reply: &Reply) -> String {
         ),
         Reply::Object(object) => format!("{asked}: revision {}", object.resource_version),
         Reply::Page { objects, version, .. } => format!("{asked}: {} objects at {version:?}", objects.len()),
+        Reply::Events(events) => format!("{asked}: {} events", events.len()),
         Reply::Failed(failure) => format!("{asked}: {failure}"),
         _ => asked,
     }

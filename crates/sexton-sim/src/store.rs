@@ -151,6 +151,7 @@ pub struct Store {
     objects: BTreeMap<Place, Stored>,
     /// The time that the next write bears, since a new object is dated before it is admitted.
     pub(crate) next_written_at: Option<u32>,
+    pub(crate) earliest_written_at: Time,
     /// Not yet seen by the watches and the oracle.
     pub(crate) changes: Vec<Change>,
 }
@@ -246,7 +247,8 @@ impl Store {
     fn commit(&mut self, place: Place, mut new: Stored) {
         self.revision += 1;
         (new.revision, new.object.resource_version) = (self.revision, self.revision.to_string().into());
-        new.object.written_at = u32::try_from(self.now.since(Time::default()).as_secs()).unwrap_or(u32::MAX);
+        let written_at = self.now.max(self.earliest_written_at);
+        new.object.written_at = u32::try_from(written_at.since(Time::default()).as_secs()).unwrap_or(u32::MAX);
         if let Some(written_at) = self.next_written_at.take() {
             new.object.written_at = written_at;
         }

@@ -391,6 +391,9 @@ impl World {
                         delay +=
                             Duration::from_millis(if version.is_some() { self.random.u64(1000..2250) } else { 3000 });
                     }
+                    (Request::Replay { count, .. }, Reply::Events(events)) if events.len() < *count => {
+                        delay += Duration::from_secs(2);
+                    }
                     _ => {}
                 }
                 self.note(|| format!("process {}: {}", sender.process, crate::shrink::describe(&request, &reply)));

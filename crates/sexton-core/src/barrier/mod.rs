@@ -119,7 +119,7 @@ impl Barrier {
     fn idle_depths(&self, kinds: &Kinds) -> Vec<(Depth, Time)> {
         let starts_at = |depth: Depth| {
             let is_resuming =
-                kinds.watched().any(|(_, kind)| matches!(kind.interruption(), Some(Interruption::Resuming(_))));
+                kinds.watches().any(|(_, watch)| matches!(watch.interruption, Some(Interruption::Resuming(_))));
             let spacing = self.spacing.as_ref().filter(|_| depth == Depth::Dependents(Effort::StopAtGap));
             is_resuming
                 .then(|| self.checked_at + RESUME_PATIENCE)

@@ -381,7 +381,7 @@ impl Round {
     pub(super) fn doubt(&mut self, now: Time, reader: &mut Reader, verified: &Verified, kinds: &Kinds, index: &Index) {
         self.last_reply = now;
         let holds = |id: &KindId, revision: &u64| match revision {
-            0 => verified.includes_kind(kinds, *id),
+            0 => verified.unconfirmed.is_empty() && verified.includes_kind(kinds, *id),
             _ => kinds.get(*id).is_some_and(|kind| match kind.storage {
                 Storage::Local => verified.includes(*revision),
                 _ => kind.state() != Some(&SyncState::Listing),

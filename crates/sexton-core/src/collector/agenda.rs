@@ -76,13 +76,13 @@ impl Agenda {
     }
 
     /// Drops what live reads and writes have shown, and has those objects read again.
-    pub(super) fn forget_reads(&mut self, now: Time, is_relisted: impl Fn(KindId) -> bool) {
+    pub(super) fn forget_reads(&mut self, now: Time) {
         let mut overtaken = Vec::new();
         for (key, work) in &mut self.work {
             let is_overtaken = matches!(work.stage, Stage::Overtaken(_));
             work.must_read |= is_overtaken || work.view.is_some();
             work.judge_again |= work.stage == Stage::InFlight;
-            work.conflicts *= u32::from(!is_relisted(key.kind));
+            work.conflicts = 0;
             overtaken.extend(is_overtaken.then(|| key.clone()));
         }
         overtaken.iter().for_each(|key| self.set_stage(now, key, Stage::Queued));

@@ -290,9 +290,12 @@ impl Inquiries {
     /// Forgets what a check for a restore has not verified, and every GET that could still bring an older answer.
     pub(crate) fn forget_unverified(&mut self, verified: &Verified, kinds: &Kinds) -> Vec<Wake> {
         let is_listing = |kind| kinds.get(kind).is_some_and(|kind| kind.state() == Some(&SyncState::Listing));
-        self.forget(.., |_, inquiry| match inquiry.absence {
+        self.forget(.., |id, inquiry| match inquiry.absence {
             _ if verified.revision.is_none() => true,
-            Some(Absence::Event(revision, at)) => !verified.includes(revision) && at <= verified.as_of,
+            Some(Absence::Event(revision, at)) => {
+                let owner = Key { uid: id.uid.clone(), kind: inquiry.kind };
+                at <= verified.as_of && !verified.includes_deletion(&owner, revision)
+            }
             Some(Absence::AggregatedEvent) => is_listing(inquiry.kind),
             Some(Absence::Get) => true,
             None => matches!(inquiry.progress, Progress::Sent(..)) || inquiry.finding != Finding::Nothing,

@@ -26,7 +26,7 @@ use crate::index::{Delta, Key};
 use crate::kinds::Storage;
 use crate::restore::Verified;
 use crate::time::earliest;
-use crate::{KindId, Object, QueueReport, Reply, Request, Resource, Settings, Shape, SyncState, Time};
+use crate::{KindId, Object, QueueReport, Reply, Request, Resource, Settings, Shape, Time};
 
 const NAME: &str = "garbage-collector-controller";
 
@@ -209,8 +209,7 @@ impl Controller for Collector {
     fn doubt(&mut self, cx: &mut Context, verified: &Verified) {
         let wakes = self.inquiries.forget_unverified(verified, cx.kinds);
         self.wake(cx, wakes);
-        let is_relisted = |kind| cx.kinds.get(kind).is_some_and(|kind| kind.state() == Some(&SyncState::Listing));
-        self.agenda.forget_reads(cx.now, is_relisted);
+        self.agenda.forget_reads(cx.now);
         self.finalizing.doubt_proofs(cx);
         self.records.doubt(cx);
     }

@@ -133,7 +133,7 @@ impl Engine {
         match errand {
             Errand::Discovery(reading, confirmed) => self.handle_discovery(now, (reading, confirmed), reply),
             Errand::RestoreCheck(serial) => {
-                if let Some(verified) = self.restore_check.handle_reply(now, serial, &reply, random) {
+                if let Some(verified) = self.restore_check.handle_reply(now, serial, &reply, kinds, random) {
                     self.handle_verified(now, &verified);
                 }
             }
@@ -197,6 +197,9 @@ impl Engine {
             Reply::Catalog(catalog) => Ok(catalog),
             other => Err(other.into_failure()),
         };
+        if !self.is_held() {
+            self.shared.kinds.forget_witnessed();
+        }
         if let Ok(catalog) = &outcome {
             let changed = self.shared.kinds.apply(now, catalog);
             if std::mem::take(&mut self.definitions_changed) || changed {

@@ -4,24 +4,23 @@ use std::sync::Arc;
 
 use super::{Engine, SURVIVOR};
 use crate::controller::SyncChange;
+use crate::history::{History, Witness};
 use crate::index::{Delta, Key};
 use crate::kinds::{Interruption, Storage};
-use crate::restore::{Verified, Witness};
+use crate::restore::Verified;
 use crate::waits::{WRITE_FAILING, WRITE_REFUSED};
-use crate::{Failure, KindId, Object, Resource, Shape, SyncState, Time, WatchCommand};
+use crate::{Failure, KindId, Object, Resource, Shape, SyncState, Time, WatchCommand, WatchEvent};
 
 impl Engine {
     /// A watch listed its kind: these are all of its objects. Pass the list's resourceVersion to
     /// [`handle_bookmark`](Self::handle_bookmark) next, or proofs about the kind will need lists of their own.
     pub fn handle_listed(&mut self, now: Time, kind: KindId, objects: Vec<Arc<Object>>) {
         let Some(watch) = self.shared.kinds.watch_mut(kind) else { return };
-        let newest = objects.iter().max_by_key(|object| object.revision());
-        let earlier = std::mem::replace(&mut watch.last_change, newest.and_then(|each| Witness::of(kind, each, false)));
         if std::mem::replace(&mut watch.state, SyncState::Synced) == SyncState::Synced {
-            self.restore_check.raise(now, earlier);
+            self.restore_check.raise(now, Some(watch));
         }
-        (watch.started, watch.earlier_write) = (now, None);
-        (watch.ever_listed, watch.position, watch.read_at, watch.interruption) = (true, None, None, None);
+        watch.history = History::of_list(Witness::of_list(kind, &objects));
+        (watch.started, watch.ever_listed, watch.position, watch.interruption) = (now, true, None, None);
         let deltas = self.shared.index.replace(kind, objects);
         self.dispatch(now, &deltas, None);
         self.each(now, |controller, cx| controller.handle_sync(cx, kind, SyncChange::Listed));
@@ -31,20 +30,16 @@ impl Engine {
     pub fn handle_bookmark(&mut self, kind: KindId, resource_version: &str) {
         if let (Some(watch), Ok(revision)) = (self.shared.kinds.watch_mut(kind), resource_version.parse()) {
             watch.position = watch.position.max(Some(revision));
-            watch.read_at.get_or_insert(revision);
+            watch.history.note_bookmark(revision);
         }
     }
 
     /// A watch showed an object as added or modified.
     pub fn handle_applied(&mut self, now: Time, kind: KindId, object: Arc<Object>) {
-        if let Some(watch) = self.shared.kinds.watch_mut(kind) {
-            // A busy object can get the same revision again on a restored etcd. Only a time tells the two apart.
-            let is_ambiguous = object.is_undated && self.shared.index.get(&Key::of(kind, &object)).is_some();
-            match Witness::of(kind, &object, false) {
-                Some(change) if is_ambiguous => watch.advance(change.revision),
-                Some(change) => watch.observe(change),
-                None => {}
-            }
+        if self.shared.kinds.watch_mut(kind).is_some() {
+            let old = self.shared.index.get(&Key::of(kind, &object));
+            let witness = Witness::of_change(kind, old.map(Arc::as_ref), &object);
+            self.shared.kinds.note_event(kind, WatchEvent::Applied(object.clone()), witness);
             let event = object.revision().unwrap_or(u64::MAX);
             let delta = self.shared.index.insert(kind, object);
             self.dispatch(now, delta.as_slice(), Some(event));
@@ -54,12 +49,8 @@ impl Engine {
     /// An unfiltered watch showed an object as deleted.
     pub fn handle_deleted(&mut self, now: Time, kind: KindId, object: &Object) {
         let delta = self.shared.index.remove(Key::of(kind, object));
-        let event = object.revision();
-        if let (Some(watch), Some(revision)) = (self.shared.kinds.watch_mut(kind), event) {
-            let last = delta.as_ref().and_then(|delta| delta.old.clone()).unwrap_or_else(|| Arc::new(object.clone()));
-            watch.observe(Witness { kind, revision, object: last, deleted: true });
-        }
-        self.dispatch(now, delta.as_slice(), Some(event.unwrap_or(u64::MAX)));
+        self.shared.kinds.note_event(kind, WatchEvent::Deleted(Arc::new(object.clone())), None);
+        self.dispatch(now, delta.as_slice(), Some(object.revision().unwrap_or(u64::MAX)));
     }
 
     /// A kind's list or watch failed. It is not synced until it is listed again.
@@ -83,10 +74,10 @@ impl Engine {
 
     /// A connection to the API server has ended, and the next may lead to a restored etcd.
     pub fn handle_connection_loss(&mut self, now: Time) {
-        let local = self.shared.kinds.watched().filter(|(_, kind)| kind.storage == Storage::Local);
-        let changes = local.filter_map(|(_, kind)| kind.watch.as_ref()?.last_change.as_ref());
-        let is_open = self.restore_check.open_since().is_some();
-        self.restore_check.raise(now, changes.max_by_key(|change| change.revision).filter(|_| !is_open).cloned());
+        let kinds = &self.shared.kinds;
+        let local = kinds.watches().filter(|(id, _)| kinds.get(*id).is_some_and(|kind| kind.storage == Storage::Local));
+        let newest = local.max_by_key(|(_, watch)| watch.history.witness.as_ref().map(|witness| witness.revision));
+        self.restore_check.raise(now, newest.map(|(_, watch)| watch));
     }
 
     /// The next change to the set of watches.
@@ -117,7 +108,7 @@ impl Engine {
         // A proxy answers with these for a server that has gone.
         let may_be_gone = matches!(failure.status, None | Some(502..=504));
         if !is_own_trouble && (before == SyncState::Synced || (is_waiting && may_be_gone)) {
-            self.restore_check.raise(now, watch.last_change.clone().filter(|_| is_local && failure.status.is_none()));
+            self.restore_check.raise(now, Some(&*watch).filter(|_| is_local && failure.status.is_none()));
         } else if is_waiting && self.restore_check.open_since().is_none() {
             if can_resume { self.shared.kinds.resume(id) } else { self.shared.kinds.relist(now, id) }
         }
@@ -133,18 +124,19 @@ impl Engine {
     /// can give an object a resourceVersion that the index knows with other content.
     pub(super) fn handle_verified(&mut self, now: Time, verified: &Verified) {
         let (kinds, mut unverified) = (&mut self.shared.kinds, Vec::new());
-        for (id, interruption) in kinds.watched().map(|(id, kind)| (id, kind.interruption())).collect::<Vec<_>>() {
+        for (id, interruption) in kinds.watches().map(|(id, watch)| (id, watch.interruption)).collect::<Vec<_>>() {
             if let Some(watch) = kinds.watch_mut(id) {
                 // A bookmark may be from a part of history that is gone.
-                watch.position = watch.position.min(watch.read_at.max(verified.revision));
+                watch.position = watch.position.min(watch.history.end().max(verified.revision));
             }
             match interruption {
-                _ if verified.skipped.contains(&id) => unverified.push(id),
+                _ if verified.revision.is_none() || verified.unconfirmed.contains(&id) => unverified.push(id),
                 Some(_) if verified.includes_kind(kinds, id) => kinds.resume(id),
-                None if kinds.get(id).zip(verified.revision).is_some_and(|(kind, at)| !kind.is_stranded_after(at)) => {}
+                None if !verified.has_stranded(kinds, id) => {}
                 _ => unverified.push(id),
             }
         }
+        kinds.witnessed = kinds.witnessed.min(verified.revision.unwrap_or(0));
         for id in &unverified {
             kinds.watch_mut(*id).into_iter().for_each(|watch| watch.ever_listed = false);
             kinds.relist(now, *id);
@@ -162,9 +154,10 @@ impl Engine {
     pub(super) fn dispatch(&mut self, now: Time, deltas: &[Delta], event: Option<u64>) {
         for delta in deltas {
             let resource = self.shared.kinds.resource(delta.key.kind);
-            if resource.is_some_and(|resource| resource.defines_kinds()) {
-                if let Some(service) = delta.latest().filter(|_| resource.is_some_and(|each| each.is_api_service())) {
-                    self.shared.kinds.note_api_service(&service.name, delta.new.as_deref());
+            if let Some((resource, object)) = resource.filter(|resource| resource.defines_kinds()).zip(delta.latest()) {
+                match resource.is_api_service() {
+                    true => self.shared.kinds.note_api_service(&object.name, delta.new.as_deref()),
+                    false => self.shared.kinds.note_definition(&object.name, delta.new.is_some()),
                 }
                 self.discovery.suspect(now);
                 self.definitions_changed = true;

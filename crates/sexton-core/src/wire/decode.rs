@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{Detail, Failure, Name, Object, OwnerRef, Reply, Request, Shape, Time, Uid};
+use crate::{Detail, Failure, Name, Object, OwnerRef, Reply, Request, Shape, Time, Uid, WatchEvent};
 
 /// `A` is what is read of the annotations.
 #[derive(Deserialize)]
@@ -120,6 +120,7 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
         Request::List { shape, .. } => page(*shape, body),
         Request::ListOne { .. } => page(Shape::Metadata, body),
         Request::NextEvent { .. } => first_event(body),
+        Request::Replay { shape, count, .. } => replay(*shape, *count, body),
         Request::Discover { .. } | Request::Write { .. } | Request::Create { .. } | Request::Warn(_) => Ok(Reply::Done),
     };
     decoded.unwrap_or_else(|error| Reply::Failed(Failure::refused(502, format!("the reply is malformed: {error}"))))
@@ -146,24 +147,46 @@ pub fn decode_object(shape: Shape, json: &str) -> serde_json::Result<Arc<Object>
     }
 }
 
-fn first_event(body: &[u8]) -> serde_json::Result<Reply> {
-    #[derive(Deserialize)]
-    struct Event<'a> {
-        r#type: Name,
-        #[serde(borrow)]
-        object: &'a RawValue,
-    }
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: Name,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
 
+fn events(body: &[u8]) -> impl Iterator<Item = serde_json::Result<Event<'_>>> {
+    serde_json::Deserializer::from_slice(body).into_iter()
+}
+
+fn expired() -> Reply {
+    Reply::Failed(Failure::refused(410, "the watch cannot start from there"))
+}
+
+/// The body may end in the middle of a later event.
+fn replay(shape: Shape, count: usize, body: &[u8]) -> serde_json::Result<Reply> {
+    let mut replayed = Vec::new();
+    for event in events(body).take(count) {
+        let Event { r#type, object } = event?;
+        replayed.push(match r#type.as_str() {
+            "ERROR" => return Ok(expired()),
+            "DELETED" => WatchEvent::Deleted(decode_object(shape, object.get())?),
+            _ => WatchEvent::Applied(decode_object(shape, object.get())?),
+        });
+    }
+    Ok(Reply::Events(replayed))
+}
+
+fn first_event(body: &[u8]) -> serde_json::Result<Reply> {
     #[derive(Deserialize)]
     struct Bookmark {
         metadata: ListMeta,
     }
 
-    let (objects, version) = match serde_json::Deserializer::from_slice(body).into_iter::<Event>().next().transpose()? {
+    let (objects, version) = match events(body).next().transpose()? {
         None => (Vec::new(), None),
         Some(Event { r#type, object }) => match r#type.as_str() {
             "BOOKMARK" => (Vec::new(), serde_json::from_str::<Bookmark>(object.get())?.metadata.resource_version),
-            "ERROR" => return Ok(Reply::Failed(Failure::refused(410, "the watch cannot start from there"))),
+            "ERROR" => return Ok(expired()),
             _ => (vec![decode_object(Shape::Metadata, object.get())?], None),
         },
     };

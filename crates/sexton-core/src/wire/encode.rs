@@ -67,6 +67,10 @@ pub fn encode_request(request: &Request) -> Option<Http> {
                 body: None,
             }
         }
+        Request::Replay { resource, shape, after, .. } => {
+            let path = format!("{}?watch=true&timeoutSeconds=2&resourceVersion={after}", collection_path(resource, ""));
+            Http { method: "GET", path, accept: if *shape == Shape::Metadata { METADATA } else { JSON }, body: None }
+        }
         Request::Write { resource, object, edit, .. } => encode_write(resource, object, edit),
         Request::Create { resource, namespace, name } => {
             let object =

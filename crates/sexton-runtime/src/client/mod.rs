@@ -266,19 +266,21 @@ impl Client {
         within_timeout(async { self.request(call).await?.bytes().await }).await
     }
 
-    /// Opens a watch and gives its first event, or nothing if it ends without one. It goes the way of other
+    /// Opens a watch and gives its body up to `count` events, or all if it ends sooner. It goes the way of other
     /// requests, and so most likely to the API server that answered the last.
     #[doc(hidden)]
-    pub async fn first_event(&self, call: Call) -> Result<Vec<u8>, RequestError> {
+    pub async fn first_events(&self, call: Call, count: usize) -> Result<Vec<u8>, RequestError> {
         within_timeout(async {
-            let (mut response, mut event) = (self.open(&self.0.requests, "WATCH", call).await?, Vec::new());
-            while let Some(chunk) = response.chunk().await? {
-                event.extend_from_slice(&chunk);
-                if chunk.contains(&b'\n') || event.len() > LARGEST_REPLY {
-                    break;
-                }
+            let mut response = self.open(&self.0.requests, "WATCH", call).await?;
+            let (mut body, mut lines) = (Vec::new(), 0);
+            while lines < count
+                && body.len() <= LARGEST_REPLY
+                && let Some(chunk) = response.chunk().await?
+            {
+                body.extend_from_slice(&chunk);
+                lines += chunk.iter().filter(|byte| **byte == b'\n').count();
             }
-            Ok(event)
+            Ok(body)
         })
         .await
     }

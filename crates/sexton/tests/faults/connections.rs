@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use sexton_testenv::Cluster;
 
-use crate::support::{Fault, ROUND, Rig, START, Scene, reference, wait_until};
+use crate::support::{Fault, ROUND, Rig, START, Scene, Seen, reference, wait_until};
 
 /// Sets every controller to work, and returns once a write has met `fault`, as all do until the relay is healed.
 async fn interrupted_work(rig: &Rig, fault: Fault) -> [Scene; 3] {
@@ -87,6 +87,27 @@ async fn watches_resume_after_a_reset_and_miss_nothing() {
         let lists: Vec<_> = rig.relay.seen().into_iter().filter(|seen| seen.is_list()).collect();
         assert!(lists.is_empty(), "{lists:?}");
     }
+    assert_eq!(rig.sexton().lines_with("restored"), [""; 0]);
+}
+
+/// A deletion vouches for nothing, so those that came last are asked for again.
+#[tokio::test]
+async fn a_reset_right_after_deletions_costs_a_replay_and_no_list() {
+    let mut rig = Rig::running().await;
+    // A write of the API server's own can follow the deletions, and then makes the replay needless.
+    wait_until("the deletions are replayed", async || {
+        let scene = Scene::cascade(&rig.api).await;
+        scene.act().await;
+        scene.until_settled().await;
+        rig.flush().await;
+        rig.relay.recount();
+        rig.proxy.cut();
+        rig.until_seen("secrets are watched anew", |seen| seen.is("WATCH", "/secrets")).await;
+        rig.converge(&[&scene], 2 * ROUND).await;
+        assert_eq!(rig.relay.count(Seen::is_list), 0, "{:?}", rig.relay.seen());
+        rig.relay.count(|seen| seen.verb == "WATCH" && seen.query.contains("timeoutSeconds=2&")) > 0
+    })
+    .await;
     assert_eq!(rig.sexton().lines_with("restored"), [""; 0]);
 }
 

@@ -124,3 +124,36 @@ async fn a_restore_is_found_when_its_revision_has_caught_up() {
 async fn a_restore_is_found_when_an_undated_object_has_caught_up() {
     restore_and_catch_up(json!({"metadata": {"name": "noise"}})).await;
 }
+
+/// The newest change that Sexton saw is a deletion, and it happens again on the restored etcd. The one before does not.
+#[tokio::test]
+async fn a_repeated_deletion_does_not_vouch_for_an_earlier_one() {
+    let mut rig = Rig::running().await;
+    let (mut scene, mut other) = (Scene::empty(&rig.api).await, Scene::empty(&rig.api).await);
+    scene.add("configmaps/owner", &[]).await;
+    scene.add("secrets/dependent", &["configmaps/owner"]).await;
+    other.add("configmaps/owner", &[]).await;
+    other.add("secrets/other", &["configmaps/owner"]).await;
+    other.will_delete("configmaps/owner", "Background");
+    other.must_go("secrets/other");
+    rig.flush().await;
+    let snapshot = rig.cluster().snapshot().await.unwrap();
+
+    rig.relay.inject(|seen, _| (seen.verb == "DELETE").then_some(Fault::LoseRequest));
+    rig.api.write("DELETE", &scene.path("configmaps/owner"), Value::Null).await;
+    other.act().await;
+    for name in ["/dependent", "/other"] {
+        rig.until_seen("the owner's absence is acted on", |seen| seen.is("DELETE", name)).await;
+    }
+    rig.sexton().signal(Signal::STOP);
+    rig.cluster().api_server().stop();
+    rig.cluster().restore(&snapshot).await.unwrap();
+    rig.cluster().api_server().restart().await.unwrap();
+    // Its writes take the revision past the lost ones.
+    let _noise = Scene::cascade(&rig.api).await;
+    other.act().await;
+    rig.relay.heal();
+    rig.sexton().signal(Signal::CONT);
+
+    rig.converge(&[&scene, &other], 2 * START).await;
+}
