@@ -125,6 +125,9 @@ async fn claims_and_volumes_are_protected_and_released_by_updates() {
 #[tokio::test]
 async fn without_a_token_nothing_is_deleted_until_one_is_granted() {
     let (site, home) = (Site::start().await, Home::new());
+    let create = |resource| json!([{"apiGroups": [""], "resources": [resource], "verbs": ["create"]}]);
+    // Each refused deletion has an Event, and only the requests for a token are to be refused.
+    grant(&site, "events", create("events")).await;
     // Enough to do the work itself, which it must not.
     let verbs = ["get", "list", "watch", "delete", "patch"];
     grant(&site, "work", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}])).await;
@@ -136,7 +139,6 @@ async fn without_a_token_nothing_is_deleted_until_one_is_granted() {
     wait_until("the deletions have been tried again", async || sexton.lines_with("cannot delete").len() >= 90).await;
     assert!(sexton.replies("403").await < 15.0);
 
-    let create = |resource| json!([{"apiGroups": [""], "resources": [resource], "verbs": ["create"]}]);
     grant(&site, "tokens", create("serviceaccounts/token")).await;
     sexton.logged("it does not exist, and cannot be created").await;
     assert_eq!(items(&site.get(MAPS).await["items"]).count(), canaries.len());
