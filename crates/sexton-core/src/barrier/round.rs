@@ -349,7 +349,9 @@ impl Round {
         for kind in silent.copied().collect::<Vec<_>>() {
             self.outstanding.remove(&kind);
             self.fail(reader, kind, "", Failure::refused(504, "it does not answer"), kinds);
-            reader.strikes.entry(kind).and_modify(|strikes| *strikes = MOST_DOUBLINGS.min(*strikes + 1));
+            // Only a round that has waited the longer time shows that it was too short.
+            let most = if self.is_patient() { MOST_DOUBLINGS } else { 1 };
+            reader.strikes.entry(kind).and_modify(|strikes| *strikes += u32::from(*strikes < most));
         }
         if !self.outstanding.is_empty() || !self.catching_up.is_empty() {
             return false;
@@ -367,11 +369,15 @@ impl Round {
         matches!(self.phase, Phase::Reading) && self.outstanding.is_empty()
     }
 
+    /// The other askers go on despite a gap, and must not wait longer each time.
+    fn is_patient(&self) -> bool {
+        !matches!(self.depth, Depth::UnsyncedDependents | Depth::Dependents(Effort::Thorough))
+    }
+
     fn gives_up_at(&self, kind: KindId, reader: &Reader, kinds: &Kinds) -> Time {
         let silence = match self.depth {
             Depth::UnsyncedDependents if kinds.get(kind).is_some_and(Kind::is_failing) => FAILING_KIND_SILENCE,
-            // These askers go on despite a gap, and must not wait longer each time.
-            Depth::UnsyncedDependents | Depth::Dependents(Effort::Thorough) => SILENCE,
+            _ if !self.is_patient() => SILENCE,
             _ => SILENCE * (1 << reader.strikes.get(&kind).copied().unwrap_or(0)),
         };
         self.outstanding.get(&kind).and_then(|lists| lists.unanswered_since).unwrap_or(self.last_reply) + silence

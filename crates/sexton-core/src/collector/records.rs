@@ -170,14 +170,15 @@ impl Records {
     pub(super) fn handle_time(&mut self, cx: &mut Context) {
         while let Some(key) = self.timers.pop_due(cx.now) {
             let Some(record) = self.table.get_mut(&key) else { continue };
-            if !matches!(record.state, State::Asked(_)) && !record.is_needed(cx) {
+            let is_asking = matches!(record.state, State::Asked(_));
+            if !is_asking && !record.is_needed(cx) {
                 let (about, depth) =
                     (Key { uid: record.owner.clone(), kind: key.kind }, Depth::Dependents(Effort::StopAtGap));
                 record.state = State::Asked(cx.barrier.ask(cx.now, depth, about, record.namespace.clone()));
             }
             // On a common beat and without jitter, so that many records share their barriers.
             let delay = RETRY.first.saturating_mul(1 << record.attempts.min(16)).min(RETRY.longest);
-            (record.alarm, record.attempts) = (None, record.attempts.saturating_add(1));
+            (record.alarm, record.attempts) = (None, record.attempts.saturating_add(u32::from(!is_asking)));
             self.timers.move_to(&mut record.alarm, Some(cx.now.next_multiple_of(delay)), &key);
         }
     }
