@@ -4,46 +4,32 @@
 //! take watch events, replies and the time, and its `poll_*` methods give the watches and requests that it wants.
 //! To run the controllers, use `sexton-controllers`, which does that I/O.
 
-mod barrier;
-mod catalog;
-mod chores;
-mod collector;
-mod context;
-mod controller;
-mod discovery;
+// Each folder uses only those before it in this order, which a test checks:
+// model, store, engine, controllers, wire, explain.
+mod controllers;
+mod deprecated;
 mod engine;
 pub mod explain;
-mod history;
-mod index;
-mod kinds;
-mod namespace;
-mod object;
-mod outbox;
-mod pace;
-mod quota;
-mod report;
-mod request;
-mod restore;
-mod scheduler;
-mod settings;
-mod time;
-mod uid;
-mod waits;
+mod model;
+mod store;
 pub mod wire;
 
-pub use catalog::{Catalog, Resource, Verbs};
-pub use chores::Binding;
-pub use engine::{Engine, RequestId};
-pub use kinds::{KindId, Shape, SyncState, WatchCommand};
-pub use namespace::{Condition, NamespaceState};
-pub use object::{Detail, Object, OwnerRef};
-pub use quota::usage::{Amounts, Quota, Usage};
-pub use quota::{InvalidQuantity, Quantity};
-pub use report::{KindReport, QueueReport, Report, WaitReport};
-pub use request::{Edit, Failure, Propagation, Reason, Reply, Request, Warning, WatchEvent};
-pub use settings::Settings;
-pub use time::Time;
-pub use uid::Uid;
+#[allow(deprecated)]
+pub use deprecated::{Amounts, Binding};
+pub use engine::{Engine, KindReport, QueueReport, Report, RequestId, WaitReport};
+pub use model::{
+    Catalog, ClaimRef, Condition, Detail, Edit, Failure, InvalidQuantity, Name, NamespaceState, Object, OwnerRef,
+    Propagation, Quantity, Quota, Reason, Reply, Request, Resource, ResourceList, Settings, Shape, Time, Uid, Usage,
+    Verbs, Warning, WatchEvent,
+};
+pub use store::{KindId, SyncState, WatchCommand};
 
-/// A short string. Namespaces, kinds and most names fit inline, so repeating one allocates nothing.
-pub type Name = smol_str::SmolStr;
+/// What Sexton's other crates share with this one. It is no public API, and changes with them.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::controllers::CONTROLLERS;
+    pub use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
+}
+
+#[cfg(test)]
+mod layering;

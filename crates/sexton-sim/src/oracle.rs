@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sexton_core::{Amounts, Edit, Name, Object, OwnerRef, Quantity, Reason, Time, Uid};
+use sexton_core::{Edit, Name, Object, OwnerRef, Quantity, Reason, ResourceList, Time, Uid};
 
 use crate::admission::{Charges, measure};
 use crate::scenario::NAMESPACES;
@@ -311,7 +311,7 @@ impl Oracle {
         }
     }
 
-    fn judge_usage(&self, stored: &Stored, used: &Amounts) -> Result<(), &'static str> {
+    fn judge_usage(&self, stored: &Stored, used: &ResourceList) -> Result<(), &'static str> {
         let Body::Quota(quota) = &stored.body else { return Err("only a quota has usage") };
         let all = || self.charged.values().chain(self.charging.values()).flatten();
         for (entry, written) in used.iter().filter(|(entry, written)| Some(*written) < quota.used.get(*entry)) {

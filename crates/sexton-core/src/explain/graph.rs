@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::index::{Index, Key};
-use crate::kinds::Kinds;
-use crate::request::Presence;
-use crate::{Catalog, Failure, KindId, Name, Object, OwnerRef, Reply, Resource, Time, Uid};
+use crate::model::{Catalog, Failure, Name, Object, OwnerRef, Presence, Reply, Resource, Time, Uid};
+use crate::store::{Index, KindId, Kinds, ObjectKey};
 
 /// An object with its kind.
 #[derive(Clone, Debug, PartialEq)]
@@ -136,7 +134,7 @@ impl Graph {
             return Owner::OutOfScope;
         }
         let namespace = if served.resource.namespaced { dependent.namespace.clone() } else { Name::default() };
-        match self.index.get(&Key { uid: reference.uid.clone(), kind }).and_then(|owner| self.item(kind, owner)) {
+        match self.index.get(&ObjectKey { uid: reference.uid.clone(), kind }).and_then(|owner| self.item(kind, owner)) {
             Some(owner) if owner.object.name == reference.name && owner.object.namespace == namespace => {
                 Owner::Found(owner)
             }

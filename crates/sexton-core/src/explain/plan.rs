@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::rehearsal::{Rehearsal, place};
 use super::{Graph, Item, Owner};
-use crate::{Name, OwnerRef, Propagation};
+use crate::model::{Name, OwnerRef, Propagation};
 
 /// What becomes of an object.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,7 +87,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::{Catalog, Object, Resource};
+    use crate::model::{Catalog, Object, Resource};
 
     fn resource(group: &str, kind: &str, plural: &str, namespaced: bool) -> Resource {
         let verbs = ["get", "list", "watch", "delete"].into_iter().collect();
@@ -134,7 +134,7 @@ mod tests {
                 name: name.into(),
                 owners,
                 finalizers,
-                deleted_at: (uid == "dying").then(crate::Time::default),
+                deleted_at: (uid == "dying").then(crate::model::Time::default),
                 ..Object::default()
             };
             graph.insert(&resources[kind], Arc::new(object));

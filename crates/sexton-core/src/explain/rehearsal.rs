@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Graph, Item, Owner};
-use crate::collector::records;
-use crate::object::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
-use crate::{
-    Catalog, Detail, Edit, Engine, Failure, KindId, Name, NamespaceState, Object, Propagation, Reply, Request,
+use crate::controllers::garbage_collector::orphan_records;
+use crate::engine::Engine;
+use crate::model::{
+    Catalog, Detail, Edit, FOREGROUND_FINALIZER, Failure, Name, NamespaceState, ORPHAN_FINALIZER, Object, Propagation,
+    Reply, Request, Resource, Settings, Time,
 };
-use crate::{Resource, Settings, Time, WatchCommand};
+use crate::store::{KindId, WatchCommand};
 
 /// With no write for this long, the controllers are waiting for somebody else.
 const QUIET: Duration = Duration::from_secs(1);
@@ -207,7 +208,7 @@ impl<'a> Rehearsal<'a> {
                     .get(&place)
                     .map(|item| Some(item.object.clone()))
                     .or_else(|| self.outside.get(&place).cloned())
-                    .or_else(|| records::owner_in(&resource, &namespace, &name).map(|_| None))
+                    .or_else(|| orphan_records::owner_in(&resource, &namespace, &name).map(|_| None))
                 {
                     Some(Some(object)) => Reply::Object(object),
                     Some(None) => Reply::Failed(Failure {

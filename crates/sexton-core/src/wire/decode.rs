@@ -1,85 +1,13 @@
-//! Reading objects. Fields that no decision needs are skipped without being stored.
+//! Reading the bodies of replies.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{Detail, Failure, Name, Object, OwnerRef, Reply, Request, Shape, Time, Uid, WatchEvent};
-
-/// `A` is what is read of the annotations.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct ObjectMeta<A = IgnoredAny> {
-    name: Name,
-    namespace: Option<Name>,
-    uid: Option<Uid>,
-    resource_version: Option<Name>,
-    owner_references: Option<Box<[OwnerRef]>>,
-    finalizers: Option<Box<[Name]>>,
-    deletion_timestamp: Option<Name>,
-    deletion_grace_period_seconds: Option<i64>,
-    creation_timestamp: Option<Seconds>,
-    managed_fields: Option<Vec<ManagedFields>>,
-    pub(super) annotations: Option<A>,
-}
-
-#[derive(Deserialize)]
-struct ManagedFields {
-    time: Option<Seconds>,
-}
-
-/// Zero for a time that cannot be read.
-#[derive(Clone, Copy)]
-struct Seconds(u32);
-
-impl<'de> Deserialize<'de> for Seconds {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let seconds = |text: &str| u32::try_from(text.parse::<jiff::Timestamp>().ok()?.as_second()).ok();
-        super::parse_str(deserializer, |text| Some(Self(seconds(text).unwrap_or(0))))
-    }
-}
-
-impl<A> ObjectMeta<A> {
-    /// An unreadable time still says that the object is being deleted.
-    fn deleted_at(&self) -> Option<Time> {
-        self.deletion_timestamp
-            .as_ref()
-            .map(|text| Time::from_seconds(text.parse().map_or(0, jiff::Timestamp::as_second)))
-    }
-
-    /// The deletionTimestamp includes the grace period already, but quota admission allows for it once more.
-    pub(super) fn outlives_grace_at(&self) -> Option<Time> {
-        Some(self.deleted_at()? + Duration::from_secs(self.deletion_grace_period_seconds?.try_into().unwrap_or(0)))
-    }
-
-    /// When a field manager last wrote it; zero if none is tracked.
-    fn managed_at(&self) -> u32 {
-        self.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time?.0)).max().unwrap_or(0)
-    }
-
-    pub(super) fn with(self, detail: Option<Detail>) -> Object {
-        let deleted_at = self.deleted_at();
-        let managed_at = self.managed_at();
-        let written_at = managed_at.max(self.creation_timestamp.map_or(0, |time| time.0));
-        Object {
-            uid: self.uid.unwrap_or_default(),
-            namespace: self.namespace.unwrap_or_default(),
-            name: self.name,
-            resource_version: self.resource_version.unwrap_or_default(),
-            owners: self.owner_references.unwrap_or_default(),
-            finalizers: self.finalizers.unwrap_or_default(),
-            deleted_at,
-            in_grace: deleted_at.is_some() && self.deletion_grace_period_seconds > Some(0),
-            written_at,
-            is_undated: managed_at == 0,
-            pins_content: false,
-            detail: detail.map(Box::new),
-        }
-    }
-}
+use crate::controllers::{namespace, pv_protection, pvc_protection, resource_quota};
+use crate::model::{Detail, Failure, Name, Object, ObjectMeta, Reply, Request, Shape, WatchEvent};
 
 /// An object of any kind, for [`Shape::Metadata`].
 #[derive(Deserialize)]
@@ -128,22 +56,34 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
 
 /// Reads one item of a list.
 pub fn decode_object(shape: Shape, json: &str) -> serde_json::Result<Arc<Object>> {
-    fn read<W: DeserializeOwned + Into<Object>>(json: &str) -> serde_json::Result<Arc<Object>> {
-        serde_json::from_str(json).map(|wire: W| Arc::new(wire.into()))
+    read_object(shape, json).map(Arc::new)
+}
+
+fn read_object(shape: Shape, json: &str) -> serde_json::Result<Object> {
+    fn read<W: DeserializeOwned + Into<Object>>(json: &str) -> serde_json::Result<Object> {
+        serde_json::from_str::<W>(json).map(Into::into)
     }
 
     match shape {
         Shape::Metadata => read::<Metadata>(json),
         Shape::ApiService => read::<ApiService>(json),
-        Shape::Namespace => read::<super::Namespace>(json),
-        Shape::Quota => read::<super::Quota>(json),
-        Shape::Pod => read::<super::Pod>(json),
-        Shape::Service => read::<super::Service>(json),
-        Shape::VolumeClaim => read::<super::VolumeClaim>(json),
-        Shape::DeviceClaim => read::<super::DeviceClaim>(json),
-        Shape::DeviceClass => read::<super::DeviceClass>(json),
-        Shape::Volume => read::<super::Volume>(json),
-        Shape::Mounts => read::<super::volumes::Mounts>(json),
+        Shape::Namespace => read::<namespace::Namespace>(json),
+        Shape::Quota => read::<resource_quota::ResourceQuota>(json),
+        Shape::Pod => read::<resource_quota::Pod>(json),
+        Shape::Service => read::<resource_quota::Service>(json),
+        Shape::VolumeClaim => read::<resource_quota::VolumeClaim>(json),
+        Shape::DeviceClaim => read::<resource_quota::DeviceClaim>(json),
+        Shape::DeviceClass => read::<resource_quota::DeviceClass>(json),
+        Shape::Volume => read::<pv_protection::Volume>(json),
+        Shape::Mounts => read::<pvc_protection::Mounts>(json),
+        Shape::Several(_) => {
+            let (mut object, mut details) = (Object::default(), Vec::new());
+            for part in shape.parts() {
+                object = read_object(part, json)?;
+                details.extend(object.detail.take().map(|detail| *detail));
+            }
+            Ok(Object { detail: Some(Box::new(Detail::Several(details))), ..object })
+        }
     }
 }
 
@@ -218,6 +158,18 @@ fn page(shape: Shape, body: &[u8]) -> serde_json::Result<Reply> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Usage;
+
+    #[test]
+    fn several_shapes_give_each_its_detail() {
+        let pod = r#"{"metadata":{"name":"web"},"spec":{"nodeName":"n","containers":[{}],
+            "volumes":[{"persistentVolumeClaim":{"claimName":"data"}}]}}"#;
+        let read = |shape| decode_object(shape, pod).unwrap();
+        let (both, singles) = (read(Shape::Mounts.union(Shape::Pod)), [read(Shape::Pod), read(Shape::Mounts)]);
+        assert!(both.details().eq(singles.iter().flat_map(|each| each.details())));
+        assert_eq!((both.name.as_str(), both.details().count()), ("web", 2));
+        assert_eq!(Usage::of(&both).map(|usage| usage.amount("pods")), Some(1.into()));
+    }
 
     #[test]
     fn only_a_list_passes_for_an_empty_list() {

@@ -6,8 +6,8 @@ use std::fmt::Write;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use crate::waits::REMINDER;
-use crate::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Time, Warning};
+use crate::engine::EVENT_RENEWAL;
+use crate::model::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Time, Warning};
 
 const JSON: &str = "application/json";
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -132,7 +132,7 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
     let is_built_in = matches!(&*resource.group, "" | "apps" | "autoscaling" | "batch" | "policy");
     let without_lists = if is_built_in { STRATEGIC_PATCH } else { MERGE_PATCH };
     let patch_metadata = |field: &str, before: Value, list: Value| {
-        if object.pins_content {
+        if object.tests_list {
             let at = format!("/metadata/{field}");
             let steps = json!([
                 { "op": "test", "path": "/metadata/uid", "value": object.uid },
@@ -185,7 +185,7 @@ fn encode_warning(Warning { resource, object, reason, message, at }: &Warning) -
     let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
     // The same warning gets the same name, so the server drops repeats, even across restarts. A reminder gets
     // another, since a repeat would not keep the Event from expiring.
-    let period = at.since(Time::default()).as_secs() / REMINDER.as_secs();
+    let period = at.since(Time::default()).as_secs() / EVENT_RENEWAL.as_secs();
     let digest = format!("{}{reason}{message}{period}", object.uid)
         .bytes()
         .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
@@ -215,7 +215,7 @@ fn encode_warning(Warning { resource, object, reason, message, at }: &Warning) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Propagation;
+    use crate::model::Propagation;
 
     #[test]
     fn every_write_is_pinned_and_names_stay_in_their_segment() {

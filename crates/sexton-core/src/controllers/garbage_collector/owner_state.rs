@@ -1,0 +1,109 @@
+//! Where the owner that a reference names stands.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::deleting_owners::DeletingOwners;
+use super::owner_cache::{OwnerCache, OwnerId, Sequence};
+use super::verdict::OwnerState;
+use crate::engine::Context;
+use crate::model::{Cascade, Name, Object, OwnerRef};
+use crate::store::{KindId, ObjectKey, SyncState};
+
+/// An owner is not looked up while the first list of its kind may still bring it, for at most this long.
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What the collector knows without asking the server.
+pub(super) enum CachedState {
+    Is(OwnerState),
+    /// Only a GET can tell, or can confirm a foreground deletion.
+    Unconfirmed {
+        kind: KindId,
+        id: OwnerId,
+        in_foreground: bool,
+    },
+    /// Its kind is not served.
+    Unserved,
+    /// A cluster-scoped object names a namespaced owner.
+    OutOfScope,
+}
+
+pub(super) fn cached(
+    cx: &Context,
+    owner_cache: &OwnerCache,
+    deleting_owners: &DeletingOwners,
+    object: &Object,
+    reference: &OwnerRef,
+) -> CachedState {
+    if deleting_owners.is_orphaning(&reference.uid) {
+        return CachedState::Is(OwnerState::Orphaning);
+    }
+    let Some((kind, served)) = cx.kinds.of_owner(reference).filter(|_| reference.is_addressable()) else {
+        // The last DELETED events of a removed CRD still count.
+        let absent = |namespace: &Name| owner_cache.state_if_absent(&OwnerId::named_by(reference, namespace.clone()));
+        return absent(&object.namespace)
+            .or_else(|| absent(&Name::default()))
+            .map_or(CachedState::Unserved, CachedState::Is);
+    };
+    if served.resource.namespaced && object.namespace.is_empty() {
+        return CachedState::OutOfScope;
+    }
+    let namespace = if served.resource.namespaced { object.namespace.clone() } else { Name::default() };
+    let indexed = cx.index.get(&ObjectKey { uid: reference.uid.clone(), kind });
+    let owner = indexed.filter(|owner| owner.name == reference.name && owner.namespace == namespace);
+    if owner.is_some_and(|owner| owner.cascade() != Some(Cascade::Foreground)) {
+        return CachedState::Is(OwnerState::Alive);
+    }
+    CachedState::Unconfirmed { kind, id: OwnerId::named_by(reference, namespace), in_foreground: owner.is_some() }
+}
+
+/// Where each owner of a live object stands, and whether one of them is of a kind that is not served.
+/// Asks for the GETs that this needs, and reports references that cross a namespace.
+pub(super) fn of_owners(
+    cx: &mut Context,
+    owner_cache: &mut OwnerCache,
+    deleting_owners: &DeletingOwners,
+    (key, object, known_since): (&ObjectKey, &Arc<Object>, Sequence),
+) -> (Vec<OwnerState>, bool) {
+    let all: Vec<CachedState> =
+        object.owners.iter().map(|reference| cached(cx, owner_cache, deleting_owners, object, reference)).collect();
+    let unserved = all.iter().any(|known| matches!(known, CachedState::Unserved));
+    // Then the object is not deleted, whatever has become of a foreground deletion.
+    let stays =
+        all.iter().any(|known| !matches!(known, CachedState::Unconfirmed { .. } | CachedState::Is(OwnerState::Absent)));
+    let unconfirmed = all.iter().filter(|known| matches!(known, CachedState::Unconfirmed { .. })).count();
+
+    let state = |(known, reference): (CachedState, &OwnerRef)| match known {
+        CachedState::Is(state) => state,
+        CachedState::Unserved => OwnerState::Unknown,
+        CachedState::OutOfScope => {
+            report_scope(cx, key, object, reference);
+            OwnerState::Unknown
+        }
+        CachedState::Unconfirmed { in_foreground: true, .. } if stays => OwnerState::Foreground,
+        CachedState::Unconfirmed { kind, id, .. } => {
+            if cx
+                .index
+                .get(&ObjectKey { uid: id.uid.clone(), kind })
+                .is_some_and(|owner| owner.namespace != id.namespace)
+            {
+                report_scope(cx, key, object, reference);
+            }
+            let watch = cx.kinds.get(kind).and_then(|kind| kind.watch.as_ref());
+            let first_list = watch.filter(|watch| watch.state == SyncState::Listing && !watch.ever_listed);
+            let not_before = first_list.map_or(cx.now, |watch| watch.started + FIRST_LIST_TIMEOUT);
+            owner_cache.state_or_request((cx.now, not_before), kind, id, (key, known_since, unconfirmed))
+        }
+    };
+    (all.into_iter().zip(&object.owners).map(state).collect(), unserved)
+}
+
+fn report_scope(cx: &mut Context, key: &ObjectKey, object: &Arc<Object>, reference: &OwnerRef) {
+    let OwnerRef { api_version, kind, name, uid, .. } = reference;
+    let namespace = &object.namespace;
+    // Worded as kube-controller-manager words it: people search for this.
+    let message = format!(
+        "ownerRef [{api_version}/{kind}, namespace: {namespace}, name: {name}, uid: {uid}] does not exist in namespace \"{namespace}\""
+    );
+    cx.warn(key.kind, object, "OwnerRefInvalidNamespace", message);
+}

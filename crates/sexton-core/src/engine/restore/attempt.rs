@@ -1,0 +1,102 @@
+//! One attempt at the answer: what it reads, in which order, and what it has verified so far.
+
+use std::collections::BTreeSet;
+
+use super::read::Read;
+use crate::engine::restore::outcome::RestoreOutcome;
+use crate::model::{Time, WatchEvent};
+use crate::store::{KindId, Kinds, ObjectKey, Storage, UniqueWrite};
+
+pub(super) struct Attempt {
+    /// The last one is being read.
+    pub(super) reads: Vec<Read>,
+    /// The highest revision that a watch had shown before the break.
+    pub(super) newest: u64,
+    /// Set while a read is in flight.
+    pub(super) times_out_at: Option<Time>,
+    pub(super) outcome: RestoreOutcome,
+}
+
+impl Attempt {
+    /// For a break at `since`, at which `interrupted` was the newest witness.
+    pub(super) fn new(
+        now: Time,
+        since: Time,
+        interrupted: Option<&UniqueWrite>,
+        unreadable: &BTreeSet<KindId>,
+        kinds: &Kinds,
+    ) -> Self {
+        let is_readable = |id: KindId| !unreadable.contains(&id) && kinds.get(id).is_some_and(|kind| kind.is_served());
+        let is_local = |id: KindId| kinds.get(id).is_some_and(|kind| kind.storage == Storage::Local);
+        let is_usable = |unique_write: &&UniqueWrite| is_readable(unique_write.kind) && is_local(unique_write.kind);
+        // A kind that was listed after the break may show the restored etcd.
+        let earlier = || kinds.watches().filter(|(id, watch)| watch.started < since && is_local(*id));
+        let newest = earlier().filter_map(|(_, watch)| watch.history.end()).max();
+        let unique_write = earlier().filter_map(|(_, watch)| watch.history.unique_write.as_ref()).filter(is_usable);
+        let mut unique_writes: Vec<_> =
+            interrupted.filter(is_usable).into_iter().chain(unique_write.max_by_key(|each| each.revision)).collect();
+        unique_writes.sort_by_key(|unique_write| unique_write.revision);
+        unique_writes.dedup_by_key(|unique_write| (unique_write.kind, unique_write.revision));
+        let revision = unique_writes.last().map_or(0, |unique_write| unique_write.revision);
+
+        let outcome = RestoreOutcome { revision: Some(revision), as_of: now, ..RestoreOutcome::default() };
+        let mut attempt = Self { reads: Vec::new(), newest: newest.unwrap_or(0), times_out_at: None, outcome };
+        let mut deletions = Vec::new();
+        for (kind, watch) in kinds.watches() {
+            match watch.history.after(revision) {
+                _ if unreadable.contains(&kind) => attempt.give_up_on(kind, kinds),
+                _ if !is_readable(kind) && watch.history.end() > Some(revision) => attempt.give_up_on(kind, kinds),
+                Some((after, events)) => {
+                    let last = events.iter().rev().find_map(WatchEvent::deleted);
+                    deletions.extend(last.map(|object| (kind, object.clone())));
+                    attempt.reads.push(Read::Replay { kind, after, events });
+                }
+                None => {}
+            }
+        }
+        attempt.reads.extend(kinds.removed_after(revision).map(|(kind, name)| Read::Definition(kind, name.clone())));
+        let last_deletion = deletions.into_iter().max_by_key(|(_, object)| object.revision());
+        attempt.reads.extend(last_deletion.map(|(kind, object)| Read::Deleted(kind, object)));
+        attempt.reads.extend(unique_writes.into_iter().cloned().map(Read::Current));
+        attempt
+    }
+
+    /// The current read has borne out what was seen.
+    pub(super) fn confirm(&mut self) {
+        match self.reads.pop() {
+            Some(Read::Replay { kind, events, .. }) => {
+                self.outcome.replayed.extend(events.last().and_then(WatchEvent::revision).map(|end| (kind, end)));
+                let deleted = events.iter().filter_map(WatchEvent::deleted);
+                self.outcome.deleted.extend(deleted.map(|object| ObjectKey::of(kind, object)));
+            }
+            Some(Read::Definition(kind, _)) => _ = self.outcome.undefined.insert(kind),
+            _ => {}
+        }
+    }
+
+    /// The current read has not, and the next best takes its place.
+    pub(super) fn fall_back(&mut self, kinds: &Kinds) {
+        match self.reads.pop() {
+            Some(Read::Current(unique_write)) => self.reads.push(Read::AtItsRevision(unique_write)),
+            Some(Read::AtItsRevision(_)) => (self.reads, self.outcome) = Default::default(),
+            Some(Read::Replay { kind, .. }) => self.give_up_on(kind, kinds),
+            Some(Read::Definition(kind, _)) => _ = self.outcome.unconfirmed.insert(kind),
+            Some(Read::Deleted(..)) | None => {}
+        }
+    }
+
+    /// The witness that is being read, if one is.
+    pub(super) fn unique_write(&self) -> Option<&UniqueWrite> {
+        match self.reads.last()? {
+            Read::Current(unique_write) | Read::AtItsRevision(unique_write) => Some(unique_write),
+            _ => None,
+        }
+    }
+
+    fn give_up_on(&mut self, id: KindId, kinds: &Kinds) {
+        match kinds.get(id).filter(|kind| kind.is_custom) {
+            Some(kind) => self.reads.push(Read::Definition(id, kind.resource.definition_name())),
+            None => _ = self.outcome.unconfirmed.insert(id),
+        }
+    }
+}

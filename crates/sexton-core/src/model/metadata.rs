@@ -1,0 +1,85 @@
+//! Reading an object's metadata from JSON. Fields that no decision needs are skipped without being stored.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::model::name::Name;
+use crate::model::object::{Object, OwnerRef};
+use crate::model::parse::parse_str;
+use crate::model::shape::Detail;
+use crate::model::time::Time;
+use crate::model::uid::Uid;
+
+/// `A` is what is read of the annotations.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ObjectMeta<A = IgnoredAny> {
+    name: Name,
+    namespace: Option<Name>,
+    uid: Option<Uid>,
+    resource_version: Option<Name>,
+    owner_references: Option<Box<[OwnerRef]>>,
+    finalizers: Option<Box<[Name]>>,
+    deletion_timestamp: Option<Name>,
+    deletion_grace_period_seconds: Option<i64>,
+    creation_timestamp: Option<Seconds>,
+    managed_fields: Option<Vec<ManagedFields>>,
+    pub(crate) annotations: Option<A>,
+}
+
+#[derive(Deserialize)]
+struct ManagedFields {
+    time: Option<Seconds>,
+}
+
+/// Zero for a time that cannot be read.
+#[derive(Clone, Copy)]
+struct Seconds(u32);
+
+impl<'de> Deserialize<'de> for Seconds {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let seconds = |text: &str| u32::try_from(text.parse::<jiff::Timestamp>().ok()?.as_second()).ok();
+        parse_str(deserializer, |text| Some(Self(seconds(text).unwrap_or(0))))
+    }
+}
+
+impl<A> ObjectMeta<A> {
+    /// An unreadable time still says that the object is being deleted.
+    fn deleted_at(&self) -> Option<Time> {
+        self.deletion_timestamp
+            .as_ref()
+            .map(|text| Time::from_seconds(text.parse().map_or(0, jiff::Timestamp::as_second)))
+    }
+
+    /// The deletionTimestamp includes the grace period already, but quota admission allows for it once more.
+    pub(crate) fn outlives_grace_at(&self) -> Option<Time> {
+        Some(self.deleted_at()? + Duration::from_secs(self.deletion_grace_period_seconds?.try_into().unwrap_or(0)))
+    }
+
+    /// When a field manager last wrote it; zero if none is tracked.
+    fn managed_at(&self) -> u32 {
+        self.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time?.0)).max().unwrap_or(0)
+    }
+
+    pub(crate) fn with(self, detail: Option<Detail>) -> Object {
+        let deleted_at = self.deleted_at();
+        let managed_at = self.managed_at();
+        let written_at = managed_at.max(self.creation_timestamp.map_or(0, |time| time.0));
+        Object {
+            uid: self.uid.unwrap_or_default(),
+            namespace: self.namespace.unwrap_or_default(),
+            name: self.name,
+            resource_version: self.resource_version.unwrap_or_default(),
+            owners: self.owner_references.unwrap_or_default(),
+            finalizers: self.finalizers.unwrap_or_default(),
+            deleted_at,
+            in_grace: deleted_at.is_some() && self.deletion_grace_period_seconds > Some(0),
+            written_at,
+            is_undated: managed_at == 0,
+            tests_list: false,
+            detail: detail.map(Box::new),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Plain data: objects, kinds, quantities, requests and replies. It uses no other folder.
+
+mod backoff;
+mod catalog;
+mod failure;
+mod metadata;
+mod name;
+mod namespace;
+mod object;
+mod paging;
+mod parse;
+mod quantity;
+mod quota;
+mod reason;
+mod reply;
+mod request;
+mod settings;
+mod shape;
+mod time;
+mod uid;
+
+pub(crate) use self::backoff::Backoff;
+pub(crate) use self::catalog::{CLAIMS, GroupResource, NAMESPACES, PODS};
+pub use self::catalog::{Catalog, Resource, Verbs};
+pub use self::failure::Failure;
+pub(crate) use self::metadata::ObjectMeta;
+pub use self::name::Name;
+pub use self::namespace::{Condition, NamespaceState};
+pub(crate) use self::object::{BUSY_AFTER_CONFLICTS, Cascade, FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
+pub use self::object::{Object, OwnerRef};
+pub(crate) use self::paging::{PAGE_SIZE, smaller_page};
+pub use self::quantity::{InvalidQuantity, Quantity};
+pub use self::quota::{Quota, ResourceList, Usage};
+pub(crate) use self::quota::{Scope, ScopeFacts};
+pub use self::reason::Reason;
+pub(crate) use self::reply::Presence;
+pub use self::reply::{Reply, WatchEvent};
+pub use self::request::{Edit, Propagation, Request, Warning};
+pub use self::settings::Settings;
+pub use self::shape::{ClaimRef, Detail, Shape};
+pub use self::time::Time;
+pub(crate) use self::time::earliest;
+pub use self::uid::Uid;

@@ -1,0 +1,81 @@
+//! What is kept of a ResourceQuota, and of the objects that it counts.
+
+use std::collections::BTreeMap;
+
+use crate::model::name::Name;
+use crate::model::object::Object;
+use crate::model::quantity::Quantity;
+use crate::model::shape::Detail;
+use crate::model::time::Time;
+
+/// Amounts by the names that a quota gives them.
+pub type ResourceList = BTreeMap<Name, Quantity>;
+
+/// The spec and status of a ResourceQuota.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Quota {
+    /// `spec.hard`, as the server spells it, since it is only ever copied.
+    pub hard: BTreeMap<Name, Name>,
+    /// `status.hard`.
+    pub enforced: BTreeMap<Name, Name>,
+    /// `status.used`.
+    pub used: ResourceList,
+    /// `spec.scopes` and `spec.scopeSelector` together. An object counts only if it meets all.
+    pub(crate) scopes: Vec<Scope>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Scope {
+    pub(crate) scope_name: Name,
+    pub(crate) operator: Name,
+    pub(crate) values: Vec<Name>,
+}
+
+/// What a pod, a service or a claim uses.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub(crate) amounts: Box<[(Name, Quantity)]>,
+    pub(crate) scope_facts: ScopeFacts,
+    /// When a pod that is being deleted has outlived its grace, and stops counting.
+    pub(crate) expires_at: Option<Time>,
+}
+
+/// What scopes select by.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum ScopeFacts {
+    #[default]
+    None,
+    Pod {
+        terminating: bool,
+        best_effort: bool,
+        cross_namespace_affinity: bool,
+        priority_class: Option<Name>,
+        /// The ResourceClaim that backs its extended resources, once it names one.
+        device_claim: Option<Box<Name>>,
+    },
+    DeviceClaim {
+        /// Whether the scheduler made it for the extended resources of the pod that controls it.
+        backs_pod: bool,
+    },
+    VolumeClaim {
+        attributes_classes: Box<[Name]>,
+    },
+}
+
+impl Quota {
+    pub(crate) fn of(object: &Object) -> Option<&Self> {
+        object.details().find_map(|detail| if let Detail::Quota(quota) = detail { Some(quota) } else { None })
+    }
+}
+
+impl Usage {
+    pub(crate) fn amount(&self, name: &str) -> Quantity {
+        self.amounts.iter().find(|(each, _)| each == name).map(|(_, amount)| *amount).unwrap_or_default()
+    }
+
+    pub(crate) fn of(object: &Object) -> Option<&Self> {
+        object.details().find_map(|detail| if let Detail::Usage(usage) = detail { Some(usage) } else { None })
+    }
+}
