@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 use sexton_core::wire::{self, Http};
 use sexton_core::{Request, Resource};
-use sexton_runtime::{Account, Call, Client, RequestError};
+use sexton_runtime::{Call, Client, RequestError, ServiceAccountClient};
 
 use crate::Options;
 use crate::execute::Permit;
@@ -66,13 +66,16 @@ const ROLES: [Role; 5] = [
 pub(crate) struct Accounts {
     client: Client,
     /// Empty without [`Options::use_service_account_credentials`].
-    accounts: Vec<(&'static Role, Account)>,
+    accounts: Vec<(&'static Role, ServiceAccountClient)>,
 }
 
 impl Accounts {
     pub(crate) fn new(client: Client, options: &Options) -> Self {
         let roles = ROLES.iter().filter(|_| options.use_service_account_credentials);
-        Self { accounts: roles.map(|role| (role, client.account(role.account, !options.dry_run))).collect(), client }
+        Self {
+            accounts: roles.map(|role| (role, client.service_account(role.account, !options.dry_run))).collect(),
+            client,
+        }
     }
 
     /// Sends `http`, which spells `request`, and gives the reply's body.

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use sexton_core::{Engine, Failure, KindId, Object, Report, Request};
-use sexton_runtime::{Caches, Change, Client, Continuity, Leadership};
+use sexton_runtime::{Caches, Change, Client, ConnectionEpoch, Leadership};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Options;
@@ -69,19 +69,15 @@ impl Driver {
         let (mut outage, mut restores) = (OutageLog::default(), 0);
         let mut in_flight = FuturesUnordered::new();
         let mut alarm = std::pin::pin!(tokio::time::sleep_until(clock.instant(clock.now())));
-        let mut continuity = executor.client.continuity();
+        let mut epoch = executor.client.connection_epoch();
         loop {
             let (now, held_until) = (clock.now(), leadership.held_until());
-            notice_loss(&mut engine, &clock, &mut continuity, &executor.client);
+            notice_loss(&mut engine, &clock, &mut epoch, &executor.client);
             engine.set_leading(now, held_until.is_some());
             while let Some((id, request)) = engine.poll_request(now) {
                 let is_local = matches!(&request, Request::Write { resource, .. } if engine.is_local(resource));
-                let permit = Permit {
-                    controller: engine.controller_of(id),
-                    held_until,
-                    continuity: continuity.clone(),
-                    is_local,
-                };
+                let permit =
+                    Permit { controller: engine.controller_of(id), held_until, epoch: epoch.clone(), is_local };
                 in_flight.push(async move { (id, executor.execute(&request, &permit).await) });
             }
             while let Some(command) = engine.poll_watch() {
@@ -102,7 +98,7 @@ impl Driver {
             tokio::select! {
                 change = watches.next() => {
                     // Before any change that may come from another connection.
-                    notice_loss(&mut engine, &clock, &mut continuity, &executor.client);
+                    notice_loss(&mut engine, &clock, &mut epoch, &executor.client);
                     let arrived = std::iter::from_fn(|| watches.next().now_or_never()).take(CHANGES_PER_TURN);
                     std::iter::once(change).chain(arrived).for_each(|change| feed(&mut engine, &clock, change));
                 }
@@ -117,9 +113,9 @@ impl Driver {
     }
 }
 
-fn notice_loss(engine: &mut Engine, clock: &Clock, continuity: &mut Continuity, client: &Client) {
-    if !continuity.holds() {
-        *continuity = client.continuity();
+fn notice_loss(engine: &mut Engine, clock: &Clock, epoch: &mut ConnectionEpoch, client: &Client) {
+    if !epoch.is_current() {
+        *epoch = client.connection_epoch();
         engine.handle_connection_loss(clock.now());
     }
 }

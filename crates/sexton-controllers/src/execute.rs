@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sexton_core::wire::{self, Http};
 use sexton_core::{Catalog, Failure, Reply, Request, Resource, Shape};
-use sexton_runtime::{Call, Client, Continuity, Discovery, RequestError, Served};
+use sexton_runtime::{Call, Client, ConnectionEpoch, Discovery, RequestError, Served};
 use tokio::time::Instant;
 
 use crate::accounts::Accounts;
@@ -16,7 +16,7 @@ pub(crate) struct Permit {
     /// A write is not sent after this, nor at all without it.
     pub(crate) held_until: Option<Instant>,
     /// Nor once the server may be another than the one that it was decided on.
-    pub(crate) continuity: Continuity,
+    pub(crate) epoch: ConnectionEpoch,
     /// Whether it is a write to a kind that kube-apiserver serves itself.
     pub(crate) is_local: bool,
 }
@@ -26,7 +26,7 @@ impl Permit {
         let call = Call::new(http.method, http.path).accept(http.accept);
         let call = match http.method {
             "GET" => call,
-            _ => call.not_after(self.held_until.unwrap_or_else(Instant::now)).only_while(self.continuity.clone()),
+            _ => call.not_after(self.held_until.unwrap_or_else(Instant::now)).within_epoch(self.epoch.clone()),
         };
         http.body.into_iter().fold(call, |call, (content_type, body)| call.body(content_type, body))
     }
@@ -97,7 +97,7 @@ impl Executor {
 
     async fn list(&self, call: Call, shape: Shape) -> Result<Reply, RequestError> {
         let (objects, end) = self.client.page(call, |json| wire::decode_object(shape, json)).await?;
-        Ok(Reply::Page { objects, resume: end.resume, version: end.resource_version.map(Into::into) })
+        Ok(Reply::Page { objects, resume: end.continue_token, version: end.resource_version.map(Into::into) })
     }
 }
 

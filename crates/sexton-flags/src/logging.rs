@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// Logs an error if the log is JSON, since whatever reads that expects every line to be.
+    /// With JSON logging, writes a fatal error as a log line, because a log collector expects every line to be JSON.
     pub fn report(&self, outcome: anyhow::Result<ExitCode>) -> anyhow::Result<ExitCode> {
         match outcome {
             Err(error) if self.logging_format == Format::Json => {

@@ -1,4 +1,4 @@
-//! Flag values spelt as Go programs spell them, so that kube-controller-manager's flags carry over.
+//! Parsers for flag values in Go's syntax, so that kube-controller-manager's flags carry over.
 
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Many clusters, each known for as long as something uses it.
+//! The caches of many clusters, each kept for as long as something uses it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -6,8 +6,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::watch::Source;
-use crate::{Caches, Client, ConnectError, Connection, TaskError, Tasks, lock};
+use crate::client::Client;
+use crate::connection::Connection;
+use crate::connection::error::ConnectError;
+use crate::sync::lock;
+use crate::tasks::{TaskError, Tasks};
+use crate::watch::caches::{Caches, WatchRegistry};
 
 /// Long enough to bridge the gap between one reconciliation and its retry.
 const LINGER: Duration = Duration::from_secs(5);
@@ -18,11 +22,11 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Clusters {
     tasks: Tasks,
     linger: Duration,
-    known: Mutex<BTreeMap<String, Weak<Source>>>,
+    known: Mutex<BTreeMap<String, Weak<WatchRegistry>>>,
 }
 
 impl Clusters {
-    /// On the current tokio runtime, with a linger of 5 s.
+    /// Uses the current tokio runtime. A watch outlives its last handle by 5 s.
     ///
     /// # Panics
     ///
@@ -53,9 +57,9 @@ impl Clusters {
             }
             let caches = Caches::new(Client::new(connection.clone(), &self.tasks).await?, &self.tasks, self.linger);
             let mut all = lock(&self.known);
-            all.retain(|_, source| source.strong_count() > 0);
+            all.retain(|_, registry| registry.strong_count() > 0);
             // Otherwise another call has connected meanwhile, and its caches are shared.
-            if all.get(name).is_none_or(|now| now.ptr_eq(&known)) {
+            if all.get(name).is_none_or(|current| current.ptr_eq(&known)) {
                 all.insert(name.into(), Arc::downgrade(&caches.0));
                 return Ok(caches);
             }

@@ -3,9 +3,12 @@
 mod backoff;
 mod client;
 mod clusters;
+mod collection;
 mod connection;
+mod deprecated;
 mod discovery;
 mod election;
+mod lease;
 #[cfg(test)]
 #[path = "../../sexton-core/tests/parsers/mangle.rs"]
 mod mangle;
@@ -13,27 +16,41 @@ mod metrics;
 mod shards;
 mod signals;
 mod status;
+mod sync;
 mod tasks;
 mod text;
 mod watch;
 
 pub use backoff::Backoff;
-pub use client::{Call, Client, RequestError, Status};
+pub use client::Client;
 #[doc(hidden)]
-pub use client::{Continuity, account::Account};
+pub use client::activity::ConnectionEpoch;
+pub use client::call::Call;
+pub use client::error::{RequestError, Status};
+pub use client::page::ListMeta;
+#[doc(hidden)]
+pub use client::service_account::ServiceAccountClient;
 pub use clusters::Clusters;
-pub use connection::{ConnectError, Connection, Trust};
-pub use discovery::{ApiResource, Discovery, Served};
-pub use election::{Election, Elector, InvalidElection, Leadership};
+pub use collection::Collection;
+pub use connection::Connection;
+pub use connection::error::ConnectError;
+pub use connection::trust::Trust;
+pub use deprecated::*;
+pub use discovery::Discovery;
+pub use discovery::document::ApiResource;
+pub use discovery::served::Served;
+pub use election::Elector;
+pub use election::config::{Election, InvalidElection};
+pub use election::leadership::Leadership;
 pub use metrics::Metrics;
-pub use shards::{Shards, Share};
+pub use shards::Shards;
+pub use shards::assigner::Share;
 pub use signals::Signals;
 pub use status::{Page, StatusServer};
 pub use tasks::{TaskError, Tasks};
 pub use text::printable;
-pub use watch::{Cache, Caches, Change, Changes, Collection, Identity, PageEnd, SyncState, View};
-
-/// Locks a mutex whose data is valid at every step, so that a panic elsewhere does not spread.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use watch::cache::{Cache, Changes};
+pub use watch::caches::Caches;
+pub use watch::shared::SyncState;
+pub use watch::store::Change;
+pub use watch::view::{Identity, View};

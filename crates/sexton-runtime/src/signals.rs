@@ -1,4 +1,4 @@
-//! Requests to stop.
+//! The signals that ask the process to shut down.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 

@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! The HTTP server for `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -7,23 +7,24 @@ use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use crate::Tasks;
+use crate::tasks::Tasks;
 
 /// Probes and scrapers are few and quick, so these bound what any other client can hold.
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// After a failed accept, which mostly means that descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The wait after a failed accept, which mostly means that descriptors have run out.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// What is asked for.
+/// The page that a request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Page {
-    /// `/healthz`: whether a restart is needless.
+    /// `/healthz`: whether the process is alive.
     Health,
     /// `/readyz`: whether the process can do its work.
     Readiness {
@@ -41,14 +42,14 @@ pub struct StatusServer {
 }
 
 impl StatusServer {
-    /// Needs a tokio runtime.
+    /// Starts to listen. Needs a tokio runtime.
     pub fn bind(address: SocketAddr) -> std::io::Result<Self> {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         Ok(Self { address: listener.local_addr()?, listener: TcpListener::from_std(listener)? })
     }
 
-    /// With the port that was chosen, if port 0 was asked for.
+    /// The bound address, with the port that was chosen if port 0 was asked for.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -60,11 +61,11 @@ impl StatusServer {
         R: Future<Output = Result<String, String>> + Send,
     {
         let (listener, spawner) = (self.listener, tasks.spawner());
-        let (render, room) = (Arc::new(render), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
+        let (render, permits) = (Arc::new(render), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         tasks.spawn("status server", async move {
-            while let Ok(permit) = room.clone().acquire_owned().await {
+            while let Ok(permit) = permits.clone().acquire_owned().await {
                 let Ok((stream, _)) = listener.accept().await else {
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                     continue;
                 };
                 let render = render.clone();
@@ -104,11 +105,8 @@ where
             .await
             .map_or_else(|text| (StatusCode::SERVICE_UNAVAILABLE, text), |text| (StatusCode::OK, text)),
     };
-    let content_type = if page == Some(Page::Metrics) {
-        "text/plain; version=0.0.4; charset=utf-8"
-    } else {
-        "text/plain; charset=utf-8"
-    };
+    let content_type =
+        if page == Some(Page::Metrics) { prometheus_text::CONTENT_TYPE } else { "text/plain; charset=utf-8" };
     let mut response = Response::new(text);
     *response.status_mut() = status;
     response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));

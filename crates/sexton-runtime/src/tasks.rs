@@ -1,4 +1,4 @@
-//! Tasks that have an owner.
+//! Task groups, which give every task an owner that stops and joins it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use crate::lock;
+use crate::sync::lock;
 
 /// What went wrong with a task.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,20 +49,20 @@ struct Group {
     span: tracing::Span,
     tracker: TaskTracker,
     stopping: CancellationToken,
-    running: Mutex<Running>,
+    running: Mutex<RunningTasks>,
     panic: watch::Sender<Option<TaskError>>,
 }
 
 #[derive(Default)]
-struct Running {
-    issued: u64,
+struct RunningTasks {
+    last_id: u64,
     names: BTreeMap<u64, Cow<'static, str>>,
 }
 
-/// Keeps a task on the list for as long as its future exists.
-struct Listing(Arc<Group>, u64);
+/// Keeps a task's name registered for as long as its future exists.
+struct Registration(Arc<Group>, u64);
 
-impl Drop for Listing {
+impl Drop for Registration {
     fn drop(&mut self) {
         lock(&self.0.running).names.remove(&self.1);
     }
@@ -70,17 +70,17 @@ impl Drop for Listing {
 
 impl Spawner {
     pub(crate) fn spawn(&self, name: impl Into<Cow<'static, str>>, task: impl Future<Output = ()> + Send + 'static) {
-        let listing = {
+        let registration = {
             let mut running = lock(&self.0.running);
-            running.issued += 1;
-            let id = running.issued;
+            running.last_id += 1;
+            let id = running.last_id;
             running.names.insert(id, name.into());
-            Listing(self.0.clone(), id)
+            Registration(self.0.clone(), id)
         };
         // Boxed, because an async block would hold the future twice: as it was captured, and as it is polled.
         let task = Box::pin(task).instrument(self.0.span.clone());
         let supervised = async move {
-            let Listing(group, id) = &listing;
+            let Registration(group, id) = &registration;
             if let Some(Err(payload)) = group.stopping.run_until_cancelled(AssertUnwindSafe(task).catch_unwind()).await
             {
                 let text =
@@ -194,11 +194,11 @@ mod tests {
     async fn a_task_that_blocks_is_named() {
         let tasks = Tasks::new();
         let ((release, released), (start, started)) = (std::sync::mpsc::channel::<()>(), std::sync::mpsc::channel());
-        tasks.spawn("stubborn", async move { _ = (start.send(()), released.recv()) });
+        tasks.spawn("blocking", async move { _ = (start.send(()), released.recv()) });
         started.recv().unwrap();
         assert_eq!(
             tasks.stop(Instant::now() - Duration::from_secs(1)).await,
-            Err(TaskError::Overran(vec!["stubborn".into()]))
+            Err(TaskError::Overran(vec!["blocking".into()]))
         );
         drop(release);
     }

@@ -1,5 +1,5 @@
 //! A level-triggered controller. Each `Follow` in the management cluster names a ConfigMap in some leaf clusters, and
-//! its status shows that ConfigMap's version in each. Any change in a leaf only says "look again".
+//! its status shows that ConfigMap's version in each. Any change in a leaf triggers a reconciliation.
 
 mod triggers;
 
@@ -60,13 +60,13 @@ pub async fn run(home: Client, clusters: Arc<Clusters>) {
         .run(reconcile, |_, _, _| Action::requeue(Duration::from_secs(1)), context.clone())
         .for_each(async |_| ());
     // kube does not reconcile an object that is gone, and a finalizer would be too much for memory alone.
-    let forgetting = async {
+    let pruning = async {
         loop {
             tokio::time::sleep(Duration::from_millis(250)).await;
             context.triggers.retain(|follow| follows.get(follow).is_some());
         }
     };
-    tokio::join!(reconciling, forgetting);
+    tokio::join!(reconciling, pruning);
 }
 
 async fn reconcile(follow: Arc<Follow>, context: Arc<Context>) -> Result<Action, kube::Error> {
@@ -99,7 +99,7 @@ async fn watch(context: &Context, namespace: &str, cluster: &str) -> Result<Cach
     Ok(leaf.objects(Collection::of::<ConfigMap>(&()).in_namespace("default")))
 }
 
-/// It waits for no leaf: the end of a list is a change too, and triggers the next look.
+/// Does not wait for the cache to sync: the end of the list triggers another reconciliation.
 fn version(cache: &Cache<ConfigMap>, name: &str) -> String {
     match cache.state() {
         SyncState::Synced => {

@@ -5,7 +5,6 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -13,76 +12,62 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::activity::Activity;
+
 /// The most that an event is delayed.
 const PAUSE: Duration = Duration::from_millis(40);
 
 /// This many small bursts in quick succession, with no request among them, start the pauses.
-const STREAK: u32 = 16;
+const BURSTS_BEFORE_PAUSE: u32 = 16;
 
 /// A larger burst is a batch already, and a pause could fill the stream's window.
-const SMALL_BURST: usize = 128 << 10;
-
-/// What a client tells its connections.
-#[derive(Default)]
-pub(super) struct Activity {
-    requests: AtomicU64,
-    may_batch: AtomicBool,
-    /// How many of them have ended without our closing them.
-    pub(super) losses: AtomicU64,
-}
-
-impl Activity {
-    pub(super) fn note_request(&self) {
-        self.requests.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub(super) fn allow_batches(&self) {
-        self.may_batch.store(true, Ordering::Relaxed);
-    }
-}
+const SMALL_BURST_BYTES: usize = 128 << 10;
 
 /// The recent bursts. A burst is all that could be read without waiting.
-struct Rhythm {
+struct BurstHistory {
     last: Instant,
     requests: u64,
     streak: u32,
 }
 
-impl Rhythm {
+impl BurstHistory {
     fn pauses_after(&mut self, now: Instant, size: usize, requests: u64) -> bool {
-        let goes_on = now - self.last < 2 * PAUSE && size < SMALL_BURST && requests == self.requests;
-        *self = Self { last: now, requests, streak: if goes_on { STREAK.min(self.streak + 1) } else { 0 } };
-        self.streak == STREAK
+        let continues = now - self.last < 2 * PAUSE && size < SMALL_BURST_BYTES && requests == self.requests;
+        *self =
+            Self { last: now, requests, streak: if continues { BURSTS_BEFORE_PAUSE.min(self.streak + 1) } else { 0 } };
+        self.streak == BURSTS_BEFORE_PAUSE
     }
 }
 
-pub(super) struct Batched<S> {
+pub(super) struct BatchedStream<S> {
     stream: S,
     activity: Arc<Activity>,
-    rhythm: Rhythm,
+    history: BurstHistory,
     burst: usize,
     pause: Option<Pin<Box<Sleep>>>,
     closing: CancellationToken,
 }
 
-impl<S> Drop for Batched<S> {
+impl<S> Drop for BatchedStream<S> {
     fn drop(&mut self) {
-        self.activity.losses.fetch_add(u64::from(!self.closing.is_cancelled()), Ordering::Relaxed);
+        if !self.closing.is_cancelled() {
+            self.activity.note_lost_connection();
+        }
     }
 }
 
-impl<S> Batched<S> {
+impl<S> BatchedStream<S> {
     pub(super) fn new(stream: S, activity: Arc<Activity>, closing: CancellationToken) -> Self {
-        let rhythm = Rhythm { last: Instant::now(), requests: 0, streak: 0 };
-        Self { stream, activity, rhythm, burst: 0, pause: None, closing }
+        let history = BurstHistory { last: Instant::now(), requests: 0, streak: 0 };
+        Self { stream, activity, history, burst: 0, pause: None, closing }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Batched<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for BatchedStream<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        let requests = this.activity.requests.load(Ordering::Relaxed);
-        if let Some(pause) = this.pause.as_mut().filter(|_| requests == this.rhythm.requests) {
+        let requests = this.activity.requests();
+        if let Some(pause) = this.pause.as_mut().filter(|_| requests == this.history.requests) {
             ready!(pause.as_mut().poll(cx));
         }
         this.pause = None;
@@ -90,16 +75,16 @@ impl<S: AsyncRead + Unpin> AsyncRead for Batched<S> {
         let outcome = Pin::new(&mut this.stream).poll_read(cx, buffer);
         this.burst += buffer.filled().len() - before;
         let size = if outcome.is_pending() { std::mem::take(&mut this.burst) } else { 0 };
-        if size > 0 && this.activity.may_batch.load(Ordering::Relaxed) {
+        if size > 0 && this.activity.is_batching_enabled() {
             // The stream wakes this task when there is more, and only then is the pause waited for.
             this.pause =
-                this.rhythm.pauses_after(Instant::now(), size, requests).then(|| Box::pin(tokio::time::sleep(PAUSE)));
+                this.history.pauses_after(Instant::now(), size, requests).then(|| Box::pin(tokio::time::sleep(PAUSE)));
         }
         outcome
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Batched<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
@@ -139,23 +124,23 @@ mod tests {
             (1, 900, 0, true),
             (45, 900, 0, true),
             (100, 900, 0, false),
-            (1, SMALL_BURST, 0, false),
+            (1, SMALL_BURST_BYTES, 0, false),
             (1, 900, 1, false),
         ];
         for (gap, size, requests, pauses) in table {
             let start = Instant::now();
-            let mut rhythm = Rhythm { last: start, requests: 0, streak: 0 };
+            let mut history = BurstHistory { last: start, requests: 0, streak: 0 };
             let first =
-                (1..100).find(|n| rhythm.pauses_after(start + Duration::from_millis(n * gap), size, n * requests));
-            assert_eq!(first, pauses.then_some(u64::from(STREAK)), "{gap} {size} {requests}");
+                (1..100).find(|n| history.pauses_after(start + Duration::from_millis(n * gap), size, n * requests));
+            assert_eq!(first, pauses.then_some(u64::from(BURSTS_BEFORE_PAUSE)), "{gap} {size} {requests}");
         }
     }
 
     #[tokio::test]
     async fn a_pause_loses_nothing_and_ends_by_itself_or_with_a_request() {
         let ((mut server, client), activity) = (tokio::io::duplex(64), Arc::<Activity>::default());
-        activity.allow_batches();
-        let mut reader = Batched::new(client, activity.clone(), CancellationToken::new());
+        activity.enable_batching();
+        let mut reader = BatchedStream::new(client, activity.clone(), CancellationToken::new());
         for has_request in [false, true] {
             while reader.pause.is_none() {
                 tokio::task::yield_now().await;

@@ -1,16 +1,19 @@
 //! Why a request failed.
 
+use std::error::Error;
+use std::io;
 use std::time::Duration;
 
+use rustls::AlertDescription;
 use serde::Deserialize;
 
-use crate::printable;
+use crate::text::{printable, with_causes};
 
 /// A server that asks for a longer pause is asked again after this long.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// A proxy's error page is cut to this many characters.
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_MESSAGE_CHARS: usize = 1024;
 
 /// Why a request failed. For a write, only a 4xx [`Status`] says that it had no effect.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,7 +34,7 @@ pub enum RequestError {
     /// The reply, or one event of a watch, had more than this many bytes.
     #[error("the reply is larger than {} MiB", .0 >> 20)]
     TooLarge(usize),
-    /// The reply made no sense.
+    /// The reply could not be understood.
     #[error("{0}")]
     Malformed(String),
 }
@@ -53,8 +56,25 @@ impl RequestError {
             .is_some_and(|status| status.code == 404 && status.subject.as_ref().is_some_and(|(_, each)| each == name))
     }
 
-    pub(crate) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::Unreachable(printable(&crate::text::with_causes(error)))
+    /// What a GET would have answered, for an account that may only list and whose list lacks the object.
+    #[doc(hidden)]
+    pub fn absent(plural: &str, name: &str) -> Self {
+        let status = Status::new(404, printable(&format!("{plural} \"{name}\" not found")));
+        Self::Refused(Box::new(Status { subject: Some((plural.into(), name.into())), ..status }))
+    }
+
+    /// Whether the object was changed or created by someone else first.
+    pub(crate) fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    /// How long the server asks the client to wait. Zero if it does not ask.
+    pub(crate) fn retry_after(&self) -> Duration {
+        self.status().and_then(|status| status.retry_after).unwrap_or_default()
+    }
+
+    pub(crate) fn unreachable(error: &(dyn Error + 'static)) -> Self {
+        Self::Unreachable(printable(&with_causes(error)))
     }
 
     pub(super) fn of_transport(error: &hyper::Error) -> Self {
@@ -65,14 +85,68 @@ impl RequestError {
     }
 
     /// serde quotes a value of the wrong type, and that may be part of a Secret, so only the position is kept.
-    pub(crate) fn malformed(error: &serde_json::Error) -> Self {
+    pub(crate) fn malformed(error: serde_json::Error) -> Self {
         let what = if error.is_data() { "has an unexpected shape" } else { "is not JSON" };
         Self::Malformed(format!("the reply {what} at line {}, column {}", error.line(), error.column()))
     }
 }
 
 pub(super) fn h2_cause(error: &hyper::Error) -> Option<&h2::Error> {
-    std::error::Error::source(error)?.downcast_ref()
+    error.source()?.downcast_ref()
+}
+
+/// A failed attempt to send a request, with what the client needs to know beyond the error that its caller gets.
+#[derive(Clone)]
+pub(super) struct AttemptError {
+    pub(super) error: RequestError,
+    is_certificate_error: bool,
+}
+
+impl From<RequestError> for AttemptError {
+    fn from(error: RequestError) -> Self {
+        Self { error, is_certificate_error: false }
+    }
+}
+
+impl AttemptError {
+    pub(super) fn caused_by(cause: &(dyn Error + 'static), error: RequestError) -> Self {
+        Self { error, is_certificate_error: is_certificate_error(cause) }
+    }
+
+    /// A rotated token or client certificate shows as 401, and a rotated certificate authority as a TLS error.
+    pub(super) fn suggests_stale_credentials(&self) -> bool {
+        self.is_certificate_error || self.error.code() == Some(401)
+    }
+}
+
+/// Whether either side of a TLS connection rejected the other's certificate.
+fn is_certificate_error(error: &(dyn Error + 'static)) -> bool {
+    use AlertDescription::*;
+
+    if let Some(tls) = error.downcast_ref::<rustls::Error>() {
+        return matches!(
+            tls,
+            rustls::Error::InvalidCertificate(_)
+                | rustls::Error::NoCertificatesPresented
+                | rustls::Error::AlertReceived(
+                    BadCertificate
+                        | CertificateExpired
+                        | CertificateRequired
+                        | CertificateRevoked
+                        | CertificateUnknown
+                        | UnsupportedCertificate
+                )
+        );
+    }
+    let Some(io) = error.downcast_ref::<io::Error>() else { return error.source().is_some_and(is_certificate_error) };
+    // `source` would skip the error that an `io::Error` wraps.
+    match io.get_ref() {
+        Some(inner) if inner.is::<rustls::Error>() || inner.is::<io::Error>() || inner.source().is_some() => {
+            is_certificate_error(inner)
+        }
+        // TLS 1.3 rejects a client's certificate after the handshake, and h2 keeps only the kind of that error.
+        _ => io.kind() == io::ErrorKind::InvalidData,
+    }
 }
 
 /// An error reply.
@@ -81,17 +155,19 @@ pub(super) fn h2_cause(error: &hyper::Error) -> Option<&h2::Error> {
 pub struct Status {
     /// The HTTP status.
     pub code: u16,
-    /// The server's words, safe to print.
+    /// The server's message, safe to print.
     pub message: String,
     /// `details.kind` and `details.name`. A 404 means that an object is absent only if these name it.
     pub subject: Option<(String, String)>,
-    /// How long the server asks to be left alone.
+    /// How long the server asks the client to wait before it retries.
     pub retry_after: Option<Duration>,
+    /// Whether the server's watch cache for the kind is not ready yet. Only its message tells this from overload.
+    pub(crate) is_cache_initializing: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Body {
+struct StatusBody {
     code: Option<u16>,
     message: Option<String>,
     details: Option<Details>,
@@ -106,20 +182,25 @@ struct Details {
 }
 
 impl Status {
+    pub(super) fn new(code: u16, message: String) -> Self {
+        Self { code, message, subject: None, retry_after: None, is_cache_initializing: false }
+    }
+
     /// `code` is `None` for an error within a watch, which carries its own.
     pub(crate) fn parse(code: Option<u16>, retry_after: Option<&http::HeaderValue>, body: &[u8]) -> RequestError {
-        let parsed: Body = serde_json::from_slice(body).unwrap_or_default();
+        let parsed: StatusBody = serde_json::from_slice(body).unwrap_or_default();
         let text = parsed.message.unwrap_or_else(|| String::from_utf8_lossy(body).into_owned());
         let header = retry_after.and_then(|value| value.to_str().ok()?.trim().parse().ok());
         let seconds = header.or(parsed.details.as_ref().and_then(|details| details.retry_after_seconds));
         RequestError::Refused(Box::new(Self {
             code: code.or(parsed.code).unwrap_or(500),
-            message: printable(&text.trim().chars().take(LONGEST_MESSAGE).collect::<String>()),
+            is_cache_initializing: text.contains("initializing"),
+            message: printable(&text.trim().chars().take(MAX_MESSAGE_CHARS).collect::<String>()),
             subject: parsed
                 .details
                 .filter(|details| !details.name.is_empty())
                 .map(|details| (details.kind, details.name)),
-            retry_after: seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_PAUSE)),
+            retry_after: seconds.map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER)),
         }))
     }
 }
@@ -129,13 +210,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_certificate_error_is_recognised_by_its_type() {
+        let tls = |error: rustls::Error| io::Error::other(io::Error::new(io::ErrorKind::InvalidData, error));
+        let table = [
+            (tls(rustls::CertificateError::UnknownIssuer.into()), true),
+            (tls(rustls::Error::AlertReceived(AlertDescription::CertificateExpired)), true),
+            (io::Error::new(io::ErrorKind::InvalidData, "an alert, as h2 passes it on"), true),
+            (tls(rustls::Error::AlertReceived(AlertDescription::ProtocolVersion)), false),
+            (io::Error::other("cannot resolve certificates.test"), false),
+            (io::ErrorKind::ConnectionRefused.into(), false),
+        ];
+        for (error, expected) in table {
+            assert_eq!(is_certificate_error(&error), expected, "{error}");
+        }
+    }
+
+    #[test]
     fn any_bytes_give_a_printable_status_with_a_bounded_pause() {
         let valid = r#"{"code":404,"message":"gone","details":{"kind":"pods","name":"web","retryAfterSeconds":3}}"#;
         let mut proofs = 0;
         crate::mangle::for_mangled(&[valid, "<html>404</html>", "120"], 20_000, |bytes| {
             let error = Status::parse(Some(404), http::HeaderValue::from_bytes(bytes).ok().as_ref(), bytes);
             let status = error.status().unwrap();
-            assert!(status.code == 404 && status.retry_after <= Some(LONGEST_PAUSE));
+            assert!(status.code == 404 && status.retry_after <= Some(MAX_RETRY_AFTER));
             assert!(!status.message.contains(char::is_control));
             assert!(!error.proves_absent(""));
             if error.proves_absent("web") {

@@ -5,15 +5,15 @@ use std::net::IpAddr;
 use http::Uri;
 use ipnet::IpNet;
 
-/// The cluster's `own` proxy always holds. `HTTPS_PROXY` is not for plain HTTP, loopback or what `NO_PROXY` lists.
+/// The cluster's `proxy_url` always wins. `HTTPS_PROXY` is not for plain HTTP, loopback or what `NO_PROXY` lists.
 /// An error does not quote the proxy, whose URL can hold a password.
 pub(super) fn choose(
     server: &Uri,
-    own: Option<&str>,
+    proxy_url: Option<&str>,
     environment: impl Fn(&str) -> Option<String>,
 ) -> Result<Option<Uri>, String> {
-    if let Some(own) = own {
-        return own.parse().map(Some).map_err(|error| format!("proxy-url is no URL: {error}"));
+    if let Some(url) = proxy_url {
+        return url.parse().map(Some).map_err(|error| format!("proxy-url is no URL: {error}"));
     }
     let variable =
         |name: &str| [name, &name.to_lowercase()].into_iter().filter_map(&environment).find(|value| !value.is_empty());
@@ -47,7 +47,7 @@ fn exempts(entry: &str, host: &str, port: u16) -> bool {
     let covers_host = match (address(name), address(host)) {
         (None, None) if name.starts_with('.') || name.starts_with("*.") => host.ends_with(name.trim_start_matches('*')),
         (None, None) => !name.is_empty() && (host == name || host.ends_with(&format!(".{name}"))),
-        (listed, own) => listed == own,
+        (listed, server) => listed == server,
     };
     entry == "*" || covers_host && (only_port.is_empty() || only_port == port.to_string())
 }

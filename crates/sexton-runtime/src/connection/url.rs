@@ -3,15 +3,15 @@
 use http::Uri;
 
 /// The user and the password before the host, decoded.
-pub(crate) fn login(url: &Uri) -> Option<(String, String)> {
+pub(crate) fn user_info(url: &Uri) -> Option<(String, String)> {
     let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let (login, _) = url.authority()?.as_str().rsplit_once('@')?;
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     Some((decode(user), decode(password)))
 }
 
-/// Also without the query, which is never sent and could hold a secret too.
-pub(super) fn without_login(url: &Uri) -> String {
+/// Drops the query as well, which is never sent and could hold a secret too.
+pub(super) fn without_user_info(url: &Uri) -> String {
     format!("{}://{}{}", url.scheme_str().unwrap_or_default(), address(url), url.path().trim_end_matches('/'))
 }
 

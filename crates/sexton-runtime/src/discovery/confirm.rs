@@ -1,4 +1,4 @@
-//! Checking discovery against the objects that define kinds.
+//! Checking discovery against the CRDs and APIServices that exist.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,8 +6,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::watch::escape;
-use crate::{Call, Client, Collection, RequestError, Served};
+use super::served::Served;
+use crate::client::Client;
+use crate::client::call::Call;
+use crate::client::error::RequestError;
+use crate::collection::{Collection, escape};
+use crate::lease::{self, Lease};
 
 /// A table has only the names. The metadata of a CRD can be hundreds of kilobytes.
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
@@ -16,7 +20,7 @@ const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 const AUTOMANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
 
 /// Each API server renews its identity Lease every 10 s.
-const SERVER_SILENCE: Duration = Duration::from_secs(60);
+const SERVER_LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn crds() -> Collection {
     Collection::new("apiextensions.k8s.io", "v1", "customresourcedefinitions")
@@ -27,8 +31,17 @@ fn api_services() -> Collection {
 }
 
 /// The names of all CRDs, and of all APIServices.
-pub(super) async fn declared(client: &Client) -> Result<(Vec<String>, Vec<String>), RequestError> {
-    futures::future::try_join(names(client, crds()), names(client, api_services())).await
+pub(super) struct DefinitionNames {
+    crds: Vec<String>,
+    api_services: Vec<String>,
+}
+
+impl DefinitionNames {
+    pub(super) async fn list(client: &Client) -> Result<Self, RequestError> {
+        let (crds, api_services) =
+            futures::future::try_join(names(client, crds()), names(client, api_services())).await?;
+        Ok(Self { crds, api_services })
+    }
 }
 
 async fn names(client: &Client, collection: Collection) -> Result<Vec<String>, RequestError> {
@@ -45,7 +58,7 @@ async fn names(client: &Client, collection: Collection) -> Result<Vec<String>, R
     }
 
     let call = Call::new("GET", collection.query(format_args!("includeObject=None"))).accept(TABLE);
-    let Table { rows } = client.get_json(call).await?;
+    let Table { rows } = client.send_for_json(call).await?;
     let names = rows.into_iter().flatten().map(|row| Some(row.cells.first()?.as_str()?.to_owned()));
     names.collect::<Option<_>>().ok_or_else(|| RequestError::Malformed("a row of the table has no name".into()))
 }
@@ -103,20 +116,16 @@ impl Definition {
 }
 
 /// Only a definition that discovery lacks is read in full, since a CRD can be a megabyte of schema.
-pub(super) async fn compare(
-    client: &Client,
-    (crd_names, service_names): (Vec<String>, Vec<String>),
-    served: &mut Served,
-) -> Result<(), RequestError> {
+pub(super) async fn compare(client: &Client, names: DefinitionNames, served: &mut Served) -> Result<(), RequestError> {
     let listed: BTreeSet<String> = served.resources().map(|resource| resource.collection.to_string()).collect();
-    for name in crd_names.into_iter().filter(|name| !listed.contains(name)) {
+    for name in names.crds.into_iter().filter(|name| !listed.contains(name)) {
         match read(client, crds(), &name).await?.filter(Definition::may_hold_objects) {
             Some(crd) if !crd.spec.versions.iter().any(|version| version.served) => served.unserved.push(name),
             Some(crd) if !is_hidden(client, &crd, served).await? => served.undiscovered.push(name),
             _ => {}
         }
     }
-    for name in service_names {
+    for name in names.api_services {
         if !served.lists_api(&name) {
             match read(client, api_services(), &name).await? {
                 Some(api) if api.spec.service.is_some() => served.undiscovered.push(name),
@@ -144,18 +153,19 @@ async fn is_hidden(client: &Client, crd: &Definition, served: &Served) -> Result
     Ok(true)
 }
 
-/// By their identity Leases, which servers on one host share. The newest renewal stands in for the server's clock.
+/// Counts API servers by their identity Leases, which servers on one host share. The newest renewal is taken
+/// as the server's current time.
 async fn running_servers(client: &Client) -> Result<usize, RequestError> {
-    let leases = Collection::new("coordination.k8s.io", "v1", "leases").in_namespace("kube-system");
+    let leases = lease::collection("kube-system");
     let path = leases.with_labels("apiserver.kubernetes.io/identity=kube-apiserver").query(format_args!("limit=500"));
-    let leases: Vec<serde_json::Value> = items(client, path).await?;
-    let renewed_at = |lease: &serde_json::Value| lease["spec"]["renewTime"].as_str()?.parse::<jiff::Timestamp>().ok();
+    let leases: Vec<Lease> = items(client, path).await?;
+    let renewed_at = |lease: &Lease| lease.spec.renew_time.as_ref()?.parse::<jiff::Timestamp>().ok();
     let times: Vec<_> = leases.iter().filter_map(renewed_at).collect();
     let newest = times.iter().max().copied().unwrap_or_default();
-    Ok(times.iter().filter(|time| newest.duration_since(**time).unsigned_abs() < SERVER_SILENCE).count())
+    Ok(times.iter().filter(|time| newest.duration_since(**time).unsigned_abs() < SERVER_LEASE_TIMEOUT).count())
 }
 
-/// By a list, which needs no more rights than a watch does.
+/// Reads one definition through a list, which needs no more rights than a watch does.
 async fn read(client: &Client, collection: Collection, name: &str) -> Result<Option<Definition>, RequestError> {
     let path = collection.query(format_args!("fieldSelector=metadata.name%3D{}", escape(name)));
     Ok(items(client, path).await?.pop())

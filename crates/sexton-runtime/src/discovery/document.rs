@@ -4,7 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::{ApiResource, Collection, RequestError};
+use crate::client::error::RequestError;
+use crate::collection::Collection;
+
+/// One kind, at the most preferred version that is available.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ApiResource {
+    /// Its group, version and plural.
+    pub collection: Collection,
+    /// The `kind` field of its objects.
+    pub kind: String,
+    /// Whether its objects live in namespaces.
+    pub namespaced: bool,
+    /// The API verbs that it supports.
+    pub verbs: Vec<String>,
+    /// Its singular and its short names, as kubectl takes them.
+    pub aliases: Vec<String>,
+    /// The available versions at which it is served besides that of `collection`.
+    pub other_versions: Vec<String>,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
@@ -57,7 +76,7 @@ struct ResponseKind {
 
 impl Groups {
     pub(super) fn parse(body: &[u8]) -> Result<Self, RequestError> {
-        let document: Document = serde_json::from_slice(body).map_err(|error| RequestError::malformed(&error))?;
+        let document: Document = serde_json::from_slice(body).map_err(RequestError::malformed)?;
         // A legacy reply has no items, and must not pass for a server without kinds.
         if document.kind != "APIGroupDiscoveryList" {
             return Err(RequestError::Malformed(

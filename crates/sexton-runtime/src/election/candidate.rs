@@ -1,4 +1,4 @@
-//! The loop that takes and renews the Lease.
+//! The loop that acquires and renews the Lease.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,86 +6,94 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::lease::{Lease, Record, Spec};
-use crate::client::Response;
-use crate::watch::escape;
-use crate::{Call, Election, RequestError, printable};
+use super::config::Election;
+use super::lock::LeaseLock;
+use crate::client::error::RequestError;
+use crate::client::response::Response;
+use crate::client::timeout::with_timeout;
+use crate::lease::{FullLease, LeaseSpec};
+use crate::text::printable;
 
 pub(super) struct Candidate {
-    lease: Arc<Lease>,
-    term: watch::Sender<Option<Instant>>,
-    /// Our last write, which lets a renewal be one request.
-    held: Option<Record>,
-    /// A rival's claim and when it was first seen. Expiry is counted from then, so clocks need not agree.
-    seen: Option<(Spec, Instant)>,
+    lock: Arc<LeaseLock>,
+    held_until: watch::Sender<Option<Instant>>,
+    /// The result of this candidate's last write, which lets a renewal be one request.
+    held: Option<FullLease>,
+    observed: Option<ObservedLeader>,
     watch: Option<Response>,
 }
 
+/// Another candidate's record in the Lease.
+struct ObservedLeader {
+    spec: LeaseSpec,
+    /// When the record was first seen. Expiry is counted from then, so clocks need not agree.
+    at: Instant,
+}
+
 impl Candidate {
-    pub(super) fn new(lease: Arc<Lease>, term: watch::Sender<Option<Instant>>) -> Self {
-        Self { lease, term, held: None, seen: None, watch: None }
+    pub(super) fn new(lock: Arc<LeaseLock>, held_until: watch::Sender<Option<Instant>>) -> Self {
+        Self { lock, held_until, held: None, observed: None, watch: None }
     }
 
     pub(super) async fn run(mut self) {
-        let Election { namespace, name, identity, renew_deadline, retry_period, .. } = self.lease.election.clone();
+        let Election { namespace, name, identity, renew_deadline, retry_period, .. } = self.lock.election.clone();
         let lease = format!("{namespace}/{name}");
         let mut last_error = None;
         loop {
             let began = Instant::now();
-            let led = self.term.borrow().is_some();
-            // Short enough that a renewal which hangs leaves time for another.
-            let patience = retry_period.max(renew_deadline / 2);
-            let outcome =
-                timeout_at(began + patience, self.attempt()).await.unwrap_or(Err(RequestError::TimedOut(patience)));
-            let term = match &outcome {
-                // Counted from before the request: rivals count from after it.
+            let was_leading = self.held_until.borrow().is_some();
+            let outcome = with_timeout(self.lock.election.attempt_timeout(), self.try_acquire_or_renew()).await;
+            let held_until = match &outcome {
+                // Counted from before the request: other candidates count from after it.
                 Ok(leads) => leads.then(|| began + renew_deadline),
-                Err(_) => self.term.borrow().filter(|until| Instant::now() < *until),
+                Err(_) => self.held_until.borrow().filter(|until| Instant::now() < *until),
             };
-            self.term.send_if_modified(|current| std::mem::replace(current, term) != term);
-            match (led, term.is_some()) {
+            self.held_until.send_if_modified(|current| std::mem::replace(current, held_until) != held_until);
+            match (was_leading, held_until.is_some()) {
                 (false, true) => tracing::info!(%lease, %identity, "leading"),
                 (true, false) => tracing::warn!(%lease, "lost the Lease, and standing by"),
                 _ => {}
             }
-            let error = outcome.err().filter(|error| error.code() != Some(409));
+            let error = outcome.err().filter(|error| !error.is_conflict());
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                 tracing::warn!(%lease, %error, "cannot take or renew the Lease");
             }
             last_error = error;
-            self.wait(began + retry_period, term.is_none() && last_error.is_none()).await;
+            self.wait(began + retry_period, held_until.is_none() && last_error.is_none()).await;
         }
     }
 
-    /// Says whether we hold the Lease.
-    async fn attempt(&mut self) -> Result<bool, RequestError> {
+    /// Returns whether this candidate holds the Lease.
+    async fn try_acquire_or_renew(&mut self) -> Result<bool, RequestError> {
         if let Some(held) = self.held.take() {
-            match self.lease.claim(Some(held)).await {
+            match self.lock.acquire_or_renew(Some(held)).await {
                 Err(error) if matches!(error.code(), Some(404 | 409)) => {}
                 outcome => return outcome.map(|record| self.held = Some(record)).map(|()| true),
             }
         }
-        let record = self.lease.read().await?;
-        // A Lease that was deleted under its holder is still waited out.
+        let record = self.lock.get().await?;
+        // If the Lease was deleted, its last holder may still be working, so the observed record must expire first.
         if let Some(spec) = record.as_ref().map(|record| &record.spec) {
-            if spec.holder_identity.is_empty() || spec.holder_identity == self.lease.election.identity {
-                self.seen = None;
-            } else if self.seen.as_ref().is_none_or(|(seen, _)| seen != spec) {
-                if self.seen.as_ref().is_none_or(|(seen, _)| seen.holder_identity != spec.holder_identity) {
+            if spec.holder_identity.is_empty() || spec.holder_identity == self.lock.election.identity {
+                self.observed = None;
+            } else if self.observed.as_ref().is_none_or(|observed| observed.spec != *spec) {
+                if self.observed.as_ref().is_none_or(|observed| observed.spec.holder_identity != spec.holder_identity) {
                     tracing::info!(leader = %printable(&spec.holder_identity), "standing by");
                 }
-                self.seen = Some((spec.clone(), Instant::now()));
+                self.observed = Some(ObservedLeader { spec: spec.clone(), at: Instant::now() });
             }
         }
-        if self.rival_expires().is_some_and(|expiry| Instant::now() < expiry) {
+        if self.leader_expires_at().is_some_and(|expiry| Instant::now() < expiry) {
             return Ok(false);
         }
-        (self.held, self.seen) = (Some(self.lease.claim(record).await?), None);
+        (self.held, self.observed) = (Some(self.lock.acquire_or_renew(record).await?), None);
         Ok(true)
     }
 
-    fn rival_expires(&self) -> Option<Instant> {
-        self.seen.as_ref().map(|(spec, at)| *at + Duration::from_secs(spec.lease_duration_seconds.into()))
+    fn leader_expires_at(&self) -> Option<Instant> {
+        self.observed
+            .as_ref()
+            .map(|ObservedLeader { spec, at }| *at + Duration::from_secs(spec.lease_duration_seconds.into()))
     }
 
     /// Waits until `until`. A standby also wakes when the Lease changes or expires, to take over at once.
@@ -94,19 +102,13 @@ impl Candidate {
             self.watch = None;
             return sleep_until(until).await;
         }
-        let until =
-            self.rival_expires().filter(|expiry| *expiry > Instant::now()).map_or(until, |expiry| expiry.min(until));
+        let until = self
+            .leader_expires_at()
+            .filter(|expiry| *expiry > Instant::now())
+            .map_or(until, |expiry| expiry.min(until));
         let change = async {
-            let name = escape(&self.lease.election.name);
-            let call = Call::new(
-                "GET",
-                format!(
-                    "{}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{name}",
-                    self.lease.collection()
-                ),
-            );
             if self.watch.is_none() {
-                self.watch = self.lease.client.watch(call).await.ok();
+                self.watch = self.lock.watch().await.ok();
             }
             // A new watch's first event counts too: the Lease may have been released since it was read.
             self.watch.as_mut()?.chunk().await.ok().flatten()

@@ -1,177 +1,142 @@
-//! The loops of one replica: it renews its Lease, makes its writes, and hands out shares.
+//! The loops of one replica: one renews its member Lease, and one claims and releases keys.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use futures::{FutureExt, StreamExt};
-use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep_until, timeout_at};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
-use super::Share;
-use super::leases::{self, Lease, Leases};
-use super::roll::{Outlook, Roll, Write};
-use crate::election::FOR_EVER;
-use crate::{Cache, Caches, Change, Election, Leadership, RequestError, SyncState, lock, printable};
+use super::assigner::ShardAssigner;
+use super::leases::{self, MemberLeases};
+use super::membership::{LeaseWrite, LocalState, Membership};
+use crate::client::error::RequestError;
+use crate::client::timeout::with_timeout;
+use crate::election::config::Election;
+use crate::election::leadership::FOREVER;
+use crate::lease::Lease;
+use crate::sync::lock;
+use crate::text::printable;
+use crate::watch::cache::Cache;
+use crate::watch::caches::Caches;
+use crate::watch::shared::SyncState;
+use crate::watch::store::Change;
 
-/// Between two looks at the Leases, so that no write rests on a look that is old.
-const WRITES_AT_ONCE: usize = 32;
+/// The limit for one reconciliation, so that no write is based on an old state of the Leases.
+const MAX_WRITES_PER_ROUND: usize = 32;
 
-/// Hands out shares, and takes them back.
-pub(super) struct Desk {
-    offered: watch::Receiver<Option<BTreeSet<String>>>,
-    grants: mpsc::UnboundedSender<Share>,
-    term: watch::Sender<Option<Instant>>,
-    out: BTreeMap<String, CancellationToken>,
-    returns: (mpsc::UnboundedSender<String>, mpsc::UnboundedReceiver<String>),
-}
-
-impl Desk {
-    pub(super) fn new(
-        offered: watch::Receiver<Option<BTreeSet<String>>>,
-        grants: mpsc::UnboundedSender<Share>,
-        term: watch::Sender<Option<Instant>>,
-    ) -> Self {
-        Self { offered, grants, term, out: BTreeMap::new(), returns: mpsc::unbounded_channel() }
-    }
-
-    fn offered(&mut self) -> BTreeSet<String> {
-        self.offered.borrow_and_update().clone().unwrap_or_default()
-    }
-
-    /// Grants these keys, and revokes all others.
-    fn hold(&mut self, keys: &BTreeSet<String>) {
-        self.out.iter().filter(|(key, _)| !keys.contains(*key)).for_each(|(_, revoked)| revoked.cancel());
-        for key in keys {
-            self.out.entry(key.clone()).or_insert_with(|| {
-                let (revoked, leadership) = (CancellationToken::new(), Leadership::new(self.term.subscribe()));
-                let returns = self.returns.0.clone();
-                _ = self.grants.send(Share { key: key.clone(), leadership, revoked: revoked.clone(), returns });
-                revoked
-            });
-        }
-    }
-
-    /// Resolves when the offer has changed or a share has come back. Cancel safe.
-    async fn changed(&mut self) {
-        tokio::select! {
-            Ok(()) = self.offered.changed() => {}
-            Some(key) = self.returns.1.recv() => drop(self.out.remove(&key)),
-        }
-    }
-}
-
-impl Drop for Desk {
-    fn drop(&mut self) {
-        self.term.send_replace(None);
-    }
-}
-
-pub(super) async fn take_all(mut desk: Desk) {
-    desk.term.send_replace(Some(Instant::now() + FOR_EVER));
+/// Takes every key that is offered.
+pub(super) async fn run_alone(mut assigner: ShardAssigner) {
+    assigner.held_until.send_replace(Some(Instant::now() + FOREVER));
     loop {
-        let keys = desk.offered();
-        desk.hold(&keys);
-        desk.changed().await;
+        let keys = assigner.offered();
+        assigner.assign(&keys);
+        assigner.changed().await;
     }
 }
 
-pub(super) async fn take_part(caches: Caches, election: Election, mut desk: Desk, current: Arc<Mutex<Option<Leases>>>) {
-    _ = desk.offered.wait_for(Option::is_some).await;
-    let (cache, term) = (caches.watch::<Lease>(leases::collection(&election)), desk.term.clone());
+/// Joins the replicas, and joins again under a new identity after each eviction.
+pub(super) async fn run(
+    caches: Caches,
+    election: Election,
+    mut assigner: ShardAssigner,
+    current: Arc<Mutex<Option<MemberLeases>>>,
+) {
+    assigner.first_offer().await;
+    let (cache, held_until) = (caches.watch::<Lease>(leases::collection(&election)), assigner.held_until.clone());
     loop {
-        let leases = Leases::new(caches.client().clone(), election.clone());
+        let leases = MemberLeases::new(caches.client(), election.clone());
         *lock(&current) = Some(leases.clone());
         tokio::select! {
-            () = renew(&leases, &term) => {}
-            () = divide(&leases, &cache, &mut desk) => {}
+            () = renew(&leases, &held_until) => {}
+            () = reconcile(&leases, &cache, &mut assigner) => {}
         }
-        tracing::warn!("the other replicas have taken this one for dead; giving up its share and joining again");
-        term.send_replace(None);
-        // No share may outlive its identity, or the next term would be its term too.
-        desk.hold(&BTreeSet::new());
-        while !desk.out.is_empty() {
-            desk.changed().await;
+        tracing::warn!("the other replicas have evicted this one; releasing its shards and joining again");
+        held_until.send_replace(None);
+        // Every share must come back first, or it would be valid again under the new identity's deadline.
+        assigner.assign(&BTreeSet::new());
+        while !assigner.in_use().is_empty() {
+            assigner.changed().await;
         }
         tokio::time::sleep(election.retry_period).await;
     }
 }
 
-/// Ends when this member has been expelled.
-async fn renew(leases: &Leases, term: &watch::Sender<Option<Instant>>) {
+/// Ends when this member has been evicted.
+async fn renew(leases: &MemberLeases, held_until: &watch::Sender<Option<Instant>>) {
     let Election { renew_deadline, retry_period, .. } = leases.election;
-    // Short enough that a renewal which hangs leaves time for another.
-    let patience = retry_period.max(renew_deadline / 2);
-    let (mut has_joined, mut last_error) = (false, None);
+    let (mut has_joined, mut has_warned) = (false, false);
     loop {
         let began = Instant::now();
         let attempt = async {
             if !has_joined {
                 leases.join().await?;
                 has_joined = true;
-                tracing::info!(lease = %leases.me, "joined the replicas");
+                tracing::info!(lease = %leases.identity, "joined the replicas");
             }
             leases.renew().await
         };
-        match timeout_at(began + patience, attempt).await.unwrap_or(Err(RequestError::TimedOut(patience))) {
+        match with_timeout(leases.election.attempt_timeout(), attempt).await {
             Ok(false) => return,
             // Counted from before the request: the others count from after it.
-            Ok(true) => (_, last_error) = (term.send_replace(Some(began + renew_deadline)), None),
-            Err(error) => warn_once(&mut last_error, error),
+            Ok(true) => {
+                held_until.send_replace(Some(began + renew_deadline));
+                has_warned = false;
+            }
+            Err(error) => warn_once(&mut has_warned, &error),
         }
         sleep_until(began + retry_period).await;
     }
 }
 
-fn warn_once(last: &mut Option<RequestError>, error: RequestError) {
-    if last.replace(error.clone()).is_none() {
+fn warn_once(has_warned: &mut bool, error: &RequestError) {
+    if !std::mem::replace(has_warned, true) {
         tracing::warn!(%error, "cannot write a Lease");
     }
 }
 
-async fn divide(leases: &Leases, cache: &Cache<Lease>, desk: &mut Desk) {
+async fn reconcile(leases: &MemberLeases, cache: &Cache<Lease>, assigner: &mut ShardAssigner) {
     let Election { lease_duration, retry_period, .. } = leases.election;
-    let (mut changes, mut roll, mut last_error) = (cache.changes(), Roll::default(), None);
+    let (mut changes, mut membership, mut has_warned) = (cache.changes(), Membership::default(), false);
     loop {
-        let (now, offered) = (Instant::now(), desk.offered());
+        let (now, offered) = (Instant::now(), assigner.offered());
         if cache.state() == SyncState::Synced {
-            let in_use = desk.out.keys().cloned().collect();
-            let outlook = Outlook { me: &leases.me, offered: &offered, in_use: &in_use, lease_duration, now };
-            let duties = roll.duties(&cache.all(), &outlook);
-            desk.hold(&duties.keys);
-            let writes = duties.writes.iter().take(WRITES_AT_ONCE).map(|each| write(leases, each));
-            match timeout_at(now + lease_duration, futures::future::join_all(writes)).await {
-                Ok(outcomes) => match outcomes.into_iter().find_map(Result::err) {
-                    Some(error) => warn_once(&mut last_error, error),
-                    None => last_error = None,
-                },
-                Err(_) => warn_once(&mut last_error, RequestError::TimedOut(lease_duration)),
+            let in_use = assigner.in_use();
+            let local =
+                LocalState { identity: &leases.identity, offered: &offered, in_use: &in_use, lease_duration, now };
+            let plan = membership.plan(&cache.all(), &local);
+            assigner.assign(&plan.keys);
+            let writes = plan.writes.iter().take(MAX_WRITES_PER_ROUND).map(|each| write(leases, each));
+            let first_error = async { futures::future::join_all(writes).await.into_iter().collect() };
+            match with_timeout(lease_duration, first_error).await {
+                Ok(()) => has_warned = false,
+                Err(error) => warn_once(&mut has_warned, &error),
             }
         } else {
-            // Without the Leases nothing can be gained, but what is no longer offered must still stop.
-            let kept = desk.out.keys().filter(|key| offered.contains(*key)).cloned().collect();
-            desk.hold(&kept);
+            // No key can be claimed while the cache is stale, but work on a key that is not offered must still stop.
+            let kept = &assigner.in_use() & &offered;
+            assigner.assign(&kept);
         }
         let first = tokio::select! {
             Some(change) = changes.next() => Some(change),
-            () = desk.changed() => None,
+            () = assigner.changed() => None,
             () = sleep_until(now + retry_period / 2) => None,
         };
         for change in first.into_iter().chain(std::iter::from_fn(|| changes.next().now_or_never().flatten())) {
             if matches!(change, Change::Listed(_) | Change::Failed(_)) {
-                roll.forget_silences();
+                membership.reset_timers();
             }
         }
     }
 }
 
-async fn write(leases: &Leases, write: &Write) -> Result<(), RequestError> {
+async fn write(leases: &MemberLeases, write: &LeaseWrite) -> Result<(), RequestError> {
     match write {
-        Write::Expel(lease) => {
-            tracing::info!(lease = %printable(&lease.metadata.name), "a replica has fallen silent");
-            leases.expel(lease).await
+        LeaseWrite::Evict(lease) => {
+            tracing::info!(lease = %printable(&lease.metadata.name), "evicting a replica whose Lease has expired");
+            leases.evict(lease).await
         }
-        Write::Delete(lease) => leases.delete(lease).await,
-        Write::Claim(key) => leases.claim(key).await,
+        LeaseWrite::Delete(lease) => leases.delete(lease).await,
+        LeaseWrite::Claim(key) => leases.claim(key).await,
     }
 }

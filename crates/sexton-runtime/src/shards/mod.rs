@@ -1,58 +1,33 @@
-//! Dividing keys, such as clusters, among replicas through Leases.
+//! Sharding keys, such as clusters, among replicas through Leases.
 //!
-//! Each replica renews one Lease, as a member. Each key has a Lease that names its holder and is never renewed, so the
-//! cost does not grow with the keys. A key is free once its holder's own Lease is released. A replica that falls
-//! silent has that done for it, by a write that fails if it has renewed meanwhile, and after which it cannot renew.
+//! Each replica renews one *member Lease*. Each key has a *key Lease* that names its holder and is never renewed, so
+//! the cost does not grow with the number of keys. A key is free once its holder's member Lease is released.
+//!
+//! When a replica stops renewing, another one evicts it by releasing its member Lease. That write fails if the replica
+//! has renewed meanwhile, and once it has succeeded the replica cannot renew again.
 
-mod division;
+pub(crate) mod assigner;
 mod leases;
 mod member;
-mod roll;
+mod membership;
+mod placement;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
 
-use self::leases::Leases;
-use self::member::Desk;
-use crate::{Caches, Election, InvalidElection, Leadership, TaskError, Tasks, lock};
+use self::assigner::{ShardAssigner, Share};
+use self::leases::MemberLeases;
+use crate::election::config::{Election, InvalidElection};
+use crate::election::leadership::Leadership;
+use crate::sync::lock;
+use crate::tasks::{TaskError, Tasks};
+use crate::watch::caches::Caches;
 
-/// The right to work on one key. The key goes to another replica only after this is dropped, or its term has lapsed.
-#[must_use = "dropping the share gives its key up"]
-pub struct Share {
-    key: String,
-    leadership: Leadership,
-    revoked: CancellationToken,
-    returns: mpsc::UnboundedSender<String>,
-}
-
-impl Share {
-    /// One of those that were offered.
-    pub fn key(&self) -> &str {
-        &self.key
-    }
-
-    /// Until when writes may be sent.
-    pub fn leadership(&self) -> Leadership {
-        self.leadership.clone()
-    }
-
-    /// Resolves when the key is wanted elsewhere, or no longer offered. Stop its work, and then drop this. Cancel safe.
-    pub async fn revoked(&self) {
-        self.revoked.cancelled().await;
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        _ = self.returns.send(std::mem::take(&mut self.key));
-    }
-}
-
-/// One replica's part in a division of keys. All replicas of one [`Election`] must come to offer the same keys.
+/// Shards a set of keys among replicas, and gives this replica its part. All replicas of one [`Election`] must
+/// eventually offer the same keys.
 ///
 /// The replicas' counts differ by at most one, and no more keys move than that takes.
 #[must_use = "dropping the shards stops the renewals without releasing the Leases"]
@@ -60,31 +35,34 @@ pub struct Shards {
     tasks: Tasks,
     keys: watch::Sender<Option<BTreeSet<String>>>,
     shares: mpsc::UnboundedReceiver<Share>,
-    term: watch::Receiver<Option<Instant>>,
-    /// Those of the identity that is in use, once there is one.
-    leases: Arc<Mutex<Option<Leases>>>,
+    held_until: watch::Receiver<Option<Instant>>,
+    /// Set once the replica has an identity, and replaced when it joins again.
+    leases: Arc<Mutex<Option<MemberLeases>>>,
 }
 
 impl Shards {
     /// The Leases are in the cluster of `caches`, and their names start with the election's.
     pub fn start(caches: &Caches, election: Election) -> Result<Self, InvalidElection> {
         election.check_for_shards()?;
-        let (shards, desk) = Self::new();
-        shards.tasks.spawn("shards", member::take_part(caches.clone(), election, desk, shards.leases.clone()));
+        let (shards, assigner) = Self::new();
+        shards.tasks.spawn("shards", member::run(caches.clone(), election, assigner, shards.leases.clone()));
         Ok(shards)
     }
 
-    /// A replica without rivals, which gets every key and needs no cluster.
+    /// A replica that runs alone, which gets every key and needs no cluster.
     pub fn alone() -> Self {
-        let (shards, desk) = Self::new();
-        shards.tasks.spawn("shards", member::take_all(desk));
+        let (shards, assigner) = Self::new();
+        shards.tasks.spawn("shards", member::run_alone(assigner));
         shards
     }
 
-    fn new() -> (Self, Desk) {
+    fn new() -> (Self, ShardAssigner) {
         let ((keys, offered), (grants, shares)) = (watch::channel(None), mpsc::unbounded_channel());
-        let (in_force, term) = watch::channel(None);
-        (Self { tasks: Tasks::new(), keys, shares, term, leases: Arc::default() }, Desk::new(offered, grants, in_force))
+        let (deadline, held_until) = watch::channel(None);
+        (
+            Self { tasks: Tasks::new(), keys, shares, held_until, leases: Arc::default() },
+            ShardAssigner::new(offered, grants, deadline),
+        )
     }
 
     /// Says which keys there are now. The replica joins the others at its first offer.
@@ -102,7 +80,7 @@ impl Shards {
 
     /// Whether this replica is a member, whatever keys it has.
     pub fn membership(&self) -> Leadership {
-        Leadership::new(self.term.clone())
+        Leadership::new(self.held_until.clone())
     }
 
     /// Frees all of this replica's keys with one write. Stop all work first. A release that fails is logged, since

@@ -6,30 +6,16 @@ use std::task::{Context, Poll};
 
 use tokio::sync::watch;
 
-use super::store::Order;
-use super::{Change, Shared};
-use crate::{RequestError, lock};
-
-/// How far a cache can be trusted. One that was synced can fail, and be synced again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SyncState {
-    /// The first list is under way, and the store is empty.
-    Listing,
-    /// The store follows the server, a moment behind it.
-    Synced,
-    /// The store is stale. The watch tries again by itself.
-    Failed(RequestError),
-    /// Its tasks were stopped, and the store is empty.
-    Stopped,
-}
+use super::shared::{SharedWatch, SyncState};
+use super::store::{Change, Command};
+use crate::sync::lock;
 
 /// Keeps a watch running, and reads its store.
 ///
-/// A store trails its server, so it can show that an object has existed but never that there is none.
+/// The store lags behind the server, so a cache miss does not prove that an object does not exist.
 #[must_use = "dropping the last handle stops the watch"]
 pub struct Cache<T> {
-    shared: Arc<Shared<T>>,
+    shared: Arc<SharedWatch<T>>,
     state: watch::Receiver<SyncState>,
 }
 
@@ -47,7 +33,7 @@ impl<T> PartialEq for Cache<T> {
 }
 
 impl<T> Cache<T> {
-    pub(super) fn new(shared: Arc<Shared<T>>) -> Self {
+    pub(super) fn new(shared: Arc<SharedWatch<T>>) -> Self {
         Self { state: shared.state.subscribe(), shared }
     }
 
@@ -66,8 +52,8 @@ impl<T> Cache<T> {
         self.state.borrow().clone()
     }
 
-    /// Waits out the first list, and gives the state then. A cluster that is down gives
-    /// [`Failed`](SyncState::Failed) rather than hold up its caller. Cancel safe.
+    /// Waits until the first list has ended, and returns the state. If the cluster is down, it returns
+    /// [`Failed`](SyncState::Failed) and does not keep waiting. Cancel safe.
     pub async fn listed(&self) -> SyncState {
         let mut state = self.state.clone();
         state.wait_for(|state| *state != SyncState::Listing).await.map_or(SyncState::Stopped, |state| state.clone())
@@ -75,7 +61,7 @@ impl<T> Cache<T> {
 
     /// The collection as it is, once it has been listed, and every change from then on.
     pub fn changes(&self) -> Changes<T> {
-        Changes { reader: lock(&self.shared.store).add_reader(), cache: self.clone() }
+        Changes { subscriber: lock(&self.shared.store).subscribe(), cache: self.clone() }
     }
 
     /// Cuts short the wait after a failure, when there is reason to think that its cause has passed.
@@ -86,15 +72,15 @@ impl<T> Cache<T> {
     /// Lets a [supervised](crate::Caches::supervised) watch that was interrupted go on from this resourceVersion.
     #[doc(hidden)]
     pub fn resume(&self, resource_version: String) {
-        lock(&self.shared.store).order.get_or_insert(Order::Resume(resource_version));
-        self.shared.ordered.notify_waiters();
+        lock(&self.shared.store).command.get_or_insert(Command::Resume(resource_version));
+        self.shared.command_sent.notify_waiters();
     }
 
     /// Has a supervised watch list again. Its readers get nothing more from before that.
     #[doc(hidden)]
     pub fn relist(&self) {
-        lock(&self.shared.store).order_relist();
-        self.shared.ordered.notify_waiters();
+        lock(&self.shared.store).request_relist();
+        self.shared.command_sent.notify_waiters();
     }
 }
 
@@ -105,19 +91,19 @@ impl<T> Cache<T> {
 #[must_use = "streams do nothing unless polled"]
 pub struct Changes<T> {
     cache: Cache<T>,
-    reader: u64,
+    subscriber: u64,
 }
 
 impl<T> futures::Stream for Changes<T> {
     type Item = Change<T>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change<T>>> {
-        lock(&self.cache.shared.store).poll(self.reader, cx.waker())
+        lock(&self.cache.shared.store).poll(self.subscriber, cx.waker())
     }
 }
 
 impl<T> Drop for Changes<T> {
     fn drop(&mut self) {
-        lock(&self.cache.shared.store).remove_reader(self.reader);
+        lock(&self.cache.shared.store).unsubscribe(self.subscriber);
     }
 }

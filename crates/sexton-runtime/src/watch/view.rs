@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// What a cache must know of each record.
+/// The key and the version of a record in a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity<'a> {
     /// Empty for a cluster-scoped object.
@@ -33,11 +33,11 @@ pub trait View: 'static {
     fn identity(record: &Self::Record) -> Identity<'_>;
 }
 
-/// One of kube's types, less its `managedFields`, which are often half of it.
-pub(super) struct Whole<K, const METADATA_ONLY: bool>(PhantomData<K>);
+/// One of kube's types, without its `managedFields`, which are often half of it.
+pub(super) struct FullObject<K, const METADATA_ONLY: bool>(PhantomData<K>);
 
 impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static, const METADATA_ONLY: bool> View
-    for Whole<K, METADATA_ONLY>
+    for FullObject<K, METADATA_ONLY>
 {
     type Wire = K;
     type Record = K;
@@ -58,7 +58,7 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static, const METADAT
 }
 
 /// A [`View`] as a value, so that views with one type of record share their code.
-pub(super) struct Codec<T> {
+pub(super) struct Decoder<T> {
     pub(super) metadata_only: bool,
     pub(super) object: fn(&str) -> serde_json::Result<T>,
     /// Reads the object of a watch event in the same pass as the event.
@@ -66,7 +66,7 @@ pub(super) struct Codec<T> {
     pub(super) identity: for<'a> fn(&'a T) -> Identity<'a>,
 }
 
-impl<T> Codec<T> {
+impl<T> Decoder<T> {
     pub(super) fn of<V: View<Record = T>>() -> Self {
         #[derive(Deserialize)]
         struct Event<W> {

@@ -186,7 +186,7 @@ async fn a_dry_run_creates_no_account() {
 async fn a_write_whose_deadline_passes_while_its_token_is_fetched_is_not_sent() {
     let (site, tasks) = (Site::start().await, Tasks::new());
     let client = Client::new(site.cluster.config().into(), &tasks).await.unwrap();
-    let (account, path) = (client.account("generic-garbage-collector", true), format!("{MAPS}/spared"));
+    let (account, path) = (client.service_account("generic-garbage-collector", true), format!("{MAPS}/spared"));
     site.post(MAPS, named("spared")).await;
     let late = Call::new("DELETE", &path).not_after(tokio::time::Instant::now());
     assert!(account.send(late).await.unwrap_err().to_string().contains("deadline passed"));

@@ -1,4 +1,4 @@
-//! What is listed or watched.
+//! The objects that a list or a watch covers, and their URL paths.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub(crate) fn escape(text: &str) -> impl fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }
 
-/// The objects of one kind: all of them, unless it is narrowed.
+/// All objects of one kind, or those in one namespace, or those that match a label selector.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[must_use]
 pub struct Collection {
@@ -19,7 +19,7 @@ pub struct Collection {
     pub group: String,
     /// A version that is served.
     pub version: String,
-    /// As URLs spell the kind.
+    /// The resource name, such as `deployments`.
     pub plural: String,
     namespace: Box<str>,
     labels: Box<str>,
@@ -32,7 +32,7 @@ impl Collection {
         Self { group: group.into(), version: version.into(), plural: plural.into(), namespace, labels }
     }
 
-    /// That of one of kube's types. Pass `&()`, or for a `DynamicObject` its `ApiResource`.
+    /// The collection of one of kube's types. Pass `&()`, or for a `DynamicObject` its `ApiResource`.
     pub fn of<K: kube::Resource>(kind: &K::DynamicType) -> Self {
         Self::new(K::group(kind), K::version(kind), K::plural(kind))
     }

@@ -13,7 +13,7 @@ use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage};
 use x509_cert::time::Time;
 
 /// The extensions that may be marked critical.
-const UNDERSTOOD: [ObjectIdentifier; 7] = [
+const KNOWN_EXTENSIONS: [ObjectIdentifier; 7] = [
     oids::ID_CE_BASIC_CONSTRAINTS,
     oids::ID_CE_CERTIFICATE_POLICIES,
     oids::ID_CE_CRL_DISTRIBUTION_POINTS,
@@ -23,7 +23,7 @@ const UNDERSTOOD: [ObjectIdentifier; 7] = [
     oids::ID_CE_SUBJECT_ALT_NAME,
 ];
 
-/// Only the fields that are judged are decoded, because a strict parser refuses serial numbers, names and dates that
+/// Only the fields that are checked are decoded, because a strict parser refuses serial numbers, names and dates that
 /// Go accepts.
 pub(super) struct Certificate<'a> {
     pub(super) issuer: AnyRef<'a>,
@@ -83,7 +83,7 @@ impl<'a> Certificate<'a> {
             Err(CertificateError::NotValidYetContext { time, not_before })
         } else if time > not_after {
             Err(CertificateError::ExpiredContext { time, not_after })
-        } else if self.extensions.iter().any(|each| each.critical && !UNDERSTOOD.contains(&each.extn_id)) {
+        } else if self.extensions.iter().any(|each| each.critical && !KNOWN_EXTENSIONS.contains(&each.extn_id)) {
             Err(CertificateError::UnhandledCriticalExtension)
         } else if !self.extension()?.is_none_or(serves) {
             Err(CertificateError::InvalidPurpose)
@@ -95,7 +95,7 @@ impl<'a> Certificate<'a> {
     /// Whether it may sign a chain that has this many intermediates below it.
     pub(super) fn may_sign(&self, intermediates: usize) -> Result<bool, CertificateError> {
         let is_authority = self.extension()?.map_or(self.is_version_1, |basic: BasicConstraints| {
-            basic.ca && basic.path_len_constraint.is_none_or(|most| intermediates <= most.into())
+            basic.ca && basic.path_len_constraint.is_none_or(|max| intermediates <= max.into())
         });
         Ok(is_authority && self.extension()?.is_none_or(|usage: KeyUsage| usage.key_cert_sign()))
     }
@@ -105,7 +105,7 @@ impl<'a> Certificate<'a> {
     }
 
     /// Whether the two are issues of one certificate, of which neither vouches for the other.
-    pub(super) fn is_twin_of(&self, other: &Self) -> bool {
+    pub(super) fn is_reissue_of(&self, other: &Self) -> bool {
         let names = oids::ID_CE_SUBJECT_ALT_NAME;
         (self.subject, &self.key, self.value(names)) == (other.subject, &other.key, other.value(names))
     }

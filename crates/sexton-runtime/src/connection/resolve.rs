@@ -1,18 +1,18 @@
-//! From a kubeconfig's context to the settings of a connection, as kubectl gets there.
+//! Resolving a kubeconfig's context into the settings of a connection, by kubectl's rules.
 
 use std::collections::HashMap;
 
 use http::Uri;
 use kube::config::{AuthInfo, AuthProviderConfig, ExecAuthCluster, ExecConfig, ExecInteractiveMode};
 
-use super::file::{Cluster, Exec, File, List, Text, User};
+use super::kubeconfig::{Cluster, Exec, Kubeconfig, NullableList, OptionalString, User};
 use super::{pem, proxy, url};
 
 /// The extension of a cluster that its exec plugin is given.
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 /// Uses `context`, or else sets it to the file's current one. Entries that it does not name are not looked at.
-pub(super) fn resolve(file: &File, context: &mut Option<String>) -> Result<kube::Config, String> {
+pub(super) fn resolve(file: &Kubeconfig, context: &mut Option<String>) -> Result<kube::Config, String> {
     let chosen = context.clone().or(file.current_context.0.clone());
     let chosen = chosen.ok_or("it has no current context; set one, or name one with --context")?;
     let Some(named) = file.contexts.0.iter().find(|each| each.name.get() == Some(&chosen)) else {
@@ -32,14 +32,14 @@ pub(super) fn resolve(file: &File, context: &mut Option<String>) -> Result<kube:
 
 fn configure(cluster: &Cluster, mut user: User) -> Result<kube::Config, String> {
     let url = server(cluster.server.get().ok_or("the cluster has no server")?)?;
-    if let Some((name, password)) = url::login(&url)
+    if let Some((name, password)) = url::user_info(&url)
         && [&user.token, &user.token_file, &user.username].iter().all(|field| field.get().is_none())
         && user.exec.is_none()
     {
-        (user.username, user.password) = (Text(Some(name)), Text(Some(password)));
+        (user.username, user.password) = (OptionalString(Some(name)), OptionalString(Some(password)));
     }
     // HTTP/2 forbids a login in a request's URL.
-    let mut config = kube::Config::new(server(&url::without_login(&url))?);
+    let mut config = kube::Config::new(server(&url::without_user_info(&url))?);
     config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.get(), |name| std::env::var(name).ok())?;
     config.tls_server_name = cluster.tls_server_name.0.clone();
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
@@ -71,7 +71,7 @@ fn configure(cluster: &Cluster, mut user: User) -> Result<kube::Config, String> 
             config: provider.config.into_iter().flatten().filter_map(|(key, value)| Some((key, value.0?))).collect(),
             ..AuthProviderConfig::default()
         }),
-        exec: user.exec.map(|exec| plugin(exec, cluster, bundle)).transpose()?,
+        exec: user.exec.map(|exec| exec_config(exec, cluster, bundle)).transpose()?,
         ..config.auth_info
     };
     Ok(config)
@@ -96,7 +96,7 @@ fn impersonation(user: &User) -> AuthInfo {
     }
 }
 
-fn plugin(exec: Exec, cluster: &Cluster, authority: Option<Vec<u8>>) -> Result<ExecConfig, String> {
+fn exec_config(exec: Exec, cluster: &Cluster, ca_bundle: Option<Vec<u8>>) -> Result<ExecConfig, String> {
     let interactive_mode = match exec.interactive_mode.get() {
         None | Some("IfAvailable") => ExecInteractiveMode::IfAvailable,
         Some("Never") => ExecInteractiveMode::Never,
@@ -118,7 +118,7 @@ fn plugin(exec: Exec, cluster: &Cluster, authority: Option<Vec<u8>>) -> Result<E
         cluster: Some(ExecAuthCluster {
             server: cluster.server.0.clone(),
             insecure_skip_tls_verify: cluster.insecure_skip_tls_verify,
-            certificate_authority_data: authority,
+            certificate_authority_data: ca_bundle,
             proxy_url: cluster.proxy_url.0.clone(),
             tls_server_name: cluster.tls_server_name.0.clone(),
             config: extension.and_then(|each| each.extension.clone()),
@@ -127,6 +127,6 @@ fn plugin(exec: Exec, cluster: &Cluster, authority: Option<Vec<u8>>) -> Result<E
     })
 }
 
-fn strings(list: &List<Text>) -> Vec<String> {
-    list.0.iter().map(Text::or_empty).collect()
+fn strings(list: &NullableList<OptionalString>) -> Vec<String> {
+    list.0.iter().map(OptionalString::or_empty).collect()
 }

@@ -1,10 +1,10 @@
-//! Who is to have which key. Every replica works this out for itself, and gets the same from the same facts.
+//! Which member should hold which key. Each replica computes this itself, and the same Leases give the same result.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The keys that `me` is to hold or claim. `holders` has only keys that are taken, even if by no live member.
-pub(super) fn portion<'a>(
+/// The keys that `me` should hold or claim. `holders` has each key that is taken, even if its holder is not live.
+pub(super) fn desired_keys<'a>(
     me: &str,
     members: &BTreeSet<&str>,
     keys: &'a BTreeSet<String>,
@@ -12,14 +12,14 @@ pub(super) fn portion<'a>(
 ) -> BTreeSet<&'a str> {
     let held_by = |member: &str| Vec::from_iter(keys.iter().filter(|key| holders.get(key.as_str()) == Some(&member)));
     let mut ranks: Vec<(&str, Vec<&String>)> = members.iter().map(|member| (*member, held_by(member))).collect();
-    // The odd keys stay with those who have the most, so that the fewest move.
+    // The remainder goes to the members that hold the most keys, so that the fewest keys move.
     ranks.sort_by_key(|(member, held)| (Reverse(held.len()), *member));
     let mut free = keys.iter().filter(|key| !holders.contains_key(key.as_str()));
     for (rank, (member, held)) in ranks.into_iter().enumerate() {
         let quota = keys.len() / members.len() + usize::from(rank < keys.len() % members.len());
-        let portion: BTreeSet<&str> = held.into_iter().chain(&mut free).take(quota).map(String::as_str).collect();
+        let desired: BTreeSet<&str> = held.into_iter().chain(&mut free).take(quota).map(String::as_str).collect();
         if member == me {
-            return portion;
+            return desired;
         }
     }
     BTreeSet::new()
@@ -40,9 +40,9 @@ mod tests {
         loop {
             let mut moves = Vec::new();
             for member in members {
-                let portion = portion(member, members, keys, holders);
-                assert!(portion.iter().all(|key| holders.get(key).is_none_or(|holder| holder == member)));
-                let differs = |key: &&str| portion.contains(key) != (holders.get(key) == Some(member));
+                let desired = desired_keys(member, members, keys, holders);
+                assert!(desired.iter().all(|key| holders.get(key).is_none_or(|holder| holder == member)));
+                let differs = |key: &&str| desired.contains(key) != (holders.get(key) == Some(member));
                 moves.extend(keys.iter().map(String::as_str).filter(differs).map(|key| (key, *member)));
             }
             let Some((key, member)) = random.choice(moves) else { return releases };

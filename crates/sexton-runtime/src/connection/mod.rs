@@ -1,43 +1,40 @@
-//! Where the API server is and who we are to it, found as kubectl finds them.
+//! Finding the API server and the credentials for it, by kubectl's rules.
 
-mod file;
-mod kubectl;
+pub(crate) mod error;
+mod kubeconfig;
 pub(crate) mod pem;
 mod proxy;
-mod text;
+mod resolve;
+pub(crate) mod trust;
 pub(crate) mod url;
 
 use std::path::PathBuf;
 
-use self::file::File;
-pub use self::text::Trust;
+use self::error::ConnectError;
+use self::kubeconfig::Kubeconfig;
+use self::resolve::resolve;
+use self::trust::Trust;
 use crate::text::printable;
-
-/// Why a [`Connection`] is unusable. It never quotes a credential.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConnectError(String);
-
-impl ConnectError {
-    pub(crate) fn new(message: impl AsRef<str>) -> Self {
-        Self(printable(message.as_ref()))
-    }
-}
 
 /// A source of addresses and credentials. Files are read again when the server stops accepting what they said.
 #[derive(Clone)]
 pub struct Connection {
     source: Source,
-    /// A user and their groups.
-    impersonation: Option<(String, Vec<String>)>,
+    impersonation: Option<Impersonation>,
     /// What [`Self::target`] read, for the next load. A pipe can be read only once, and a file may change.
-    announced: Option<Box<kube::Config>>,
+    preloaded: Option<Box<kube::Config>>,
+}
+
+#[derive(Clone)]
+struct Impersonation {
+    user: String,
+    groups: Vec<String>,
 }
 
 #[derive(Clone)]
 enum Source {
     Fixed(Box<kube::Config>),
-    Parsed(Box<File>),
+    Parsed(Box<Kubeconfig>),
     Files { kubeconfig: Option<PathBuf>, context: Option<String> },
 }
 
@@ -49,7 +46,7 @@ impl From<kube::Config> for Connection {
 
 impl Connection {
     fn new(source: Source) -> Self {
-        Self { source, impersonation: None, announced: None }
+        Self { source, impersonation: None, preloaded: None }
     }
 
     /// Uses `kubeconfig`; else the files in `KUBECONFIG`; else `~/.kube/config`; else the pod's service account.
@@ -59,12 +56,12 @@ impl Connection {
 
     /// Uses the current context of a kubeconfig of up to 256 KiB, such as one from a Secret.
     pub fn from_kubeconfig(text: &[u8], trust: Trust) -> Result<Self, ConnectError> {
-        Ok(Self::new(Source::Parsed(Box::new(text::parse(text, trust)?))))
+        Ok(Self::new(Source::Parsed(Box::new(trust::parse(text, trust)?))))
     }
 
     /// Acts as another user, as kubectl's `--as` and `--as-group` do.
     pub fn impersonating(self, user: String, groups: Vec<String>) -> Self {
-        Self { impersonation: Some((user, groups)), ..self }
+        Self { impersonation: Some(Impersonation { user, groups }), ..self }
     }
 
     /// The server's URL without any login, and the kubeconfig's context if there is one, both safe to print. A client
@@ -73,7 +70,7 @@ impl Connection {
     /// It runs no exec plugin and sends no request.
     pub async fn target(&mut self) -> Result<(String, Option<String>), ConnectError> {
         let config = self.read().await?;
-        let server = url::without_login(&self.announced.insert(Box::new(config)).cluster_url);
+        let server = url::without_user_info(&self.preloaded.insert(Box::new(config)).cluster_url);
         let context = match &self.source {
             Source::Fixed(_) => None,
             Source::Parsed(file) => file.current_context.get(),
@@ -83,10 +80,10 @@ impl Connection {
     }
 
     async fn read(&mut self) -> Result<kube::Config, ConnectError> {
-        if let Some(config) = self.announced.take() {
+        if let Some(config) = self.preloaded.take() {
             return Ok(*config);
         }
-        // Files can hang, and their reader must hold up no other cluster's task.
+        // Reading a file can hang, and that must not block the tasks of other clusters.
         let mut source = self.source.clone();
         let reading = tokio::task::spawn_blocking(move || source.load().map(|config| (source, config)));
         let (source, config) = reading.await.map_err(|_| ConnectError::new("reading the kubeconfig failed"))??;
@@ -96,10 +93,10 @@ impl Connection {
 
     pub(crate) async fn load(&mut self) -> Result<kube::Config, ConnectError> {
         let mut config = self.read().await?;
-        if let Some((user, groups)) = self.impersonation.clone() {
-            let identity = &mut config.auth_info;
-            (identity.impersonate, identity.impersonate_groups) = (Some(user), Some(groups));
-            (identity.impersonate_uid, identity.impersonate_user_extra) = (None, None);
+        if let Some(Impersonation { user, groups }) = self.impersonation.clone() {
+            let auth = &mut config.auth_info;
+            (auth.impersonate, auth.impersonate_groups) = (Some(user), Some(groups));
+            (auth.impersonate_uid, auth.impersonate_user_extra) = (None, None);
         }
         Ok(config)
     }
@@ -111,10 +108,7 @@ impl Source {
     fn load(&mut self) -> Result<kube::Config, ConnectError> {
         let (kubeconfig, context) = match self {
             Source::Fixed(config) => return Ok((**config).clone()),
-            Source::Parsed(file) => {
-                let unusable = |cause| ConnectError::new(format!("cannot use the kubeconfig: {cause}"));
-                return kubectl::resolve(file, &mut None).map_err(unusable);
-            }
+            Source::Parsed(file) => return resolve(file, &mut None).map_err(ConnectError::of_kubeconfig),
             Source::Files { kubeconfig, context } => (kubeconfig, context),
         };
         let paths = match kubeconfig {
@@ -126,13 +120,13 @@ impl Source {
         }
         let files = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
         let unusable = |cause: String| ConnectError::new(format!("cannot use the kubeconfig {files}: {cause}"));
-        let mut merged = File::default();
+        let mut merged = Kubeconfig::default();
         for path in &paths {
             let unreadable =
                 |cause| ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()));
-            merged = merged.merge(File::read(path).map_err(unreadable)?);
+            merged = merged.merge(Kubeconfig::read(path).map_err(unreadable)?);
         }
-        kubectl::resolve(&merged, context).map_err(unusable)
+        resolve(&merged, context).map_err(unusable)
     }
 }
 

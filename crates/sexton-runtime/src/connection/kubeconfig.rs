@@ -10,15 +10,15 @@ use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 /// A string, of which the empty one counts as absent.
 #[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(from = "Option<String>")]
-pub(super) struct Text(pub(super) Option<String>);
+pub(super) struct OptionalString(pub(super) Option<String>);
 
-impl From<Option<String>> for Text {
+impl From<Option<String>> for OptionalString {
     fn from(text: Option<String>) -> Self {
         Self(text.filter(|text| !text.is_empty()))
     }
 }
 
-impl Text {
+impl OptionalString {
     pub(super) fn get(&self) -> Option<&str> {
         self.0.as_deref()
     }
@@ -31,9 +31,9 @@ impl Text {
 /// A list in which null stands for an empty list, or an empty item.
 #[derive(Clone, Default, Deserialize)]
 #[serde(from = "Option<Vec<Option<T>>>", bound = "T: Default + Deserialize<'de>")]
-pub(super) struct List<T>(pub(super) Vec<T>);
+pub(super) struct NullableList<T>(pub(super) Vec<T>);
 
-impl<T: Default> From<Option<Vec<Option<T>>>> for List<T> {
+impl<T: Default> From<Option<Vec<Option<T>>>> for NullableList<T> {
     fn from(items: Option<Vec<Option<T>>>) -> Self {
         Self(items.into_iter().flatten().map(Option::unwrap_or_default).collect())
     }
@@ -41,114 +41,114 @@ impl<T: Default> From<Option<Vec<Option<T>>>> for List<T> {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-pub(super) struct File {
-    pub(super) current_context: Text,
-    pub(super) contexts: List<NamedContext>,
-    pub(super) clusters: List<NamedCluster>,
-    pub(super) users: List<NamedUser>,
+pub(super) struct Kubeconfig {
+    pub(super) current_context: OptionalString,
+    pub(super) contexts: NullableList<NamedContext>,
+    pub(super) clusters: NullableList<NamedCluster>,
+    pub(super) users: NullableList<NamedUser>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct NamedContext {
-    pub(super) name: Text,
+    pub(super) name: OptionalString,
     pub(super) context: Option<Context>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Context {
-    pub(super) cluster: Text,
-    pub(super) user: Text,
-    pub(super) namespace: Text,
+    pub(super) cluster: OptionalString,
+    pub(super) user: OptionalString,
+    pub(super) namespace: OptionalString,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct NamedCluster {
-    pub(super) name: Text,
+    pub(super) name: OptionalString,
     pub(super) cluster: Option<Cluster>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Cluster {
-    pub(super) server: Text,
-    pub(super) tls_server_name: Text,
+    pub(super) server: OptionalString,
+    pub(super) tls_server_name: OptionalString,
     pub(super) insecure_skip_tls_verify: Option<bool>,
-    pub(super) certificate_authority: Text,
-    pub(super) certificate_authority_data: Text,
-    pub(super) proxy_url: Text,
-    pub(super) extensions: List<Extension>,
+    pub(super) certificate_authority: OptionalString,
+    pub(super) certificate_authority_data: OptionalString,
+    pub(super) proxy_url: OptionalString,
+    pub(super) extensions: NullableList<Extension>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Extension {
-    pub(super) name: Text,
+    pub(super) name: OptionalString,
     pub(super) extension: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct NamedUser {
-    pub(super) name: Text,
+    pub(super) name: OptionalString,
     pub(super) user: Option<User>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct User {
-    pub(super) client_certificate: Text,
-    pub(super) client_certificate_data: Text,
-    pub(super) client_key: Text,
-    pub(super) client_key_data: Text,
-    pub(super) token: Text,
+    pub(super) client_certificate: OptionalString,
+    pub(super) client_certificate_data: OptionalString,
+    pub(super) client_key: OptionalString,
+    pub(super) client_key_data: OptionalString,
+    pub(super) token: OptionalString,
     #[serde(rename = "tokenFile")]
-    pub(super) token_file: Text,
-    pub(super) username: Text,
-    pub(super) password: Text,
+    pub(super) token_file: OptionalString,
+    pub(super) username: OptionalString,
+    pub(super) password: OptionalString,
     #[serde(rename = "as")]
-    pub(super) as_user: Text,
-    pub(super) as_uid: Text,
-    pub(super) as_groups: List<Text>,
-    pub(super) as_user_extra: Option<HashMap<String, List<Text>>>,
-    pub(super) auth_provider: Option<Provider>,
+    pub(super) as_user: OptionalString,
+    pub(super) as_uid: OptionalString,
+    pub(super) as_groups: NullableList<OptionalString>,
+    pub(super) as_user_extra: Option<HashMap<String, NullableList<OptionalString>>>,
+    pub(super) auth_provider: Option<AuthProvider>,
     pub(super) exec: Option<Exec>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Provider {
-    pub(super) name: Text,
-    pub(super) config: Option<HashMap<String, Text>>,
+pub(super) struct AuthProvider {
+    pub(super) name: OptionalString,
+    pub(super) config: Option<HashMap<String, OptionalString>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Exec {
-    pub(super) api_version: Text,
-    pub(super) command: Text,
-    pub(super) args: List<Text>,
-    pub(super) env: List<Variable>,
-    pub(super) install_hint: Text,
-    pub(super) interactive_mode: Text,
+    pub(super) api_version: OptionalString,
+    pub(super) command: OptionalString,
+    pub(super) args: NullableList<OptionalString>,
+    pub(super) env: NullableList<EnvVar>,
+    pub(super) install_hint: OptionalString,
+    pub(super) interactive_mode: OptionalString,
     pub(super) provide_cluster_info: Option<bool>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Variable {
-    pub(super) name: Text,
-    pub(super) value: Text,
+pub(super) struct EnvVar {
+    pub(super) name: OptionalString,
+    pub(super) value: OptionalString,
 }
 
-impl File {
+impl Kubeconfig {
     pub(super) fn read(path: &Path) -> Result<Self, String> {
         let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
         let mut file = Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)?;
         let path = std::path::absolute(path).map_err(|error| error.to_string())?;
-        file.anchor_paths(path.parent().unwrap_or(&path));
+        file.resolve_paths(path.parent().unwrap_or(&path));
         Ok(file)
     }
 
@@ -174,9 +174,9 @@ impl File {
         self
     }
 
-    fn anchor_paths(&mut self, folder: &Path) {
+    fn resolve_paths(&mut self, folder: &Path) {
         let clusters = self.clusters.0.iter_mut().filter_map(|named| named.cluster.as_mut());
-        let mut paths: Vec<&mut Text> = clusters.map(|cluster| &mut cluster.certificate_authority).collect();
+        let mut paths: Vec<&mut OptionalString> = clusters.map(|cluster| &mut cluster.certificate_authority).collect();
         for user in self.users.0.iter_mut().filter_map(|named| named.user.as_mut()) {
             paths.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
             // A bare name is for `PATH`.
@@ -189,16 +189,16 @@ impl File {
     }
 }
 
-/// kubectl cancels `..` against the folder's name, which leads elsewhere than the system goes if the folder is a link.
+/// kubectl resolves `..` lexically. If the folder is a symbolic link, the system would reach another file.
 fn join(folder: &Path, path: &str) -> PathBuf {
-    let (joined, mut cancelled) = (folder.join(path), PathBuf::new());
+    let (joined, mut lexical) = (folder.join(path), PathBuf::new());
     for part in joined.components() {
         match part {
-            Component::ParentDir => _ = cancelled.pop(),
-            part => cancelled.push(part),
+            Component::ParentDir => _ = lexical.pop(),
+            part => lexical.push(part),
         }
     }
-    if path.contains("..") && cancelled.exists() { cancelled } else { joined }
+    if path.contains("..") && lexical.exists() { lexical } else { joined }
 }
 
 /// A parser's message quotes the file, which holds credentials, so only the position is kept.

@@ -13,22 +13,22 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::ConnectError;
+use crate::connection::error::ConnectError;
 
-/// Credentials are renewed this much early, for the request's journey and the server's clock.
-const MARGIN: SignedDuration = SignedDuration::from_secs(10);
+/// Credentials are renewed this much early, to allow for latency and clock skew.
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 /// Without a terminal nobody is logging in, so a plugin that takes this long has hung.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Deserialize)]
-struct Output {
-    status: Credential,
+struct ExecCredential {
+    status: ExecCredentialStatus,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Credential {
+struct ExecCredentialStatus {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
@@ -42,8 +42,8 @@ pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, Co
         && (user.client_key.is_some() || user.client_key_data.is_some());
     let is_needed = user.token.is_none() && user.auth_provider.is_none() && !has_login && !has_certificate;
     let Some(plugin) = user.exec.take().filter(|_| is_needed) else { return Ok(None) };
-    let patience = if std::io::stdin().is_terminal() { Duration::MAX } else { PATIENCE };
-    let credential = tokio::time::timeout(patience, run(&plugin)).await.map_err(|_| unusable("did not finish"))??;
+    let limit = if std::io::stdin().is_terminal() { Duration::MAX } else { PLUGIN_TIMEOUT };
+    let credential = tokio::time::timeout(limit, run(&plugin)).await.map_err(|_| plugin_error("did not finish"))??;
     // A plugin that is written in Go may print the fields that it does not use.
     let given = |field: Option<String>| field.filter(|text| !text.is_empty());
     user.token = given(credential.token).map(Into::into);
@@ -53,26 +53,27 @@ pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, Co
             user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
         }
         _ if user.token.is_some() => {}
-        _ => return Err(unusable("gave neither a token nor a certificate with its key")),
+        _ => return Err(plugin_error("gave neither a token nor a certificate with its key")),
     }
     let Some(expiry) = given(credential.expiration_timestamp) else { return Ok(None) };
-    let expiry: Timestamp = expiry.parse().map_err(|_| unusable("gave an expirationTimestamp that is not a time"))?;
+    let expiry: Timestamp =
+        expiry.parse().map_err(|_| plugin_error("gave an expirationTimestamp that is not a time"))?;
     // A plugin may repeat a cached credential to its very end, so a time that has passed is no reason to ask again.
-    Ok([expiry.checked_sub(MARGIN).unwrap_or(expiry), expiry].into_iter().find(|time| *time > Timestamp::now()))
+    Ok([expiry.checked_sub(EXPIRY_MARGIN).unwrap_or(expiry), expiry].into_iter().find(|time| *time > Timestamp::now()))
 }
 
-async fn run(plugin: &ExecConfig) -> Result<Credential, ConnectError> {
-    let program = plugin.command.as_deref().ok_or_else(|| unusable("has no command"))?;
+async fn run(plugin: &ExecConfig) -> Result<ExecCredentialStatus, ConnectError> {
+    let program = plugin.command.as_deref().ok_or_else(|| plugin_error("has no command"))?;
     let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && std::io::stdin().is_terminal();
     if !interactive && plugin.interactive_mode == Some(ExecInteractiveMode::Always) {
-        return Err(unusable("has interactiveMode Always, and standard input is not a terminal"));
+        return Err(plugin_error("has interactiveMode Always, and standard input is not a terminal"));
     }
     let mut info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential"});
     info["spec"]["interactive"] = interactive.into();
     if plugin.provide_cluster_info {
         info["spec"]["cluster"] = json!(plugin.cluster);
     }
-    let mut command = Command::new(locate(program));
+    let mut command = Command::new(find_in_path(program));
     command.args(plugin.args.iter().flatten());
     command.envs(plugin.env.iter().flatten().filter_map(|entry| entry.get("name").zip(entry.get("value"))));
     command.env("KUBERNETES_EXEC_INFO", info.to_string());
@@ -86,15 +87,15 @@ async fn run(plugin: &ExecConfig) -> Result<Credential, ConnectError> {
         ConnectError::new(format!("cannot run the exec plugin {program}: {cause}{hint}"))
     })?;
     if !output.status.success() {
-        return Err(unusable(&format!("failed ({})", output.status)));
+        return Err(plugin_error(&format!("failed ({})", output.status)));
     }
     // kubectl accepts YAML too. The parser's error would quote the credentials.
-    let parsed = serde_saphyr::from_slice::<Output>(&output.stdout);
-    parsed.map(|output| output.status).map_err(|_| unusable("did not print an ExecCredential"))
+    let parsed = serde_saphyr::from_slice::<ExecCredential>(&output.stdout);
+    parsed.map(|output| output.status).map_err(|_| plugin_error("did not print an ExecCredential"))
 }
 
 /// kubectl searches its own `PATH`, where `Command` would search only the one in the plugin's `env`.
-fn locate(program: &str) -> PathBuf {
+fn find_in_path(program: &str) -> PathBuf {
     let folders = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
     let mut candidates =
         std::env::split_paths(&folders).filter(|folder| folder.is_absolute()).map(|dir| dir.join(program));
@@ -102,6 +103,6 @@ fn locate(program: &str) -> PathBuf {
     candidates.find(|path| path.metadata().is_ok_and(is_program)).unwrap_or_else(|| program.into())
 }
 
-fn unusable(what: &str) -> ConnectError {
-    ConnectError::new(format!("cannot use the cluster's credentials: the exec plugin {what}"))
+fn plugin_error(what: &str) -> ConnectError {
+    ConnectError::of_credentials(format!("the exec plugin {what}"))
 }

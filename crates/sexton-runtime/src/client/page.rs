@@ -3,24 +3,41 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::RequestError;
-use crate::client::LARGEST_REPLY;
+use super::error::RequestError;
+use super::response::MAX_RESPONSE_BYTES;
 
-/// What a page of a list says besides its items.
+/// The `metadata` of one page of a list.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "RawListMeta")]
 #[non_exhaustive]
-pub struct PageEnd {
+pub struct ListMeta {
     /// The version of the whole list.
     pub resource_version: Option<String>,
     /// The token for the next page, if there is one.
-    #[serde(rename = "continue")]
+    pub continue_token: Option<String>,
+    /// The same as `continue_token`.
+    #[deprecated(note = "use `continue_token`")]
     pub resume: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RawListMeta {
+    resource_version: Option<String>,
+    r#continue: Option<String>,
+}
+
+impl From<RawListMeta> for ListMeta {
+    #[expect(deprecated, reason = "both names of the token are filled")]
+    fn from(raw: RawListMeta) -> Self {
+        let continue_token = raw.r#continue.filter(|token| !token.is_empty());
+        Self { resource_version: raw.resource_version, resume: continue_token.clone(), continue_token }
+    }
 }
 
 /// What comes next in the JSON.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum State {
     #[default]
     Start,
     Field,
@@ -33,14 +50,14 @@ enum Place {
 
 #[derive(Default)]
 pub(super) struct PageReader {
-    place: Place,
+    state: State,
     size: usize,
     /// The start of a value whose end has not arrived.
     pending: Vec<u8>,
-    /// It is tried again only at this length, so that a large object is not scanned once for each chunk.
+    /// Parsing is tried again only at this length, so that a large object is not scanned once for each chunk.
     retry_at: usize,
     has_items: bool,
-    end: Option<PageEnd>,
+    metadata: Option<ListMeta>,
 }
 
 fn not_a_list() -> RequestError {
@@ -57,78 +74,74 @@ fn value(bytes: &[u8]) -> Result<Option<(&str, &[u8])>, RequestError> {
         }
         // A number that is cut short is reported as invalid, and not as incomplete.
         Some(Err(error)) if !error.is_eof() && !matches!(bytes.last(), Some(b'-' | b'+' | b'.' | b'e' | b'E')) => {
-            Err(RequestError::malformed(&error))
+            Err(RequestError::malformed(error))
         }
         _ => Ok(None),
     }
 }
 
-type Each<'a> = &'a mut (dyn FnMut(&str) -> serde_json::Result<()> + Send);
+type OnItem<'a> = &'a mut (dyn FnMut(&str) -> serde_json::Result<()> + Send);
 
 impl PageReader {
-    /// Gives `each` the JSON of the items that have arrived in full.
-    pub(super) fn feed(&mut self, chunk: &[u8], each: Each<'_>) -> Result<(), RequestError> {
+    /// Gives `on_item` the JSON of the items that have arrived in full.
+    pub(super) fn feed(&mut self, chunk: &[u8], on_item: OnItem<'_>) -> Result<(), RequestError> {
         self.size += chunk.len();
-        if self.size > LARGEST_REPLY {
-            return Err(RequestError::TooLarge(LARGEST_REPLY));
+        if self.size > MAX_RESPONSE_BYTES {
+            return Err(RequestError::TooLarge(MAX_RESPONSE_BYTES));
         }
         self.pending.extend_from_slice(chunk);
-        if self.pending.len() < self.retry_at { Ok(()) } else { self.drain(each) }
+        if self.pending.len() < self.retry_at { Ok(()) } else { self.drain(on_item) }
     }
 
     /// Any JSON other than a whole list is an error, and must not pass for an empty one.
-    pub(super) fn finish(mut self, each: Each<'_>) -> Result<PageEnd, RequestError> {
-        self.drain(each)?;
-        let mut end = self.end.filter(|_| self.place == Place::End && self.has_items).ok_or_else(not_a_list)?;
-        end.resume.take_if(|token| token.is_empty());
-        Ok(end)
+    pub(super) fn finish(mut self, on_item: OnItem<'_>) -> Result<ListMeta, RequestError> {
+        self.drain(on_item)?;
+        self.metadata.filter(|_| self.state == State::End && self.has_items).ok_or_else(not_a_list)
     }
 
-    fn drain(&mut self, each: Each<'_>) -> Result<(), RequestError> {
+    fn drain(&mut self, on_item: OnItem<'_>) -> Result<(), RequestError> {
         let mut pending = std::mem::take(&mut self.pending);
         let mut rest = pending.trim_ascii_start();
-        while let Some((place, after)) = self.step(rest, each)? {
-            (self.place, rest) = (place, after.trim_ascii_start());
+        while let Some((state, after)) = self.step(rest, on_item)? {
+            (self.state, rest) = (state, after.trim_ascii_start());
         }
         pending.drain(..pending.len() - rest.len());
         (self.retry_at, self.pending) = (2 * pending.len(), pending);
         Ok(())
     }
 
-    fn step<'a>(&mut self, bytes: &'a [u8], each: Each<'_>) -> Result<Option<(Place, &'a [u8])>, RequestError> {
+    fn step<'a>(&mut self, bytes: &'a [u8], on_item: OnItem<'_>) -> Result<Option<(State, &'a [u8])>, RequestError> {
         let Some((first, after)) = bytes.split_first() else { return Ok(None) };
-        Ok(Some(match (self.place, first) {
-            (Place::Start, b'{') | (Place::AfterField, b',') => (Place::Field, after),
-            (Place::AfterField, b'}') => (Place::End, after),
-            (Place::FirstItem | Place::AfterItem, b']') => (Place::AfterField, after),
-            (Place::AfterItem, b',') => (Place::Item, after),
-            (Place::Field, b'"') => return self.field(bytes),
-            (Place::FirstItem | Place::Item, _) => {
+        Ok(Some(match (self.state, first) {
+            (State::Start, b'{') | (State::AfterField, b',') => (State::Field, after),
+            (State::AfterField, b'}') => (State::End, after),
+            (State::FirstItem | State::AfterItem, b']') => (State::AfterField, after),
+            (State::AfterItem, b',') => (State::Item, after),
+            (State::Field, b'"') => return self.field(bytes),
+            (State::FirstItem | State::Item, _) => {
                 let Some((item, rest)) = value(bytes)? else { return Ok(None) };
-                each(item).map_err(|error| RequestError::malformed(&error))?;
-                (Place::AfterItem, rest)
+                on_item(item).map_err(RequestError::malformed)?;
+                (State::AfterItem, rest)
             }
             _ => return Err(not_a_list()),
         }))
     }
 
-    fn field<'a>(&mut self, bytes: &'a [u8]) -> Result<Option<(Place, &'a [u8])>, RequestError> {
+    fn field<'a>(&mut self, bytes: &'a [u8]) -> Result<Option<(State, &'a [u8])>, RequestError> {
         let Some((name, rest)) = value(bytes)? else { return Ok(None) };
         let rest = rest.strip_prefix(b":").ok_or_else(not_a_list)?.trim_ascii_start();
         if let (r#""items""#, Some(items)) = (name, rest.strip_prefix(b"[")) {
             self.has_items = true;
-            return Ok(Some((Place::FirstItem, items)));
+            return Ok(Some((State::FirstItem, items)));
         }
         let Some((json, rest)) = value(rest)? else { return Ok(None) };
         match (name, json) {
             (r#""items""#, "null") => self.has_items = true,
             (r#""items""#, _) => return Err(not_a_list()),
-            (r#""metadata""#, _) => {
-                self.end = serde_json::from_str(json).map_err(|error| RequestError::malformed(&error))?
-            }
+            (r#""metadata""#, _) => self.metadata = serde_json::from_str(json).map_err(RequestError::malformed)?,
             _ => {}
         }
-        Ok(Some((Place::AfterField, rest)))
+        Ok(Some((State::AfterField, rest)))
     }
 }
 
@@ -144,19 +157,19 @@ mod tests {
         r#"{"metadata":{},"items":null}"#,
     ];
 
-    fn read(bytes: &[u8], size: usize) -> Option<(Vec<Value>, PageEnd)> {
+    fn read(bytes: &[u8], size: usize) -> Option<(Vec<Value>, ListMeta)> {
         let (mut reader, mut items) = (PageReader::default(), Vec::new());
-        let each = &mut |json: &str| serde_json::from_str(json).map(|item| items.push(item));
-        bytes.chunks(size).try_for_each(|chunk| reader.feed(chunk, each)).ok()?;
-        reader.finish(each).ok().map(|end| (items, end))
+        let on_item = &mut |json: &str| serde_json::from_str(json).map(|item| items.push(item));
+        bytes.chunks(size).try_for_each(|chunk| reader.feed(chunk, on_item)).ok()?;
+        reader.finish(on_item).ok().map(|metadata| (items, metadata))
     }
 
     #[test]
     fn a_list_is_the_same_however_it_is_cut_and_no_part_of_one_passes() {
-        for (list, count, resume) in [(LISTS[0], 2, Some("t")), (LISTS[1], 2, None), (LISTS[2], 0, None)] {
+        for (list, count, continue_token) in [(LISTS[0], 2, Some("t")), (LISTS[1], 2, None), (LISTS[2], 0, None)] {
             for size in 1..list.trim().len() {
-                let (items, end) = read(list.as_bytes(), size).unwrap_or_else(|| panic!("{list} by {size}"));
-                assert_eq!((items.len(), end.resume.as_deref()), (count, resume));
+                let (items, metadata) = read(list.as_bytes(), size).unwrap_or_else(|| panic!("{list} by {size}"));
+                assert_eq!((items.len(), metadata.continue_token.as_deref()), (count, continue_token));
                 assert_eq!(read(&list.as_bytes()[..size], 7), None);
             }
         }

@@ -1,20 +1,20 @@
-//! The events of a watch, from its bytes.
+//! Parsing the body of a watch into events.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::client::LARGEST_REPLY;
-use crate::{RequestError, Status};
+use crate::client::error::{RequestError, Status};
+use crate::client::response::MAX_RESPONSE_BYTES;
 
 /// Splits a stream into lines, holding on to memory only while a line is incomplete.
 #[derive(Default)]
-pub(super) struct Lines {
+pub(super) struct LineSplitter {
     partial: Vec<u8>,
 }
 
-impl Lines {
+impl LineSplitter {
     /// Gives each line that `chunk` completes to `each`.
     pub(super) fn feed(
         &mut self,
@@ -34,8 +34,8 @@ impl Lines {
             }
             chunk = &chunk[end + 1..];
         }
-        if self.partial.len() + chunk.len() > LARGEST_REPLY {
-            return Err(RequestError::TooLarge(LARGEST_REPLY));
+        if self.partial.len() + chunk.len() > MAX_RESPONSE_BYTES {
+            return Err(RequestError::TooLarge(MAX_RESPONSE_BYTES));
         }
         self.partial.extend_from_slice(chunk);
         Ok(())
@@ -47,7 +47,7 @@ impl Lines {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Frame<T> {
+pub(super) enum WatchEvent<T> {
     Applied(T),
     Deleted(T),
     Bookmark { resource_version: String, ends_initial_events: bool },
@@ -73,21 +73,21 @@ struct BookmarkMeta {
 }
 
 /// Reads one line. An ERROR event is an error.
-pub(super) fn parse<T>(line: &[u8], record: fn(&[u8]) -> serde_json::Result<T>) -> Result<Frame<T>, RequestError> {
-    let malformed = |error| RequestError::malformed(&error);
+pub(super) fn parse<T>(line: &[u8], record: fn(&[u8]) -> serde_json::Result<T>) -> Result<WatchEvent<T>, RequestError> {
+    let malformed = RequestError::malformed;
     // kube-apiserver always puts the type first, which spares the most frequent events a second pass.
     if line.starts_with(br#"{"type":"MODIFIED","#) || line.starts_with(br#"{"type":"ADDED","#) {
-        return record(line).map(Frame::Applied).map_err(malformed);
+        return record(line).map(WatchEvent::Applied).map_err(malformed);
     }
     let envelope: Envelope = serde_json::from_slice(line).map_err(malformed)?;
     match envelope.r#type {
-        "ADDED" | "MODIFIED" => record(line).map(Frame::Applied).map_err(malformed),
-        "DELETED" => record(line).map(Frame::Deleted).map_err(malformed),
+        "ADDED" | "MODIFIED" => record(line).map(WatchEvent::Applied).map_err(malformed),
+        "DELETED" => record(line).map(WatchEvent::Deleted).map_err(malformed),
         "BOOKMARK" => {
             let Bookmark { metadata } = serde_json::from_str(envelope.object.get()).map_err(malformed)?;
             let ends_initial_events =
                 metadata.annotations.is_some_and(|all| all.contains_key("k8s.io/initial-events-end"));
-            Ok(Frame::Bookmark { resource_version: metadata.resource_version, ends_initial_events })
+            Ok(WatchEvent::Bookmark { resource_version: metadata.resource_version, ends_initial_events })
         }
         "ERROR" => Err(Status::parse(None, None, envelope.object.get().as_bytes())),
         _ => Err(RequestError::Malformed("the watch sent an event of an unknown type".into())),
@@ -113,27 +113,27 @@ mod tests {
         serde_json::from_slice(line).map(|event: serde_json::Value| event["object"]["metadata"]["name"].to_string())
     }
 
-    fn read<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Frame<String>>, Result<(), RequestError>) {
-        let (mut lines, mut frames) = (Lines::default(), Vec::new());
-        let mut feed = |chunk| lines.feed(chunk, |line| parse(line, name).map(|frame| frames.push(frame)));
+    fn read<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> (Vec<WatchEvent<String>>, Result<(), RequestError>) {
+        let (mut lines, mut events) = (LineSplitter::default(), Vec::new());
+        let mut feed = |chunk| lines.feed(chunk, |line| parse(line, name).map(|event| events.push(event)));
         let outcome = chunks.into_iter().try_for_each(&mut feed);
-        (frames, outcome)
+        (events, outcome)
     }
 
     #[test]
     fn events_are_the_same_however_the_stream_is_cut() {
-        let bookmark = Frame::Bookmark { resource_version: "9".into(), ends_initial_events: true };
-        let expected = [Frame::Applied("\"a\"".into()), Frame::Deleted("\"é\"".into()), bookmark];
+        let bookmark = WatchEvent::Bookmark { resource_version: "9".into(), ends_initial_events: true };
+        let expected = [WatchEvent::Applied("\"a\"".into()), WatchEvent::Deleted("\"é\"".into()), bookmark];
         for size in 1..STREAM.len() {
-            let (frames, outcome) = read(STREAM.as_bytes().chunks(size));
-            assert_eq!((frames.as_slice(), outcome.unwrap_err().code()), (expected.as_slice(), Some(410)));
+            let (events, outcome) = read(STREAM.as_bytes().chunks(size));
+            assert_eq!((events.as_slice(), outcome.unwrap_err().code()), (expected.as_slice(), Some(410)));
         }
     }
 
     #[test]
     fn an_endless_line_is_refused() {
         let chunk = vec![b'x'; 1 << 20];
-        assert_eq!(read(std::iter::repeat(chunk.as_slice())).1, Err(RequestError::TooLarge(LARGEST_REPLY)));
+        assert_eq!(read(std::iter::repeat(chunk.as_slice())).1, Err(RequestError::TooLarge(MAX_RESPONSE_BYTES)));
     }
 
     #[test]

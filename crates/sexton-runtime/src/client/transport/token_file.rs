@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::HeaderValue;
 
-use crate::lock;
+use crate::sync::lock;
 
 /// The kubelet renews a token at least two minutes before it expires.
 const REREAD_INTERVAL: Duration = Duration::from_secs(50);

@@ -88,7 +88,7 @@ impl Chain<'_> {
         for bytes in authorities {
             if let Ok(authority) = Certificate::parse(bytes)
                 && issuers.contains(&authority.subject)
-                && !authority.is_twin_of(&self.leaf)
+                && !authority.is_reissue_of(&self.leaf)
             {
                 outcome = outcome.or_else(|_| self.check_against(bytes, &authority, algorithms));
             }
@@ -102,8 +102,8 @@ impl Chain<'_> {
         authority: &Certificate<'_>,
         algorithms: &WebPkiSupportedAlgorithms,
     ) -> Result<(), CertificateError> {
-        let anchor = [webpki::anchor_from_trusted_cert(bytes).map_err(refusal)?];
-        let server = webpki::EndEntityCert::try_from(self.server).map_err(refusal)?;
+        let anchor = [webpki::anchor_from_trusted_cert(bytes).map_err(to_certificate_error)?];
+        let server = webpki::EndEntityCert::try_from(self.server).map_err(to_certificate_error)?;
         let path = server.verify_for_usage(algorithms.all, &anchor, self.intermediates, self.now, AnyUsage, None, None);
         let between: Vec<_> = match &path {
             Ok(path) => path.intermediate_certificates().map(webpki::Cert::der).collect(),
@@ -113,7 +113,7 @@ impl Chain<'_> {
             {
                 Vec::new()
             }
-            Err(error) => return Err(refusal(error.clone())),
+            Err(error) => return Err(to_certificate_error(error.clone())),
         };
         for (below, intermediate) in between.iter().enumerate() {
             self.check_issuer(&Certificate::parse(intermediate)?, below)?;
@@ -123,7 +123,11 @@ impl Chain<'_> {
 
     fn check_issuer(&self, issuer: &Certificate<'_>, intermediates: usize) -> Result<(), CertificateError> {
         issuer.check(self.now)?;
-        if issuer.may_sign(intermediates)? { Ok(()) } else { Err(refusal(webpki::Error::EndEntityUsedAsCa)) }
+        if issuer.may_sign(intermediates)? {
+            Ok(())
+        } else {
+            Err(to_certificate_error(webpki::Error::EndEntityUsedAsCa))
+        }
     }
 }
 
@@ -136,7 +140,7 @@ impl webpki::ExtendedKeyUsageValidator for AnyUsage {
     }
 }
 
-fn refusal(error: webpki::Error) -> CertificateError {
+fn to_certificate_error(error: webpki::Error) -> CertificateError {
     match error {
         webpki::Error::UnknownIssuer => CertificateError::UnknownIssuer,
         webpki::Error::InvalidSignatureForPublicKey => CertificateError::BadSignature,

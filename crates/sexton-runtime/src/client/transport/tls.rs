@@ -12,17 +12,17 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use secrecy::ExposeSecret;
 
+use super::auth_error::redact;
 use super::certificate::Certificate;
-use super::unusable;
 use super::verifier::Verifier;
-use crate::ConnectError;
+use crate::connection::error::ConnectError;
 use crate::connection::pem;
 
 pub(super) fn client_config(config: &kube::Config) -> Result<ClientConfig, ConnectError> {
     // kube's settings, without the parts that it reads more strictly than kubectl.
     let mut bare = kube::Config::new(config.cluster_url.clone());
     (bare.root_cert, bare.accept_invalid_certs) = (Some(Vec::new()), config.accept_invalid_certs);
-    let mut tls = bare.rustls_client_config().map_err(|error| unusable(&error))?;
+    let mut tls = bare.rustls_client_config().map_err(|error| redact(&error))?;
     let provider = tls.crypto_provider().clone();
     if !config.accept_invalid_certs {
         let given = config.root_cert.as_ref().map(|all| all.iter().cloned().map(CertificateDer::from).collect());
@@ -31,8 +31,7 @@ pub(super) fn client_config(config: &kube::Config) -> Result<ClientConfig, Conne
         let algorithms = provider.signature_verification_algorithms;
         tls.dangerous().set_certificate_verifier(Arc::new(Verifier { authorities, file, algorithms }));
     }
-    let refused = |cause| ConnectError::new(format!("cannot use the cluster's credentials: {cause}"));
-    if let Some(key) = client_key(&config.auth_info, &provider).map_err(refused)? {
+    if let Some(key) = client_key(&config.auth_info, &provider).map_err(ConnectError::of_credentials)? {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(key));
     }
     Ok(tls)

@@ -9,99 +9,111 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::identity::{Fingerprint, Identity};
+use super::Client;
+use super::call::Call;
+use super::credentials::OTHER_SERVER;
+use super::error::{RequestError, Status};
+use super::exchange::exchange;
 use super::pool::Pool;
-use super::{Call, Client, RequestError, Status, Tally, exchange, within_timeout};
-use crate::{Backoff, lock};
+use super::timeout::{REQUEST_TIMEOUT, with_timeout};
+use super::transport::Transport;
+use super::transport::fingerprint::Fingerprint;
+use crate::backoff::Backoff;
+use crate::sync::lock;
 
-const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
+const SERVICE_ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
 
 /// As long as kube-controller-manager asks for. The server may grant less.
-const LIFETIME: Duration = Duration::from_secs(3600);
+const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// The rest of a token's life is for retries: two minutes even of the shortest that a server grants.
-const RENEWAL_SHARE: f64 = 0.8;
+const RENEW_AT_FRACTION: f64 = 0.8;
 
 /// Every request of the account may be waiting for the token, so this is well below their own timeout.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Quick for a binding that has yet to take effect, and rare once someone has to step in.
-const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+/// Starts short for a role binding that is about to take effect, and grows long for one that is missing.
+const TOKEN_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
-/// Stands for a status that would be misread as the object's own, and for a failure without one.
+/// Replaces a status that the caller would take for that of its own object, and is used for failures without one.
 const FAILED_DEPENDENCY: u16 = 424;
 
 impl Client {
-    /// A way to act as the ServiceAccount `name` of kube-system. Nothing is sent until it is used.
+    /// A client that acts as the ServiceAccount `name` of kube-system. Nothing is sent until it is used.
     #[doc(hidden)]
-    pub fn account(&self, name: &'static str, create_if_missing: bool) -> Account {
-        Account {
+    pub fn service_account(&self, name: &'static str, create_if_missing: bool) -> ServiceAccountClient {
+        ServiceAccountClient {
             client: self.clone(),
             name,
             create_if_missing,
             pool: Pool::new(self.0.spawner.clone(), Arc::default()),
-            state: Mutex::new(State { token: None, failure: None, backoff: RETRY }),
+            state: Mutex::new(TokenState { token: None, failure: None, backoff: TOKEN_BACKOFF }),
             renewing: tokio::sync::Mutex::new(None),
         }
     }
 }
 
 /// A ServiceAccount's token and connections. Its requests are counted as its client's.
-pub struct Account {
+pub struct ServiceAccountClient {
     client: Client,
     name: &'static str,
     create_if_missing: bool,
-    /// Its own, because the server would prefer the client certificate of the process's connections to a token.
+    /// A separate pool, because the server would prefer the client certificate of the process's connections to a token.
     pool: Pool,
-    state: Mutex<State>,
-    /// Held while asking for a token, so that many requests share one. It keeps the last way to reach the server.
+    state: Mutex<TokenState>,
+    /// Held while asking for a token, so that many requests share one. It keeps the last usable configuration.
     renewing: tokio::sync::Mutex<Option<kube::Config>>,
 }
 
 struct Token {
-    identity: Arc<Identity>,
-    /// The process's configuration at the time. Another may trust another authority.
-    asked_under: Fingerprint,
+    transport: Arc<Transport>,
+    /// The process's configuration when the token was requested. A new one may trust another CA.
+    config_fingerprint: Fingerprint,
     renew_at: Instant,
     expires_at: Instant,
     was_accepted: AtomicBool,
 }
 
-struct State {
+struct TokenState {
     token: Option<Arc<Token>>,
-    /// The last failure, which stands for every attempt before that time.
-    failure: Option<(RequestError, Instant)>,
+    failure: Option<TokenFailure>,
     backoff: Backoff,
 }
 
-impl State {
+/// A failed attempt to get a token. No other is made before `until`.
+struct TokenFailure {
+    error: RequestError,
+    until: Instant,
+}
+
+impl TokenState {
     fn valid_token(&self, now: Instant) -> Option<Arc<Token>> {
         self.token.clone().filter(|token| now < token.expires_at)
     }
 
-    /// `None` if it is time to ask for a token.
-    fn answer(&self, now: Instant, process: Fingerprint) -> Option<Result<Arc<Token>, RequestError>> {
-        let failure = self.failure.as_ref().filter(|(_, until)| now < *until);
+    /// The token or the error to use without asking the server. `None` if it is time to ask.
+    fn cached(&self, now: Instant, process: Fingerprint) -> Option<Result<Arc<Token>, RequestError>> {
+        let failure = self.failure.as_ref().filter(|failure| now < failure.until);
         match self.valid_token(now) {
-            Some(token) if failure.is_some() || (now < token.renew_at && token.asked_under == process) => {
+            Some(token) if failure.is_some() || (now < token.renew_at && token.config_fingerprint == process) => {
                 Some(Ok(token))
             }
             Some(_) => None,
-            None => failure.map(|(error, _)| Err(error.clone())),
+            None => failure.map(|failure| Err(failure.error.clone())),
         }
     }
 
     fn fail(&mut self, now: Instant, error: RequestError) {
         let pause = match error.status() {
-            Some(status) => self.backoff.delay().max(status.retry_after.unwrap_or_default()),
-            // A server that is back must not pass for unreachable.
-            None => RETRY.clone().delay(),
+            Some(_) => self.backoff.delay().max(error.retry_after()),
+            // A short delay, so that a server which is back is not reported as unreachable.
+            None => TOKEN_BACKOFF.clone().delay(),
         };
-        self.failure = Some((error, now + pause));
+        self.failure = Some(TokenFailure { error, until: now + pause });
     }
 }
 
-impl Account {
+impl ServiceAccountClient {
     /// As [`Client::send`], but a request that gets 401, and so had no effect, is sent once more with a new token.
     ///
     /// Without a token nothing is sent. The error then has an HTTP status, unless the server is unreachable, and that
@@ -115,43 +127,38 @@ impl Account {
 
     async fn send_with(&self, token: Arc<Token>, call: Call) -> Result<Vec<u8>, RequestError> {
         self.client.0.activity.note_request();
-        let mut tally = Tally { client: &self.client, verb: call.method, code: None };
-        let outcome = within_timeout(async {
-            let response = Box::pin(exchange(&self.pool, &token.identity, call)).await;
-            tally.code = response.as_ref().map_or_else(RequestError::code, |reply| Some(reply.head.status.as_u16()));
-            response?.bytes().await
-        });
-        let outcome = outcome.await;
-        match &outcome {
-            Err(error) if error.code() == Some(401) => self.discard(&token, error),
-            // The authority may have changed, and the kubeconfig is read again with the next token.
-            Err(error @ RequestError::Unreachable(why)) if why.contains("ertificate") => self.discard(&token, error),
-            _ if tally.code.is_some() && !token.was_accepted.swap(true, Ordering::Relaxed) => {
-                lock(&self.state).backoff.reset();
+        with_timeout(REQUEST_TIMEOUT, async {
+            let outcome = exchange(&self.pool, &token.transport, &self.client.0.stats, call).await;
+            match &outcome {
+                // The kubeconfig is read again with the next token, which also picks up a new certificate authority.
+                Err(failure) if failure.suggests_stale_credentials() => self.discard(&token, &failure.error),
+                Err(failure) if failure.error.code().is_none() => {}
+                _ if !token.was_accepted.swap(true, Ordering::Relaxed) => lock(&self.state).backoff.reset(),
+                _ => {}
             }
-            _ => {}
-        }
-        outcome
+            outcome.map_err(|failure| failure.error)?.bytes().await
+        })
+        .await
     }
 
     fn discard(&self, token: &Arc<Token>, error: &RequestError) {
         let was_current = lock(&self.state).token.take_if(|current| Arc::ptr_eq(current, token)).is_some();
         // A server that takes none of its own tokens would otherwise be asked for one with each request.
         if was_current && !token.was_accepted.load(Ordering::Relaxed) {
-            self.fail(within("a new token is not accepted", error.clone()));
+            self.fail(with_context("a new token is not accepted", error.clone()));
         }
     }
 
     fn fail(&self, error: RequestError) -> RequestError {
-        let error = within(&format!("cannot act as the ServiceAccount kube-system/{}", self.name), error);
+        let error = with_context(&format!("cannot act as the ServiceAccount kube-system/{}", self.name), error);
         tracing::warn!(%error, "cannot get a controller's token, and will try again");
         lock(&self.state).fail(Instant::now(), error.clone());
         error
     }
 
     async fn token(&self) -> Result<Arc<Token>, RequestError> {
-        let process = || lock(&self.client.0.identity).fingerprint;
-        let known = |process| lock(&self.state).answer(Instant::now(), process);
+        let process = || self.client.0.credentials.current().fingerprint;
+        let known = |process| lock(&self.state).cached(Instant::now(), process);
         let old = || lock(&self.state).valid_token(Instant::now());
         if let Some(answer) = known(process()) {
             return answer;
@@ -164,8 +171,7 @@ impl Account {
         if let Some(answer) = known(process()) {
             return answer;
         }
-        let renewal = tokio::time::timeout(TOKEN_TIMEOUT, Box::pin(self.renew(process(), &mut config))).await;
-        match renewal.unwrap_or(Err(RequestError::TimedOut(TOKEN_TIMEOUT))) {
+        match with_timeout(TOKEN_TIMEOUT, Box::pin(self.renew(process(), &mut config))).await {
             Ok(token) => {
                 tracing::debug!(account = self.name, "got a token");
                 let state = &mut *lock(&self.state);
@@ -182,10 +188,10 @@ impl Account {
     async fn renew(&self, process: Fingerprint, last: &mut Option<kube::Config>) -> Result<Token, RequestError> {
         let mut config = match self.anonymous_config(process).await {
             Ok(config) => last.insert(config).clone(),
-            // The process too goes on with what it last read.
-            Err(cause) => last.clone().ok_or_else(|| refusal(FAILED_DEPENDENCY, cause))?,
+            // Like the process's own client, keep using the last configuration that could be read.
+            Err(cause) => last.clone().ok_or_else(|| status_error(FAILED_DEPENDENCY, cause))?,
         };
-        let asked_at = Instant::now();
+        let requested_at = Instant::now();
         let reply = match self.request_token().await {
             Err(error) if error.proves_absent(self.name) => {
                 self.create().await?;
@@ -194,27 +200,28 @@ impl Account {
             outcome => outcome?,
         };
         if reply.status.token.is_empty() {
-            return Err(refusal(FAILED_DEPENDENCY, "the reply holds no token".into()));
+            return Err(status_error(FAILED_DEPENDENCY, "the reply holds no token".into()));
         }
         config.auth_info.token = Some(reply.status.token.into());
-        let identity = Identity::new(config).await.map_err(|error| refusal(FAILED_DEPENDENCY, error.to_string()))?;
+        let transport =
+            Transport::new(config).await.map_err(|error| status_error(FAILED_DEPENDENCY, error.to_string()))?;
         // Not from the time of expiry, so that the clocks need not agree.
-        let lifetime = Duration::from_secs(reply.spec.expiration_seconds).min(LIFETIME);
+        let lifetime = Duration::from_secs(reply.spec.expiration_seconds).min(TOKEN_LIFETIME);
         Ok(Token {
-            identity,
-            asked_under: process,
-            renew_at: asked_at + lifetime.mul_f64(RENEWAL_SHARE),
-            expires_at: asked_at + lifetime,
+            transport,
+            config_fingerprint: process,
+            renew_at: requested_at + lifetime.mul_f64(RENEW_AT_FRACTION),
+            expires_at: requested_at + lifetime,
             was_accepted: AtomicBool::new(false),
         })
     }
 
-    /// The way to the process's server, without anything that says who the process is.
+    /// The process's configuration, without its credentials and impersonation.
     async fn anonymous_config(&self, process: Fingerprint) -> Result<kube::Config, String> {
-        let mut connection = self.client.0.source.lock().await.0.clone();
+        let mut connection = self.client.0.credentials.connection().await;
         let mut config = connection.load().await.map_err(|error| error.to_string())?;
         if Fingerprint::of(&config).route != process.route {
-            return Err("the kubeconfig now names another server; restart to use it".into());
+            return Err(OTHER_SERVER.into());
         }
         // The token would travel in the clear, and `kubectl proxy` would add its own user's credentials.
         if config.cluster_url.scheme_str() != Some("https") {
@@ -226,21 +233,21 @@ impl Account {
     }
 
     async fn request_token(&self) -> Result<TokenReply, RequestError> {
-        let spec = json!({ "expirationSeconds": LIFETIME.as_secs() });
+        let spec = json!({ "expirationSeconds": TOKEN_LIFETIME.as_secs() });
         let request = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec });
-        let call = Call::new("POST", format!("{ACCOUNTS}/{}/token", self.name));
-        self.client.get_json(call.body("application/json", request.to_string())).await
+        let call = Call::new("POST", format!("{SERVICE_ACCOUNTS}/{}/token", self.name));
+        self.client.send_for_json(call.json(&request)).await
     }
 
     async fn create(&self) -> Result<(), RequestError> {
         if !self.create_if_missing {
-            return Err(refusal(FAILED_DEPENDENCY, "it does not exist, and a dry run does not create it".into()));
+            return Err(status_error(FAILED_DEPENDENCY, "it does not exist, and a dry run does not create it".into()));
         }
         let account = json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": { "name": self.name } });
-        match self.client.send(Call::new("POST", ACCOUNTS).body("application/json", account.to_string())).await {
+        match self.client.send(Call::new("POST", SERVICE_ACCOUNTS).json(&account)).await {
             Ok(_) => tracing::info!(account = self.name, "created a ServiceAccount in kube-system"),
-            Err(error) if error.code() == Some(409) => {}
-            Err(error) => return Err(within("it does not exist, and cannot be created", error)),
+            Err(error) if error.is_conflict() => {}
+            Err(error) => return Err(with_context("it does not exist, and cannot be created", error)),
         }
         Ok(())
     }
@@ -264,29 +271,19 @@ struct TokenStatus {
     token: String,
 }
 
-fn refusal(code: u16, message: String) -> RequestError {
-    RequestError::Refused(Box::new(Status { code, message, subject: None, retry_after: None }))
+fn status_error(code: u16, message: String) -> RequestError {
+    RequestError::Refused(Box::new(Status::new(code, message)))
 }
 
-/// Puts an error in its context, in a form that cannot pass for the absence or a change of the caller's object.
-fn within(context: &str, error: RequestError) -> RequestError {
+/// Adds context to an error, and makes sure that it cannot be read as a 404 or a conflict on the caller's object.
+fn with_context(context: &str, error: RequestError) -> RequestError {
     match error {
         RequestError::Unreachable(why) => RequestError::Unreachable(format!("{context}: {why}")),
         RequestError::Refused(status) if matches!(status.code, 401 | 403 | FAILED_DEPENDENCY | 429 | 500..) => {
             let message = format!("{context}: {}", status.message);
             RequestError::Refused(Box::new(Status { message, subject: None, ..*status }))
         }
-        other => refusal(FAILED_DEPENDENCY, format!("{context}: {other}")),
-    }
-}
-
-impl RequestError {
-    /// What a GET would have answered, for an account that may only list and whose list lacks the object.
-    #[doc(hidden)]
-    pub fn absent(plural: &str, name: &str) -> Self {
-        let (message, subject) =
-            (crate::printable(&format!("{plural} \"{name}\" not found")), (plural.into(), name.into()));
-        Self::Refused(Box::new(Status { code: 404, message, subject: Some(subject), retry_after: None }))
+        other => status_error(FAILED_DEPENDENCY, format!("{context}: {other}")),
     }
 }
 
@@ -298,11 +295,16 @@ mod tests {
     async fn a_token_is_renewed_early_and_serves_until_it_expires_if_that_fails() {
         let (start, process) = (Instant::now(), Fingerprint::default());
         let at = |seconds| start + Duration::from_secs(seconds);
-        let identity = Identity::new(kube::Config::new("http://127.0.0.1".parse().unwrap())).await.unwrap();
-        let token =
-            Token { identity, asked_under: process, renew_at: at(8), expires_at: at(10), was_accepted: true.into() };
-        let mut state = State { token: Some(token.into()), failure: None, backoff: RETRY };
-        let serves = |state: &State, seconds| state.answer(at(seconds), process).map(|answer| answer.is_ok());
+        let transport = Transport::new(kube::Config::new("http://127.0.0.1".parse().unwrap())).await.unwrap();
+        let token = Token {
+            transport,
+            config_fingerprint: process,
+            renew_at: at(8),
+            expires_at: at(10),
+            was_accepted: true.into(),
+        };
+        let mut state = TokenState { token: Some(token.into()), failure: None, backoff: TOKEN_BACKOFF };
+        let serves = |state: &TokenState, seconds| state.cached(at(seconds), process).map(|answer| answer.is_ok());
         assert_eq!([7, 8].map(|seconds| serves(&state, seconds)), [Some(true), None]);
 
         state.fail(at(8), Status::parse(Some(429), Some(&4.into()), b""));
@@ -313,14 +315,14 @@ mod tests {
     fn a_failure_to_get_a_token_says_nothing_about_the_object() {
         let table = [
             (RequestError::absent("serviceaccounts", "a"), Some(424)),
-            (refusal(409, String::new()), Some(424)),
-            (refusal(422, String::new()), Some(424)),
-            (refusal(403, String::new()), Some(403)),
+            (status_error(409, String::new()), Some(424)),
+            (status_error(422, String::new()), Some(424)),
+            (status_error(403, String::new()), Some(403)),
             (RequestError::TimedOut(TOKEN_TIMEOUT), Some(424)),
             (RequestError::Unreachable(String::new()), None),
         ];
         for (cause, code) in table {
-            let error = within("no token", cause);
+            let error = with_context("no token", cause);
             assert_eq!((error.code(), error.status().and_then(|status| status.subject.as_ref())), (code, None));
         }
     }

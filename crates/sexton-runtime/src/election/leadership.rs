@@ -1,0 +1,32 @@
+//! The outcome of an election, as a deadline.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// How long leadership lasts when there is no election.
+pub(crate) const FOREVER: Duration = Duration::from_secs(20 * 365 * 86_400);
+
+/// Whether this process may write, and until when.
+#[derive(Clone)]
+pub struct Leadership(watch::Receiver<Option<Instant>>);
+
+impl Leadership {
+    pub(crate) fn new(held_until: watch::Receiver<Option<Instant>>) -> Self {
+        Self(held_until)
+    }
+
+    /// The deadline for sending writes, if it has not passed. It is read from the clock, so it lapses even in a
+    /// process that was frozen or cut off. Pass it to [`Call::not_after`](crate::Call::not_after).
+    pub fn held_until(&self) -> Option<Instant> {
+        self.0.borrow().filter(|until| Instant::now() < *until)
+    }
+
+    /// Resolves when the Lease is won, renewed or lost. It does not resolve when a deadline passes. Cancel safe.
+    pub async fn changed(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
