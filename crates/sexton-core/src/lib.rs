@@ -29,6 +29,7 @@ pub use store::{KindId, SyncState, WatchCommand};
 pub mod internal {
     pub use crate::controllers::CONTROLLERS;
     pub use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
+    pub use crate::model::FailureCause;
 }
 
 #[cfg(test)]

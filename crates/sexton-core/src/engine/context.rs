@@ -43,10 +43,10 @@ pub(crate) struct Context<'a> {
 
 impl Context<'_> {
     /// Says what an object waits for or, with `None`, that it no longer does.
-    pub(crate) fn set_wait(&mut self, key: &ObjectKey, topic: WaitType, message: Option<String>) {
+    pub(crate) fn set_wait(&mut self, key: &ObjectKey, wait_type: WaitType, message: Option<String>) {
         match message.filter(|_| self.index.get(key).is_some()) {
-            Some(message) => self.waits.begin(self.now, key, topic, message),
-            None => self.waits.end(key, topic.reason),
+            Some(message) => self.waits.begin(self.now, key, wait_type, message),
+            None => self.waits.end(key, wait_type.reason),
         }
     }
 

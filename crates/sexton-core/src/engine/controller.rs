@@ -18,7 +18,7 @@ pub(crate) enum Notification<'a> {
     DiscoveryChanged,
     /// A kind's watch synced or failed.
     WatchChanged(KindId, SyncChange),
-    /// A check for a restore of etcd has ended. Drop every proof that its outcome does not include.
+    /// The check for a restore of etcd has ended. Drop every proof that its outcome does not include.
     RestoreChecked(&'a RestoreOutcome),
     /// A barrier has ended. It may be another controller's.
     BarrierEnded(&'a BarrierResult),

@@ -1,4 +1,4 @@
-//! Warning Events: each is sent once in a while, and never at the cost of other work.
+//! Sends warning Events. It drops repeats and has its own rate limit, so that Events never hold up other work.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -7,7 +7,7 @@ use crate::engine::rate_limiter::RateLimiter;
 use crate::engine::timers::Timers;
 use crate::model::{Reply, Request, Time, Uid, Warning, earliest};
 
-/// Events are a courtesy: past this many, a flood of them is dropped.
+/// The most Events that are queued. Further ones are dropped.
 const CAPACITY: usize = 1000;
 
 /// How long one object is not warned again for the same reason.
@@ -47,9 +47,9 @@ impl EventRecorder {
     }
 
     pub(crate) fn push(&mut self, warning: Warning) {
-        let topic = (warning.object.uid.clone(), warning.reason);
-        if self.queue.len() < CAPACITY && self.recent.insert(topic.clone()) {
-            self.expiry.set(warning.at + REPEAT_INTERVAL, topic);
+        let key = (warning.object.uid.clone(), warning.reason);
+        if self.queue.len() < CAPACITY && self.recent.insert(key.clone()) {
+            self.expiry.set(warning.at + REPEAT_INTERVAL, key);
             self.queue.push_back(warning);
         }
     }
@@ -65,16 +65,19 @@ impl EventRecorder {
     }
 
     pub(crate) fn handle_reply(&mut self, now: Time, reply: &Reply) {
-        let may_pass = reply.failure().is_some_and(|failure| matches!(failure.status, None | Some(401 | 429 | 500..)));
-        if let Some(warning) = self.in_flight.take().filter(|warning| may_pass && now < warning.at + REPEAT_INTERVAL) {
+        let is_transient =
+            reply.failure().is_some_and(|failure| matches!(failure.status, None | Some(401 | 429 | 500..)));
+        if let Some(warning) =
+            self.in_flight.take().filter(|warning| is_transient && now < warning.at + REPEAT_INTERVAL)
+        {
             self.queue.push_back(warning);
             self.paused_until = now + RETRY_DELAY;
         }
     }
 
     pub(crate) fn handle_time(&mut self, now: Time) {
-        while let Some(topic) = self.expiry.pop_due(now) {
-            self.recent.remove(&topic);
+        while let Some(key) = self.expiry.pop_due(now) {
+            self.recent.remove(&key);
         }
     }
 

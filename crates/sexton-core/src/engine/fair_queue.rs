@@ -1,5 +1,5 @@
-//! Which task runs next: a hard limit on requests in flight, turns between kinds and between namespaces, and no kind
-//! holding up another.
+//! A queue that limits the requests in flight. Kinds and namespaces take turns in it, so that a large cascade or a slow
+//! webhook holds up nobody else.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -91,7 +91,7 @@ impl<T> FairQueue<T> {
         Some(task)
     }
 
-    /// Any kind may hang from its next request on, so none takes the last slot twice. The slow kinds count as one.
+    /// Any kind may start to hang, so one that holds a slot never gets the last free one. Slow kinds count as one.
     fn has_room_for(&self, now: Time, kind: KindId) -> bool {
         let is_slow = |kind: KindId| {
             self.slow_until.contains_key(&kind)

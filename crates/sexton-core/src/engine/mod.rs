@@ -1,4 +1,5 @@
-//! One cluster's state, and the way in and out of it.
+//! The engine holds one cluster's state, and runs the controllers on it. It also provides what they share: the
+//! barrier, queues, rate limits and Events.
 
 mod barrier;
 mod context;
@@ -11,64 +12,35 @@ mod rate_limiter;
 mod rbac;
 mod reconciler;
 mod report;
+mod requests;
 mod restore;
 mod timers;
 mod waits;
 mod watch_events;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
+use self::barrier::Barrier;
 pub(crate) use self::barrier::{BarrierId, BarrierResult, BarrierScope, OnGap, OnWatchLag, ReadGap};
 pub(crate) use self::context::{Context, SharedState};
 pub(crate) use self::controller::{Backlog, Controller, Notification, RequestState, SyncChange, WatchSelector};
 pub use self::descriptor::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads};
+use self::discovery::{DiscoveryPoller, Refresh};
+use self::event_recorder::EventRecorder;
 pub(crate) use self::fair_queue::{FairQueue, Slot};
+use self::rate_limiter::RateLimiter;
 pub use self::rbac::{PolicyRule, Rbac};
 pub(crate) use self::reconciler::{Action, Blocked, ReconcileLoop, Reconciler};
 pub use self::report::{KindReport, QueueReport, Report, WaitReport};
+use self::requests::InFlight;
+pub use self::requests::RequestId;
+use self::restore::RestoreCheck;
 pub(crate) use self::restore::RestoreOutcome;
 pub(crate) use self::timers::{Timers, resync_period};
+use self::waits::Waits;
 pub(crate) use self::waits::{EVENT_RENEWAL, WaitType};
-use crate::engine::barrier::{Barrier, PendingRead};
-use crate::engine::discovery::{DiscoveryPoller, RefreshId};
-use crate::engine::event_recorder::EventRecorder;
-use crate::engine::rate_limiter::RateLimiter;
-use crate::engine::restore::{AttemptId, RestoreCheck};
-use crate::engine::waits::{WRITE_FAILING, WRITE_REFUSED, Waits};
-use crate::model::{Edit, Failure, Reason, Reply, Request, Resource, Settings, Time, earliest};
-use crate::store::{Delta, ObjectKey, Storage, SyncState};
-
-/// The reason of a dry run's report on an object that no other collector has deleted within [`SURVIVAL_TIME`].
-const SURVIVOR: &str = "WouldHaveBeenDeleted";
-const SURVIVAL_TIME: Duration = Duration::from_secs(60);
-
-/// Pairs a [`Reply`] with its [`Request`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RequestId(u64);
-
-/// Who waits for a request in flight.
-enum PendingRequest {
-    Discovery(RefreshId, bool),
-    RestoreCheck(AttemptId),
-    Barrier(PendingRead),
-    EventRecorder,
-    /// With the controller's position.
-    Controller(usize, RequestState, Option<Write>),
-}
-
-/// What is kept of a write, to account for its outcome.
-struct Write {
-    key: ObjectKey,
-    reason: Reason,
-    deletes: bool,
-}
-
-struct InFlight {
-    pending: PendingRequest,
-    /// Whether it goes to an aggregated API, whose failures say nothing of the cluster.
-    is_aggregated: bool,
-}
+use crate::model::{Failure, Reply, Resource, Settings, Time, earliest};
+use crate::store::{Delta, ObjectKey, SyncState};
 
 /// A controller that the settings turn on.
 struct Enabled {
@@ -119,7 +91,7 @@ impl Engine {
     }
 
     /// Only a leader works; a standby keeps its index warm. Requests from an earlier term need no reply, apart
-    /// from [`Request::Discover`].
+    /// from [`Request::Discover`](crate::Request::Discover).
     pub fn set_leading(&mut self, now: Time, leading: bool) {
         if std::mem::replace(&mut self.leading, leading) == leading {
             return;
@@ -141,9 +113,9 @@ impl Engine {
             self.controllers.iter_mut().for_each(|each| each.controller = (each.descriptor.new)(&self.settings));
             (self.shared.barrier, self.shared.waits) = (Barrier::new(&self.settings), Waits::default());
             self.shared.recorder = EventRecorder::new(self.settings.dry_run);
-            self.in_flight.retain(|_, each| matches!(each.pending, PendingRequest::Discovery(..)));
+            self.in_flight.retain(|_, each| each.is_discovery());
             if self.restore_check.open_since().is_some() {
-                self.restore_check.raise(now, None);
+                self.restore_check.open(now, None);
             }
         }
     }
@@ -156,83 +128,12 @@ impl Engine {
         }
     }
 
-    /// Takes the outcome of a request.
-    pub fn handle_reply(&mut self, now: Time, id: RequestId, reply: Reply) {
-        let Some(InFlight { pending, is_aggregated }) = self.in_flight.remove(&id) else { return };
-        if !is_aggregated {
-            let is_for_cluster = matches!(pending, PendingRequest::Discovery(..) | PendingRequest::RestoreCheck(_));
-            self.rate_limiter.record_reply(now, &reply, is_for_cluster, &mut self.shared.random);
-            if reply.failure().is_some_and(|failure| failure.status.is_none()) {
-                self.handle_connection_loss(now);
-            }
-        }
-        let SharedState { barrier, kinds, index, recorder, random, .. } = &mut self.shared;
-        match pending {
-            PendingRequest::Discovery(reading, confirmed) => self.handle_discovery(now, (reading, confirmed), reply),
-            PendingRequest::RestoreCheck(attempt_id) => {
-                if let Some(outcome) = self.restore_check.handle_reply(now, attempt_id, &reply, kinds, random) {
-                    self.handle_restore_outcome(now, &outcome);
-                }
-            }
-            PendingRequest::Barrier(pending) => barrier.handle_reply(now, pending, reply, kinds, index),
-            PendingRequest::EventRecorder => recorder.handle_reply(now, &reply),
-            PendingRequest::Controller(position, pending, write) => {
-                if let Some(write) = write {
-                    self.record_write(now, self.controllers[position].descriptor.name, &write, &reply);
-                }
-                self.controllers[position].controller.handle_reply(&mut self.shared.at(now), pending, reply);
-            }
-        }
-    }
-
-    fn record_write(
-        &mut self,
-        now: Time,
-        controller: &'static str,
-        Write { key, reason, deletes }: &Write,
-        reply: &Reply,
-    ) {
-        let Some(failure) = reply.failure() else {
-            [WRITE_REFUSED, WRITE_FAILING].into_iter().for_each(|reason| self.shared.waits.end(key, reason));
-            if *deletes {
-                self.shared.kinds.count_deletion(key.kind, *reason);
-            }
-            if *deletes && self.settings.dry_run {
-                let message = format!("it is still there, a minute after Sexton would have deleted it: {reason}");
-                self.shared.at(now).set_wait(
-                    key,
-                    WaitType::new(controller, SURVIVOR).after(SURVIVAL_TIME),
-                    Some(message),
-                );
-            }
-            return;
-        };
-        if failure.is_refusal() {
-            self.shared.kinds.count_refusal(key.kind, controller);
-        }
-        // A namespace that is being deleted takes no Events, so its controller reports on the namespace itself.
-        let is_content = *deletes && matches!(reason, Reason::NamespaceDeleting | Reason::NamespaceGone);
-        let is_routine = !failure.is_refusal() && matches!(failure.status, Some(404 | 409));
-        if !is_content && !is_routine {
-            let message = format!("cannot {} it: {failure}", if *deletes { "delete" } else { "update" });
-            self.shared.at(now).set_wait(key, WaitType::of_failed_write(controller, failure), Some(message));
-        }
-    }
-
-    /// The name of the controller that a request in flight is for. `None` for one that all share.
-    pub fn controller_of(&self, id: RequestId) -> Option<&'static str> {
-        match self.in_flight.get(&id)?.pending {
-            PendingRequest::Controller(position, ..) => Some(self.controllers[position].descriptor.name),
-            _ => None,
-        }
-    }
-
     /// Whether kube-apiserver is known to serve a kind itself, and so to honour preconditions and dry runs.
     pub fn is_local(&self, resource: &Resource) -> bool {
         self.shared.kinds.honours_preconditions(resource)
     }
 
-    fn handle_discovery(&mut self, now: Time, reading: (RefreshId, bool), reply: Reply) {
+    fn handle_discovery(&mut self, now: Time, refresh: Refresh, reply: Reply) {
         self.discovery.handle_reply(now, &reply, &mut self.shared.random);
         let outcome = match reply {
             Reply::Catalog(catalog) => Ok(catalog),
@@ -252,37 +153,10 @@ impl Engine {
             }
         }
         let SharedState { barrier, kinds, index, .. } = &mut self.shared;
-        barrier.handle_catalog(now, reading, outcome.as_ref(), &mut self.discovery, (kinds, index));
+        barrier.handle_discovery(now, refresh, outcome.as_ref(), &mut self.discovery, kinds, index);
     }
 
-    /// The next request to send. It is decided now, on all that is known now.
-    pub fn poll_request(&mut self, now: Time) -> Option<(RequestId, Request)> {
-        self.handle_time(now);
-        if self.rate_limiter.blocked_until(now).is_some() {
-            return None;
-        }
-        let (pending, request) = if self.is_held() {
-            self.restore_check
-                .poll(now, &self.shared.kinds)
-                .map(|(attempt_id, request)| (PendingRequest::RestoreCheck(attempt_id), request))
-        } else {
-            // A controller may put a question to the barrier that is answered at once, and leads to work of its own.
-            loop {
-                let next = self.poll_shared(now).or_else(|| self.poll_controllers(now));
-                if next.is_some() || !self.advance_barrier(now) {
-                    break next.or_else(|| self.poll_shared(now));
-                }
-            }
-        }?;
-        self.rate_limiter.record_request(now);
-        self.issued += 1;
-        let kind = request.resource().and_then(|resource| self.shared.kinds.find(&resource.group, &resource.plural));
-        let is_aggregated = kind.is_some_and(|(_, kind)| kind.storage == Storage::Aggregated);
-        self.in_flight.insert(RequestId(self.issued), InFlight { pending, is_aggregated });
-        Some((RequestId(self.issued), request))
-    }
-
-    /// Nothing is decided while it is not known whether etcd was restored.
+    /// Whether all work waits for the check that etcd was not restored.
     fn is_held(&self) -> bool {
         self.restore_check.open_since().is_some()
     }
@@ -311,48 +185,16 @@ impl Engine {
         }
     }
 
-    /// Says whether that brought an answer.
+    /// Says whether any round ended.
     fn advance_barrier(&mut self, now: Time) -> bool {
         let SharedState { barrier, kinds, index, .. } = &mut self.shared;
         barrier.advance(now, &mut self.discovery, kinds, index);
         let mut has_results = false;
-        while let Some(answer) = self.shared.barrier.pop_result() {
-            self.notify(now, Notification::BarrierEnded(&answer));
+        while let Some(result) = self.shared.barrier.pop_result() {
+            self.notify(now, Notification::BarrierEnded(&result));
             has_results = true;
         }
         has_results
-    }
-
-    fn poll_shared(&mut self, now: Time) -> Option<(PendingRequest, Request)> {
-        let SharedState { barrier, kinds, index, recorder, .. } = &mut self.shared;
-        let reading = self
-            .discovery
-            .poll(now)
-            .map(|(reading, confirm, request)| (PendingRequest::Discovery(reading, confirm), request));
-        reading
-            .or_else(|| {
-                barrier.poll(now, kinds, index).map(|(pending, request)| (PendingRequest::Barrier(pending), request))
-            })
-            .or_else(|| recorder.poll(now).map(|request| (PendingRequest::EventRecorder, request)))
-    }
-
-    /// They take turns at going first, which matters under a rate limit.
-    fn poll_controllers(&mut self, now: Time) -> Option<(PendingRequest, Request)> {
-        let count = if self.leading { self.controllers.len() } else { 0 };
-        (0..count).map(|offset| (self.issued as usize).wrapping_add(offset) % count).find_map(|position| {
-            let Enabled { descriptor, controller, .. } = &mut self.controllers[position];
-            let (pending, request) = controller.poll_request(&mut self.shared.at(now))?;
-            debug_assert!(descriptor.rbac.allows(&request), "{} has no RBAC rule for {request:?}", descriptor.name);
-            let write = match &request {
-                Request::Write { resource, object, edit, reason } => {
-                    let deletes = matches!(edit, Edit::Delete(_) | Edit::DeleteNow);
-                    let kind = self.shared.kinds.find(&resource.group, &resource.plural);
-                    kind.map(|(kind, _)| Write { key: ObjectKey::of(kind, object), reason: *reason, deletes })
-                }
-                _ => None,
-            };
-            Some((PendingRequest::Controller(position, pending, write), request))
-        })
     }
 
     /// When to poll again if nothing happens before.
@@ -390,45 +232,5 @@ impl Engine {
     pub fn has_started(&self) -> bool {
         let kinds = &self.shared.kinds;
         kinds.discovered && kinds.served().all(|(_, kind)| kind.state() != Some(&SyncState::Listing))
-    }
-
-    /// A snapshot. It takes time in proportion to the queues.
-    pub fn report(&self, now: Time) -> Report {
-        let SharedState { kinds, index, barrier, recorder, waits, .. } = &self.shared;
-        let watched = kinds.served().filter_map(|(id, kind)| {
-            Some(KindReport { resource: kind.resource.clone(), state: kind.state()?.clone(), objects: index.count(id) })
-        });
-        let backlogs: Vec<Backlog> = self.controllers.iter().map(|each| each.controller.backlog()).collect();
-        let queues = self.controllers.iter().zip(&backlogs).map(|(each, backlog)| QueueReport {
-            controller: each.descriptor.name,
-            depth: backlog.depth,
-            age: now.since(backlog.oldest.unwrap_or(now)),
-        });
-        Report {
-            discovered: kinds.discovered,
-            outage: self.rate_limiter.outage().cloned(),
-            restore_check: self.restore_check.open_since().map(|since| now.since(since)),
-            waits: waits.report(now, kinds, index),
-            refusals: kinds
-                .served()
-                .flat_map(|(_, kind)| kind.refusals.iter().map(|(by, count)| (kind.resource.clone(), *by, *count)))
-                .collect(),
-            stale_apis: kinds.stale.clone(),
-            kinds: watched.collect(),
-            queues: queues.collect(),
-            deletions: kinds
-                .served()
-                .flat_map(|(_, kind)| {
-                    kind.deletions.iter().map(|(reason, count)| (kind.resource.clone(), *reason, *count))
-                })
-                .collect(),
-            oldest_deletion: index.oldest_deletion().map(|at| now.since(at)),
-            entries: index.entries()
-                + barrier.entries()
-                + recorder.entries()
-                + waits.entries()
-                + backlogs.iter().map(|backlog| backlog.entries).sum::<usize>()
-                + self.controllers.iter().map(|each| each.watches.entries()).sum::<usize>(),
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{Backoff, Failure, Reply, Time};
 
-/// Short at its longest, since it also delays the first work after the server is back.
+/// Its cap is low, because it also delays the first work after the server is back.
 const OUTAGE: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 
 const FAILURES_OF_AN_OUTAGE: u32 = 3;
@@ -48,7 +48,7 @@ impl RateLimiter {
             // A rejected credential fails every request alike, as an outage does.
             Some(None | Some(401)) if now < self.paused_until => return,
             Some(None | Some(401)) => self.paused_until = now + OUTAGE.delay(self.outages, random),
-            // A proxy answers so for a server that is down. It may also be one kind's trouble, so nothing is paused.
+            // A proxy gives these for a server that is down. One broken kind can too, so nothing is paused.
             Some(Some(502..=504)) if is_for_cluster => {}
             Some(Some(502..=504)) => return,
             _ => return self.outages = 0,

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Failure, Name, Reason, Resource};
+use super::Engine;
+use crate::engine::context::SharedState;
+use crate::engine::controller::Backlog;
+use crate::model::{Failure, Name, Reason, Resource, Time};
 use crate::store::SyncState;
 
 /// The state of one cluster's controllers. Only [`waits`](Self::waits) names objects.
@@ -74,4 +77,46 @@ pub struct QueueReport {
     pub depth: usize,
     /// How long the oldest has waited.
     pub age: Duration,
+}
+
+impl Engine {
+    /// A snapshot. It takes time in proportion to the queues.
+    pub fn report(&self, now: Time) -> Report {
+        let SharedState { kinds, index, barrier, recorder, waits, .. } = &self.shared;
+        let watched = kinds.served().filter_map(|(id, kind)| {
+            Some(KindReport { resource: kind.resource.clone(), state: kind.state()?.clone(), objects: index.count(id) })
+        });
+        let backlogs: Vec<Backlog> = self.controllers.iter().map(|each| each.controller.backlog()).collect();
+        let queues = self.controllers.iter().zip(&backlogs).map(|(each, backlog)| QueueReport {
+            controller: each.descriptor.name,
+            depth: backlog.depth,
+            age: now.since(backlog.oldest.unwrap_or(now)),
+        });
+        Report {
+            discovered: kinds.discovered,
+            outage: self.rate_limiter.outage().cloned(),
+            restore_check: self.restore_check.open_since().map(|since| now.since(since)),
+            waits: waits.report(now, kinds, index),
+            refusals: kinds
+                .served()
+                .flat_map(|(_, kind)| kind.refusals.iter().map(|(by, count)| (kind.resource.clone(), *by, *count)))
+                .collect(),
+            stale_apis: kinds.stale.clone(),
+            kinds: watched.collect(),
+            queues: queues.collect(),
+            deletions: kinds
+                .served()
+                .flat_map(|(_, kind)| {
+                    kind.deletions.iter().map(|(reason, count)| (kind.resource.clone(), *reason, *count))
+                })
+                .collect(),
+            oldest_deletion: index.oldest_deletion().map(|at| now.since(at)),
+            entries: index.entries()
+                + barrier.entries()
+                + recorder.entries()
+                + waits.entries()
+                + backlogs.iter().map(|backlog| backlog.entries).sum::<usize>()
+                + self.controllers.iter().map(|each| each.watches.entries()).sum::<usize>(),
+        }
+    }
 }

@@ -27,7 +27,7 @@ pub(crate) struct WaitType {
     pub(crate) controller: &'static str,
     /// The reason of its Event.
     pub(crate) reason: &'static str,
-    /// How long it must last to be worth telling.
+    /// How long it must last before it gets an Event.
     pub(crate) delay: Duration,
     /// It ends by itself after this long, unless it is begun again.
     ttl: Option<Duration>,
@@ -52,7 +52,7 @@ impl WaitType {
 type WaitId = (ObjectKey, &'static str);
 
 struct Wait {
-    topic: WaitType,
+    wait_type: WaitType,
     since: Time,
     message: String,
     warned_at: Option<Time>,
@@ -70,14 +70,14 @@ pub(crate) struct Waits {
 
 impl Waits {
     /// Begins a wait, or changes the words of one that has begun.
-    pub(crate) fn begin(&mut self, now: Time, key: &ObjectKey, topic: WaitType, message: String) {
-        let id = (key.clone(), topic.reason);
+    pub(crate) fn begin(&mut self, now: Time, key: &ObjectKey, wait_type: WaitType, message: String) {
+        let id = (key.clone(), wait_type.reason);
         let (warned_at, warn_at, ends_at) = Default::default();
-        let fresh = Wait { topic, since: now, message: String::new(), warned_at, warn_at, ends_at };
+        let fresh = Wait { wait_type, since: now, message: String::new(), warned_at, warn_at, ends_at };
         let wait = self.table.entry(id.clone()).or_insert(fresh);
-        self.end_timers.move_to(&mut wait.ends_at, topic.ttl.map(|ttl| now + ttl), &id);
+        self.end_timers.move_to(&mut wait.ends_at, wait_type.ttl.map(|ttl| now + ttl), &id);
         if wait.message != message {
-            let at = wait.warned_at.map_or(wait.since + topic.delay, |warned_at| warned_at + REPEAT_INTERVAL);
+            let at = wait.warned_at.map_or(wait.since + wait_type.delay, |warned_at| warned_at + REPEAT_INTERVAL);
             self.warn_timers.move_to(&mut wait.warn_at, Some(at), &id);
             wait.message = message;
         }
@@ -123,13 +123,12 @@ impl Waits {
     }
 
     pub(crate) fn report(&self, now: Time, kinds: &Kinds, index: &Index) -> Vec<WaitReport> {
-        let mut groups: BTreeMap<_, (usize, &ObjectKey, &Wait)> = BTreeMap::new();
-        for ((key, reason), wait) in self.table.iter().filter(|(_, wait)| now >= wait.since + wait.topic.delay) {
-            let group = groups.entry((wait.topic.controller, *reason, key.kind)).or_insert((0, key, wait));
-            *group =
-                if wait.since < group.2.since { (group.0 + 1, key, wait) } else { (group.0 + 1, group.1, group.2) };
+        let mut groups: BTreeMap<_, Vec<(&ObjectKey, &Wait)>> = BTreeMap::new();
+        for ((key, reason), wait) in self.table.iter().filter(|(_, wait)| now >= wait.since + wait.wait_type.delay) {
+            groups.entry((wait.wait_type.controller, *reason, key.kind)).or_default().push((key, wait));
         }
-        let describe = |((controller, reason, kind), (objects, key, first)): (_, (_, &ObjectKey, &Wait))| {
+        let describe = |((controller, reason, kind), waits): (_, Vec<(&ObjectKey, &Wait)>)| {
+            let (objects, (key, first)) = (waits.len(), waits.into_iter().min_by_key(|(_, wait)| wait.since)?);
             let (resource, age) = (kinds.resource(kind)?.clone(), now.since(first.since));
             let example = format!("{}: {}", index.get(key)?.path(), first.message);
             Some(WaitReport { controller, reason, resource, objects, age, example })

@@ -1,8 +1,9 @@
-//! What the watches tell the engine, and what becomes of them after a broken connection.
+//! Takes watch events, and decides whether a broken watch resumes or lists again.
 
 use std::sync::Arc;
 
-use super::{Engine, SURVIVOR};
+use super::Engine;
+use super::requests::SURVIVOR;
 use crate::engine::controller::{Notification, SyncChange};
 use crate::engine::restore::RestoreOutcome;
 use crate::engine::waits::{WRITE_FAILING, WRITE_REFUSED};
@@ -15,7 +16,7 @@ impl Engine {
     pub fn handle_listed(&mut self, now: Time, kind: KindId, objects: Vec<Arc<Object>>) {
         let Some(watch) = self.shared.kinds.watch_mut(kind) else { return };
         if std::mem::replace(&mut watch.state, SyncState::Synced) == SyncState::Synced {
-            self.restore_check.raise(now, Some(watch));
+            self.restore_check.open(now, Some(watch));
         }
         watch.history = History::of_list(UniqueWrite::of_list(kind, &objects));
         (watch.started, watch.ever_listed, watch.position, watch.interruption) = (now, true, None, None);
@@ -28,7 +29,7 @@ impl Engine {
     pub fn handle_bookmark(&mut self, kind: KindId, resource_version: &str) {
         if let (Some(watch), Ok(revision)) = (self.shared.kinds.watch_mut(kind), resource_version.parse()) {
             watch.position = watch.position.max(Some(revision));
-            watch.history.note_bookmark(revision);
+            watch.history.record_bookmark(revision);
         }
     }
 
@@ -37,7 +38,7 @@ impl Engine {
         if self.shared.kinds.watch_mut(kind).is_some() {
             let old = self.shared.index.get(&ObjectKey::of(kind, &object));
             let unique_write = UniqueWrite::of_change(kind, old.map(Arc::as_ref), &object);
-            self.shared.kinds.note_event(kind, WatchEvent::Applied(object.clone()), unique_write);
+            self.shared.kinds.record_event(kind, WatchEvent::Applied(object.clone()), unique_write);
             let event = object.revision().unwrap_or(u64::MAX);
             let delta = self.shared.index.insert(kind, object);
             self.dispatch(now, delta.as_slice(), Some(event));
@@ -47,7 +48,7 @@ impl Engine {
     /// An unfiltered watch showed an object as deleted.
     pub fn handle_deleted(&mut self, now: Time, kind: KindId, object: &Object) {
         let delta = self.shared.index.remove(ObjectKey::of(kind, object));
-        self.shared.kinds.note_event(kind, WatchEvent::Deleted(Arc::new(object.clone())), None);
+        self.shared.kinds.record_event(kind, WatchEvent::Deleted(Arc::new(object.clone())), None);
         self.dispatch(now, delta.as_slice(), Some(object.revision().unwrap_or(u64::MAX)));
     }
 
@@ -76,7 +77,7 @@ impl Engine {
         let local = kinds.watches().filter(|(id, _)| kinds.get(*id).is_some_and(|kind| kind.storage == Storage::Local));
         let newest = local
             .max_by_key(|(_, watch)| watch.history.unique_write.as_ref().map(|unique_write| unique_write.revision));
-        self.restore_check.raise(now, newest.map(|(_, watch)| watch));
+        self.restore_check.open(now, newest.map(|(_, watch)| watch));
     }
 
     /// The next change to the set of watches.
@@ -94,20 +95,20 @@ impl Engine {
 
     fn handle_break(&mut self, now: Time, id: KindId, failure: &Failure, interruption: Option<Interruption>) {
         let Some(kind) = self.shared.kinds.get(id) else { return };
-        let is_own_trouble = match kind.storage {
+        let concerns_only_this_kind = match kind.storage {
             Storage::Aggregated => failure.status.is_some(),
             _ => failure.status == Some(404) && !kind.resource.group.is_empty(),
         };
         let is_local = kind.storage == Storage::Local;
         let Some(watch) = self.shared.kinds.watch_mut(id) else { return };
         let before = std::mem::replace(&mut watch.state, SyncState::Failed(failure.clone()));
-        // One that was told to list again may report the end of its last watch first.
+        // A kind that was told to list again may first report the end of its old watch.
         watch.interruption = interruption.filter(|_| before != SyncState::Listing);
         let (is_waiting, can_resume) = (watch.interruption.is_some(), is_local && watch.position.is_some());
         // A proxy answers with these for a server that has gone.
         let may_be_gone = matches!(failure.status, None | Some(502..=504));
-        if !is_own_trouble && (before == SyncState::Synced || (is_waiting && may_be_gone)) {
-            self.restore_check.raise(now, Some(&*watch).filter(|_| is_local && failure.status.is_none()));
+        if !concerns_only_this_kind && (before == SyncState::Synced || (is_waiting && may_be_gone)) {
+            self.restore_check.open(now, Some(&*watch).filter(|_| is_local && failure.status.is_none()));
         } else if is_waiting && self.restore_check.open_since().is_none() {
             if can_resume { self.shared.kinds.resume(id) } else { self.shared.kinds.relist(now, id) }
         }
@@ -119,24 +120,24 @@ impl Engine {
         }
     }
 
-    /// Resumes the watches that a check for a restore has vouched for. The other kinds start afresh: a restored etcd
-    /// can give an object a resourceVersion that the index knows with other content.
+    /// Resumes the watches that a restore check has confirmed. The other kinds are dropped from the index and listed
+    /// again, because a restored etcd can reuse a resourceVersion for other content.
     pub(super) fn handle_restore_outcome(&mut self, now: Time, outcome: &RestoreOutcome) {
-        let (kinds, mut unverified) = (&mut self.shared.kinds, Vec::new());
+        let (kinds, mut unconfirmed) = (&mut self.shared.kinds, Vec::new());
         for (id, interruption) in kinds.watches().map(|(id, watch)| (id, watch.interruption)).collect::<Vec<_>>() {
             if let Some(watch) = kinds.watch_mut(id) {
-                // A bookmark may be from a part of history that is gone.
+                // A bookmark may come from after the point to which etcd was restored.
                 watch.position = watch.position.min(watch.history.end().max(outcome.revision));
             }
             match interruption {
-                _ if outcome.revision.is_none() || outcome.unconfirmed.contains(&id) => unverified.push(id),
+                _ if outcome.revision.is_none() || outcome.unconfirmed.contains(&id) => unconfirmed.push(id),
                 Some(_) if outcome.includes_kind(kinds, id) => kinds.resume(id),
-                None if !outcome.has_stranded(kinds, id) => {}
-                _ => unverified.push(id),
+                None if !outcome.leaves_unconfirmed(kinds, id) => {}
+                _ => unconfirmed.push(id),
             }
         }
         kinds.last_unique_revision = kinds.last_unique_revision.min(outcome.revision.unwrap_or(0));
-        for id in &unverified {
+        for id in &unconfirmed {
             kinds.watch_mut(*id).into_iter().for_each(|watch| watch.ever_listed = false);
             kinds.relist(now, *id);
         }
@@ -144,7 +145,7 @@ impl Engine {
             self.restores += 1;
             self.discovery.invalidate(now);
         }
-        unverified.into_iter().for_each(|id| self.forget_kind(now, id));
+        unconfirmed.into_iter().for_each(|id| self.forget_kind(now, id));
         self.shared.barrier.invalidate(now, outcome, &self.shared.kinds, &self.shared.index);
         self.notify(now, Notification::RestoreChecked(outcome));
     }
@@ -155,8 +156,8 @@ impl Engine {
             let resource = self.shared.kinds.resource(delta.key.kind);
             if let Some((resource, object)) = resource.filter(|resource| resource.defines_kinds()).zip(delta.latest()) {
                 match resource.is_api_service() {
-                    true => self.shared.kinds.note_api_service(&object.name, delta.new.as_deref()),
-                    false => self.shared.kinds.note_definition(&object.name, delta.new.is_some()),
+                    true => self.shared.kinds.record_api_service(&object.name, delta.new.as_deref()),
+                    false => self.shared.kinds.record_definition(&object.name, delta.new.is_some()),
                 }
                 self.discovery.invalidate(now);
                 self.definitions_changed = true;

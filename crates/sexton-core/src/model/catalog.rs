@@ -128,7 +128,7 @@ impl GroupResource {
     }
 }
 
-/// One reading of discovery.
+/// What one refresh of discovery found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Catalog {
@@ -136,11 +136,11 @@ pub struct Catalog {
     pub resources: Vec<Resource>,
     /// Each `group/version` that is registered but does not answer. Its kinds are unknown, not absent.
     pub stale: Vec<Name>,
-    /// In a confirmed reading: CRDs and APIServices that are in force, but that discovery does not list yet.
+    /// Only with `confirm`: CRDs and APIServices that are in force, but that discovery does not list yet.
     pub undiscovered: Vec<Name>,
-    /// In a confirmed reading: CRDs that may hold objects but serve no version.
+    /// Only with `confirm`: CRDs that may hold objects but serve no version.
     pub unserved: Vec<Name>,
-    /// In a confirmed reading: built-in APIs that have an APIService, but that this API server does not serve.
+    /// Only with `confirm`: built-in APIs that have an APIService, but that this API server does not serve.
     pub served_elsewhere: Vec<Name>,
     /// If there are such APIs: whether another API server may be running.
     pub has_peers: bool,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::catalog::Resource;
+use crate::model::failure_cause::FailureCause;
 use crate::model::name::Name;
 
 /// Why a request failed.
@@ -45,11 +46,9 @@ impl Failure {
         matches!(self.status, Some(409 | 422)) && !self.is_from_admission()
     }
 
-    /// Whether a webhook or a policy refused a write, or a webhook failed. They choose their own status, so only the
-    /// server's words tell.
+    /// Whether a webhook or a policy refused a write, or a webhook failed.
     pub fn is_from_admission(&self) -> bool {
-        let words = ["admission webhook", "failed calling webhook", "AdmissionPolicy"];
-        self.status.is_some() && words.iter().any(|each| self.message.contains(each))
+        FailureCause::Admission.explains(self)
     }
 
     /// Whether a write will fail again until somebody changes a rule.

@@ -3,6 +3,7 @@
 mod backoff;
 mod catalog;
 mod failure;
+mod failure_cause;
 mod metadata;
 mod name;
 mod namespace;
@@ -23,6 +24,7 @@ pub(crate) use self::backoff::Backoff;
 pub(crate) use self::catalog::{CLAIMS, GroupResource, NAMESPACES, PODS};
 pub use self::catalog::{Catalog, Resource, Verbs};
 pub use self::failure::Failure;
+pub use self::failure_cause::FailureCause;
 pub(crate) use self::metadata::ObjectMeta;
 pub use self::name::Name;
 pub use self::namespace::{Condition, NamespaceState};

@@ -118,8 +118,8 @@ impl Object {
         self.resource_version.parse().ok()
     }
 
-    /// What to send a write with once the object changes faster than a round trip. A DELETE then carries only the
-    /// uid. A patch also tests the list that it replaces.
+    /// A copy with weaker preconditions, for an object that changes faster than a round trip. A DELETE then carries
+    /// only the uid. A patch also tests the list that it replaces.
     pub(crate) fn without_resource_version(&self) -> Arc<Self> {
         Arc::new(Self { resource_version: Name::default(), tests_list: true, ..self.clone() })
     }

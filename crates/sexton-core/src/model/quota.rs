@@ -42,7 +42,7 @@ pub struct Usage {
     pub(crate) expires_at: Option<Time>,
 }
 
-/// What scopes select by.
+/// The properties of an object that a quota's scopes select by.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum ScopeFacts {
     #[default]

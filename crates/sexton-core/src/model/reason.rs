@@ -34,7 +34,7 @@ pub enum Reason {
     Unused,
     /// A test cluster has no kubelet to end a pod's deletion.
     NoKubelet,
-    /// It is the record of an orphaning owner that has gone, and nothing names that owner any more.
+    /// It is the orphan record of an owner that has gone, and no dependent names that owner any more.
     RecordSpent,
 }
 

@@ -42,7 +42,7 @@ pub struct Settings {
     pub burst: u32,
     /// Whether the caller only pretends to write. The engine then reports what it would have deleted and is still there.
     pub dry_run: bool,
-    /// Off where requests cost nothing, and a pause would pass for the end.
+    /// Whether rounds of the barrier are spaced out. `plan` turns this off, because it would take a pause for the end.
     pub(crate) spaces_barriers: bool,
 }
 

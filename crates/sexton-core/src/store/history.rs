@@ -1,7 +1,7 @@
-//! What a watch has shown, kept so that it can be held against an etcd that may have been restored.
+//! A watch's recent events, kept for the check that etcd was not restored.
 //!
-//! A restored etcd gives out the same revisions again, and controllers repeat their work on it. So a change vouches
-//! for the earlier ones only if it cannot be repeated. The others have to be compared one by one.
+//! A restored etcd gives out the same revisions again, and controllers repeat their work on it. So finding a change in
+//! etcd confirms the earlier ones only if that change cannot be repeated. The others must be compared one by one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::model::{Object, WatchEvent};
 use crate::store::kind_id::KindId;
 
-/// The most events that are kept of one kind. kube-apiserver's own Lease brings a witness every 10 s.
+/// The most events that are kept of one kind. kube-apiserver's own Lease brings a unique write every 10 s.
 const MAX_EVENTS: usize = 8192;
 
 /// A change that cannot be repeated, since it gave an object a new uid or a new time.
@@ -64,17 +64,17 @@ impl History {
         self.recent.back().and_then(WatchEvent::revision).or(self.base)
     }
 
-    /// Only the first after a list counts, which is the list's revision.
-    pub(crate) fn note_bookmark(&mut self, revision: u64) {
+    /// Only the first bookmark after a list counts, because it is the list's revision.
+    pub(crate) fn record_bookmark(&mut self, revision: u64) {
         self.base.get_or_insert(revision);
     }
 
-    pub(crate) fn note_unique_write(&mut self, unique_write: UniqueWrite) {
+    pub(crate) fn record_unique_write(&mut self, unique_write: UniqueWrite) {
         (self.base, self.recent) = (Some(unique_write.revision), VecDeque::new());
         self.unique_write = Some(unique_write);
     }
 
-    pub(crate) fn note_event(&mut self, event: WatchEvent) {
+    pub(crate) fn record_event(&mut self, event: WatchEvent) {
         if self.base.is_none() {
             self.base = event.revision();
             return;
@@ -85,7 +85,7 @@ impl History {
         }
     }
 
-    /// Drops the events that a witness of this revision vouches for.
+    /// Drops the events that a unique write of this revision would confirm.
     pub(crate) fn forget_until(&mut self, revision: u64) {
         while let Some(event) = self.recent.pop_front_if(|event| event.revision() <= Some(revision)) {
             self.base = event.revision();
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_new_uid_or_a_new_time_makes_a_witness() {
+    fn only_a_new_uid_or_a_new_time_makes_a_unique_write() {
         let table = [
             (None, object(9, 5, None), true),
             (Some(object(8, 5, None)), object(9, 6, None), true),
@@ -131,9 +131,9 @@ mod tests {
     #[test]
     fn what_is_dropped_moves_the_base() {
         let mut history = History::default();
-        history.note_bookmark(10);
+        history.record_bookmark(10);
         let last = 20 + MAX_EVENTS as u64;
-        (20..=last).for_each(|revision| history.note_event(WatchEvent::Deleted(object(revision, 0, None))));
+        (20..=last).for_each(|revision| history.record_event(WatchEvent::Deleted(object(revision, 0, None))));
         let after = |history: &History, revision| history.after(revision).map(|(from, events)| (from, events.len()));
         assert_eq!(after(&history, 15), Some((20, MAX_EVENTS)));
         assert_eq!(after(&history, last - 1), Some((last - 1, 1)));

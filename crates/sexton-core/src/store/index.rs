@@ -1,4 +1,6 @@
-//! What the watches have shown. It can start work and prove that something exists, never that nothing does.
+//! The cache of watched objects, like client-go's Indexer.
+//!
+//! A watch may lag, so an object that is missing here may still exist. Never treat a miss as proof of absence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,7 +8,7 @@ use std::sync::Arc;
 use crate::model::{Name, Object, Time, Uid};
 use crate::store::kind_id::KindId;
 
-/// Some aggregated APIs serve one object under two kinds, so a uid alone is not unique.
+/// Identifies an object. Some aggregated APIs serve one object under two kinds, so a uid alone is not unique.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ObjectKey {
     pub(crate) uid: Uid,
@@ -18,6 +20,19 @@ impl ObjectKey {
 
     pub(crate) fn of(kind: KindId, object: &Object) -> Self {
         Self { uid: object.uid.clone(), kind }
+    }
+}
+
+/// An object together with its kind.
+#[derive(Clone)]
+pub(crate) struct KindObject {
+    pub(crate) kind: KindId,
+    pub(crate) object: Arc<Object>,
+}
+
+impl KindObject {
+    pub(crate) fn key(&self) -> ObjectKey {
+        ObjectKey::of(self.kind, &self.object)
     }
 }
 
@@ -144,7 +159,8 @@ impl Index {
         Some(Delta { key, old: Some(old), new: None })
     }
 
-    /// Replaces all objects of a kind. Objects are matched by uid, so a namesake is one removal and one addition.
+    /// Replaces all objects of a kind. Objects are matched by uid, so one that was created again
+    /// under the same name is a removal and an addition.
     pub(crate) fn replace(&mut self, kind: KindId, objects: Vec<Arc<Object>>) -> Vec<Delta> {
         let listed: BTreeSet<&Uid> = objects.iter().map(|object| &object.uid).collect();
         let known = self.kinds.get(&kind).into_iter().flat_map(BTreeMap::keys);

@@ -2,13 +2,15 @@
 
 mod history;
 mod index;
+mod kind;
 mod kind_id;
 mod kinds;
 mod watch;
 
 pub(crate) use self::history::{History, UniqueWrite};
-pub(crate) use self::index::{Delta, Index, ObjectKey, with_uid};
+pub(crate) use self::index::{Delta, Index, KindObject, ObjectKey, with_uid};
+pub(crate) use self::kind::{Kind, Storage};
 pub use self::kind_id::KindId;
-pub(crate) use self::kinds::{Kind, Kinds, Storage};
+pub(crate) use self::kinds::Kinds;
 pub(crate) use self::watch::{Interruption, Watch};
 pub use self::watch::{SyncState, WatchCommand};

@@ -38,15 +38,16 @@ pub(crate) struct Watch {
     pub(crate) started: Time,
     /// Whether the index holds anything of this kind from an earlier list.
     pub(crate) ever_listed: bool,
-    /// The revision at which the index is this kind's state.
+    /// The revision up to which the index has this kind's changes.
     pub(crate) position: Option<u64>,
     pub(crate) history: History,
     pub(crate) interruption: Option<Interruption>,
 }
 
-/// How far a watch that broke off is on its way back.
+/// The state of a watch that broke off and has not resumed yet.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Interruption {
+    /// It waits for the check that etcd was not restored.
     AwaitingCheck,
     /// With the revision to go on from, until the caller has taken it.
     Resuming(Option<u64>),

@@ -1,4 +1,4 @@
-//! Spelling requests.
+//! Turns requests into HTTP.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -119,8 +119,8 @@ pub fn object_path(resource: &Resource, namespace: &str, name: &str) -> String {
     format!("{}/{}", collection_path(resource, namespace), escape(name))
 }
 
-/// The facts that a write was decided on. Some aggregated APIs give objects neither.
-fn pin(object: &Object) -> Value {
+/// The uid and resourceVersion that a write was decided on. Some aggregated APIs give objects neither.
+fn preconditions(object: &Object) -> Value {
     let facts = [("uid", object.uid.to_string()), ("resourceVersion", object.resource_version.to_string())];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
@@ -141,17 +141,16 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
             ]);
             return ("PATCH", path.clone(), JSON_PATCH, steps);
         }
-        let (mut metadata, is_empty) = (pin(object), list == json!([]));
+        let (mut metadata, is_empty) = (preconditions(object), list == json!([]));
         metadata[field] = if is_empty { Value::Null } else { list };
         ("PATCH", path.clone(), if is_empty { without_lists } else { MERGE_PATCH }, json!({ "metadata": metadata }))
     };
     let delete = |option: &str, value: Value| {
-        let options =
-            json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": pin(object), option: value });
+        let options = json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions(object), option: value });
         ("DELETE", path.clone(), JSON, options)
     };
     let patch_status = |format, status| {
-        ("PATCH", format!("{path}/status"), format, json!({ "metadata": pin(object), "status": status }))
+        ("PATCH", format!("{path}/status"), format, json!({ "metadata": preconditions(object), "status": status }))
     };
     let (method, path, content_type, body) = match edit {
         Edit::Delete(propagation) => delete("propagationPolicy", json!(propagation)),
@@ -218,7 +217,7 @@ mod tests {
     use crate::model::Propagation;
 
     #[test]
-    fn every_write_is_pinned_and_names_stay_in_their_segment() {
+    fn every_write_has_preconditions_and_names_stay_in_their_segment() {
         let resource =
             Resource { version: "v1".into(), plural: "roles".into(), namespaced: true, ..Resource::default() };
         let (uid, resource_version) = ("u".into(), "7".into());

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::owner_cache::{LookupTarget, OwnerId, Sequence};
+use super::owner_cache::{LookupTarget, Sequence};
+use super::owner_id::OwnerId;
+use super::owner_state::OwnerStates;
 use super::verdict::{self, OwnerState, Verdict};
 use super::work_queue::{Stage, Task};
 use super::{GarbageCollector, NAME, orphan_records, owner_state};
@@ -12,7 +14,7 @@ use crate::model::{
 };
 use crate::store::{KindId, ObjectKey, SyncState};
 
-/// A busy object is read and written again at once this many times, and only then left to rest.
+/// A busy object is read and written again at once this many times, before backoff starts.
 const IMMEDIATE_RETRIES: u32 = 5;
 
 pub(super) const OWNER_UNKNOWN: WaitType = WaitType::new(NAME, "OwnerUnknown");
@@ -25,12 +27,24 @@ pub(super) struct PendingRequest {
 }
 
 enum Purpose {
-    Read(ObjectKey, Arc<Object>),
-    /// With the owners that the object may name afterwards.
-    Write(ObjectKey, Arc<Object>, Vec<Uid>),
-    Record(ObjectKey),
-    /// With the name that is asked for: the owner's, or its record's.
-    Lookup(Sequence, OwnerId, Name),
+    Read {
+        key: ObjectKey,
+        before: Arc<Object>,
+    },
+    Write {
+        key: ObjectKey,
+        object: Arc<Object>,
+        remaining_owners: Vec<Uid>,
+    },
+    CreateRecord {
+        key: ObjectKey,
+    },
+    /// `name` is the owner's, or its orphan record's.
+    Lookup {
+        sequence: Sequence,
+        id: OwnerId,
+        name: Name,
+    },
 }
 
 impl GarbageCollector {
@@ -66,9 +80,9 @@ impl GarbageCollector {
         };
         match (resource, name) {
             (Some(resource), Some(name)) => {
-                Some((Purpose::Lookup(sequence, id, name.clone()), Request::Get { resource, namespace, name }))
+                Some((Purpose::Lookup { sequence, id, name: name.clone() }, Request::Get { resource, namespace, name }))
             }
-            // Where no record can be stored, no owner is released early.
+            // If no orphan record can exist, the owner cannot have been released early.
             _ if self.owner_cache.state_if_absent(&id).is_some() => {
                 self.end_lookup(cx, sequence, id, Presence::Absent);
                 None
@@ -81,10 +95,10 @@ impl GarbageCollector {
     }
 
     fn end_lookup(&mut self, cx: &mut Context, sequence: Sequence, id: OwnerId, presence: Presence) {
-        let Some(requeue) = self.owner_cache.finish(cx.now, (sequence, id.clone()), presence, cx.random) else {
+        let Some(requeue) = self.owner_cache.finish(cx.now, sequence, id.clone(), presence, cx.random) else {
             return;
         };
-        // What only a live read names is dropped when the work on that read ends.
+        // An owner that only a live read names stays cached until the work on that read ends.
         let needed = requeue
             .waiters
             .iter()
@@ -112,11 +126,11 @@ impl GarbageCollector {
             true => None,
             false => match self.decide(cx, &key, &object, known_since) {
                 Verdict::Write(edit, reason) => Some((edit, reason)),
-                Verdict::Record(name) => {
+                Verdict::CreateRecord(name) => {
                     let resource = orphan_records::resource(cx.kinds)?;
                     self.queue.set_stage(cx.now, &key, Stage::InFlight);
                     let request = Request::Create { resource, namespace: orphan_records::NAMESPACE.into(), name };
-                    return Some((Purpose::Record(key), request));
+                    return Some((Purpose::CreateRecord { key }, request));
                 }
                 Verdict::Wait => {
                     self.queue.set_stage(cx.now, &key, Stage::Waiting);
@@ -138,13 +152,16 @@ impl GarbageCollector {
         }
         Some(match write.filter(|_| fresh || (!reads_again && cx.kinds.honours_preconditions(&resource))) {
             Some((edit, reason)) => {
-                let remaining = owner_uids(if let Edit::Owners(kept) = &edit { kept } else { &object.owners });
+                let remaining_owners = owner_uids(if let Edit::Owners(kept) = &edit { kept } else { &object.owners });
                 let object = if is_busy { object.without_resource_version() } else { object };
-                (Purpose::Write(key, object.clone(), remaining), Request::Write { resource, object, edit, reason })
+                (
+                    Purpose::Write { key, object: object.clone(), remaining_owners },
+                    Request::Write { resource, object, edit, reason },
+                )
             }
             None => {
                 let request = Request::Get { resource, namespace: object.namespace.clone(), name: object.name.clone() };
-                (Purpose::Read(key, object), request)
+                (Purpose::Read { key, before: object }, request)
             }
         })
     }
@@ -156,9 +173,9 @@ impl GarbageCollector {
                 |uid| if self.deleting_owners.is_orphaning(uid) { OwnerState::Orphaning } else { OwnerState::Unknown };
             object.owners.iter().map(|reference| orphaning(&reference.uid)).collect()
         } else {
-            let (states, unserved) =
-                owner_state::of_owners(cx, &mut self.owner_cache, &self.deleting_owners, (key, object, known_since));
-            if unserved && cx.index.get(key).is_some() {
+            let OwnerStates { states, names_unserved_kind } =
+                owner_state::of_owners(cx, &mut self.owner_cache, &self.deleting_owners, key, object, known_since);
+            if names_unserved_kind && cx.index.get(key).is_some() {
                 self.with_unserved_owner.insert(key.clone());
             }
             states
@@ -209,8 +226,8 @@ impl GarbageCollector {
         self.attempt_ended(cx, key);
     }
 
-    /// An owner waits for a dependent that is being deleted until the index changes, not until it was judged.
-    /// Otherwise two that wait for each other would wake each other for ever.
+    /// Requeues the owners that wait for this dependent. If it is being deleted, only a change to the index does
+    /// that. Otherwise two objects that wait for each other would requeue each other for ever.
     fn attempt_ended(&mut self, cx: &mut Context, key: &ObjectKey) {
         let awaiting_watch = matches!(self.queue.stage(key), Some(Stage::AwaitingWatch(_)));
         if awaiting_watch || !cx.index.get(key).is_some_and(|object| object.is_deleting()) {
@@ -229,33 +246,33 @@ impl GarbageCollector {
         let PendingRequest { slot, resource, purpose } = pending;
         self.queue.fair_queue.release(cx.now, slot, &reply);
         match purpose {
-            Purpose::Lookup(sequence, id, name) => {
+            Purpose::Lookup { sequence, id, name } => {
                 let presence = reply.into_presence(&resource, &name, &id.uid);
                 self.end_lookup(cx, sequence, id, presence);
             }
-            Purpose::Read(key, _) | Purpose::Write(key, ..) | Purpose::Record(key)
+            Purpose::Read { key, .. } | Purpose::Write { key, .. } | Purpose::CreateRecord { key }
                 if self.queue.stage(&key) != Some(Stage::InFlight) => {}
-            Purpose::Read(key, before) => match reply.into_presence(&resource, &before.name, &key.uid) {
+            Purpose::Read { key, before } => match reply.into_presence(&resource, &before.name, &key.uid) {
                 Presence::Present(object) => self.handle_read(cx, &key, &before, object),
                 Presence::Absent | Presence::Replaced => self.finish_attempt(cx, &key, Some(Vec::new())),
                 Presence::Unknown(failure) => self.handle_failure(cx, &key, &failure),
             },
-            Purpose::Write(key, object, remaining) => match reply.failure() {
+            Purpose::Write { key, object, remaining_owners } => match reply.failure() {
                 Some(failure) if failure.proves_absent(&resource, &object.name) => {
                     self.finish_attempt(cx, &key, Some(Vec::new()))
                 }
                 Some(failure) => {
                     if let Some(work) = self.queue.get_mut(&key) {
-                        // An aggregated API may take no JSON patch, and then only a pinned one can succeed.
+                        // An aggregated API may take no JSON patch, and then only a patch with a resourceVersion can succeed.
                         let earlier = if failure.status == Some(415) { 0 } else { work.conflicts };
                         work.conflicts = earlier.saturating_add(u32::from(failure.is_conflict()));
                     }
                     self.handle_failure(cx, &key, failure)
                 }
-                None => self.finish_attempt(cx, &key, Some(remaining)),
+                None => self.finish_attempt(cx, &key, Some(remaining_owners)),
             },
             // A conflict that names an object means that the record exists.
-            Purpose::Record(key) => {
+            Purpose::CreateRecord { key } => {
                 let exists = |failure: &Failure| {
                     failure.status == Some(409) && failure.subject.is_some() && !failure.is_refusal()
                 };

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 
 use crate::store::ObjectKey;
 
-/// Finds where to cut so that no cycle remains: pairs of a dependent and the owner that must stop waiting for it.
+/// An owner that must stop waiting for a dependent.
+pub(super) struct Cut {
+    pub(super) dependent: ObjectKey,
+    pub(super) owner: ObjectKey,
+}
+
+/// Finds where to cut so that no cycle remains.
 ///
 /// `roots` are the waiting owners, oldest first, and `waits_for` gives those of them that one waits for. Each cycle
 /// is cut at the member that a search from the oldest root reaches last, as kube-controller-manager's order has it.
-pub(super) fn cuts(
-    roots: &[ObjectKey],
-    waits_for: impl Fn(&ObjectKey) -> Vec<ObjectKey>,
-) -> Vec<(ObjectKey, ObjectKey)> {
+pub(super) fn cuts(roots: &[ObjectKey], waits_for: impl Fn(&ObjectKey) -> Vec<ObjectKey>) -> Vec<Cut> {
     // True while on the path. The path is explicit because a chain can be deeper than any call stack.
     let mut visited: BTreeMap<ObjectKey, bool> = BTreeMap::new();
     let mut cuts = Vec::new();
@@ -35,7 +38,7 @@ pub(super) fn cuts(
                 }
                 Some((Some(true), next)) => {
                     let owner = if next == current { next } else { path[path.len() - 2].0.clone() };
-                    cuts.push((current, owner));
+                    cuts.push(Cut { dependent: current, owner });
                 }
                 Some((Some(false), _)) => {}
             }
@@ -60,7 +63,7 @@ mod tests {
             };
             let found = cuts(&["a", "b", "c", "d"].map(key), waits_for);
             let found: String =
-                found.iter().map(|(dependent, owner)| format!("{}{}", dependent.uid, owner.uid)).collect();
+                found.iter().map(|Cut { dependent, owner }| format!("{}{}", dependent.uid, owner.uid)).collect();
             assert_eq!(found, expected, "{edges}");
         }
     }

@@ -1,10 +1,12 @@
-//! Owners that wait for the collector: when `orphan` and `foregroundDeletion` may be taken off.
+//! Decides when the finalizers `orphan` and `foregroundDeletion` may be removed from a deleted owner.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::blocking::Owner;
+use super::cycles::Cut;
 use super::verdict::Verdict;
-use super::work_queue::{Stage, WorkQueue};
+use super::work_queue::WorkQueue;
 use super::{NAME, cycles, orphan_records};
 use crate::engine::{BarrierId, BarrierResult, BarrierScope, Context, OnGap, ReadGap, Timers, WaitType};
 use crate::model::{Backoff, Cascade, Edit, Failure, Name, Object, OwnerRef, Reason, Time, Uid, earliest};
@@ -22,7 +24,7 @@ const CYCLE_SEARCH_DELAY: Duration = Duration::from_millis(100);
 /// With many owners the delay grows with their number, or a deep chain would be searched anew every few links.
 const CYCLE_SEARCH_DELAY_EACH: Duration = Duration::from_micros(500);
 
-/// Whether there can be dependents that the index does not show.
+/// The state of the proof that the owner has no dependents beyond those in the index.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Proof {
     Needed,
@@ -31,6 +33,7 @@ enum Proof {
     Complete,
     /// A kind is still unreadable and is waited for no longer. The owner may go once its record is stored.
     Unrecorded,
+    /// That orphan record is stored.
     Recorded,
 }
 
@@ -42,7 +45,7 @@ struct DeletingOwner {
     attempts: u32,
     /// What is unreadable, each with since when that has held up this owner.
     unreadable_since: BTreeMap<String, Time>,
-    /// A dependent that it is waiting for. Only a change to that one has the rest looked at again.
+    /// One dependent that it waits for. The others are checked again only when that one changes.
     blocker: Option<ObjectKey>,
     /// Owners that must stop waiting for this object, to break a cycle.
     unblock: BTreeSet<Uid>,
@@ -53,7 +56,7 @@ struct DeletingOwner {
 pub(super) struct DeletingOwners {
     orphan_wait: Duration,
     owners: BTreeMap<ObjectKey, DeletingOwner>,
-    /// Pairs of a witness and the owner that waits for it.
+    /// Pairs of a blocking dependent and the owner that waits for it.
     blockers: BTreeSet<(ObjectKey, ObjectKey)>,
     timers: Timers<ObjectKey>,
     search_cycles_at: Option<Time>,
@@ -82,18 +85,16 @@ impl DeletingOwners {
             None => {}
         }
         let (Some(cascade), Some(object)) = (cascade, object) else { return };
-        let (namespace, began, proof) = (object.namespace.clone(), cx.now, Proof::Needed);
-        let (attempts, unreadable_since, blocker, unblock, read_ahead_at) = Default::default();
         let deleting = DeletingOwner {
             cascade,
-            namespace,
-            began,
-            proof,
-            attempts,
-            unreadable_since,
-            blocker,
-            unblock,
-            read_ahead_at,
+            namespace: object.namespace.clone(),
+            began: cx.now,
+            proof: Proof::Needed,
+            attempts: 0,
+            unreadable_since: BTreeMap::new(),
+            blocker: None,
+            unblock: BTreeSet::new(),
+            read_ahead_at: None,
         };
         self.owners.insert(key.clone(), deleting);
         // At once, so that the barrier runs while the known dependents are dealt with.
@@ -104,7 +105,7 @@ impl DeletingOwners {
         self.set_blocker(key, None);
         self.set_proof(key, Proof::Needed);
         self.owners.remove(key);
-        [ORPHAN_WAITING, DEPENDENT_WAITING].into_iter().for_each(|topic| cx.set_wait(key, topic, None));
+        [ORPHAN_WAITING, DEPENDENT_WAITING].into_iter().for_each(|wait_type| cx.set_wait(key, wait_type, None));
     }
 
     fn set_blocker(&mut self, owner: &ObjectKey, blocker: Option<ObjectKey>) {
@@ -155,7 +156,7 @@ impl DeletingOwners {
         owners
     }
 
-    /// What a waiting owner is ready for. `records` is how many of those are stored.
+    /// The next step for a deleted owner. `records` is how many orphan records exist.
     pub(super) fn next_step(
         &mut self,
         cx: &mut Context,
@@ -181,14 +182,14 @@ impl DeletingOwners {
             return Verdict::Write(Edit::Owners(owner.owners.iter().map(unblock).collect()), Reason::Cycle);
         }
         deleting.unblock.clear();
-        // The proof relies on the owner's own watch, which may yet show that the orphaning has begun anew.
+        // The proof relies on the owner's own watch. If that lags, it may yet show a second orphaning deletion.
         let position = cx.kinds.get(key.kind).filter(|kind| kind.is_synced()).and_then(|kind| kind.position());
         let position = position.filter(|_| cascade == Cascade::Orphan).unwrap_or(u64::MAX);
         deleting.read_ahead_at = deleting.read_ahead_at.or(owner.revision().filter(|revision| *revision > position));
         let is_watch_behind = deleting.read_ahead_at.is_some_and(|revision| revision > position);
 
         // Dependents are queued in the index's order, so the last one is the last to be done.
-        let holds = |dependent: &&ObjectKey| holds_up(cx, queue, cascade, (key, owner), dependent);
+        let holds = |dependent: &&ObjectKey| Owner { key, object: owner }.waits_for(cx, queue, cascade, dependent);
         let blocker = cx.index.dependents(&key.uid).rev().find(holds).cloned();
         let awaited = blocker.as_ref().and_then(|each| Some((cx.kinds.resource(each.kind)?, cx.index.get(each)?)));
         let message =
@@ -206,7 +207,7 @@ impl DeletingOwners {
             Proof::Recorded if is_precaution => Reason::DependentsDone,
             Proof::Recorded => Reason::OrphanWaitOver,
             Proof::Unrecorded => match orphan_records::name_to_store(cx.kinds, owner, records) {
-                Ok(name) => return Verdict::Record(name),
+                Ok(name) => return Verdict::CreateRecord(name),
                 Err(_) if is_precaution => Reason::DependentsDone,
                 Err(why) => {
                     cx.set_wait(key, ORPHAN_WAITING, Some(unrecordable(why)));
@@ -223,13 +224,13 @@ impl DeletingOwners {
         let Some(deleting) = self.owners.get(key).filter(|deleting| deleting.proof == Proof::Unrecorded) else {
             return;
         };
-        // A record that is a mere precaution holds nothing up.
+        // If the record is only a precaution, a failure to store it does not hold the owner.
         let failure = failure.filter(|_| !deleting.unreadable_since.is_empty());
         cx.set_wait(key, ORPHAN_WAITING, failure.map(unrecordable));
         self.set_proof(key, if failure.is_some() { Proof::Unrecorded } else { Proof::Recorded });
     }
 
-    /// Takes a barrier's answer, and says whether it was awaited. `records` is how many of those are stored.
+    /// Takes a barrier's result, and says whether it was awaited. `records` is how many orphan records exist.
     pub(super) fn handle_barrier_result(&mut self, cx: &mut Context, result: &BarrierResult, records: usize) -> bool {
         let key = &result.about;
         let Some(deleting) = self.owners.get_mut(key) else { return false };
@@ -295,7 +296,7 @@ impl DeletingOwners {
         }
         let mut due = Vec::new();
         if self.search_cycles_at.take_if(|at| *at <= cx.now).is_some() {
-            for (dependent, owner) in self.find_cuts(cx) {
+            for Cut { dependent, owner } in self.find_cuts(cx) {
                 if let Some(deleting) = self.owners.get_mut(&dependent) {
                     deleting.unblock.insert(owner.uid);
                     due.push(dependent);
@@ -305,14 +306,15 @@ impl DeletingOwners {
         due
     }
 
-    fn find_cuts(&self, cx: &Context) -> Vec<(ObjectKey, ObjectKey)> {
+    fn find_cuts(&self, cx: &Context) -> Vec<Cut> {
         let in_foreground =
             |key: &ObjectKey| self.owners.get(key).is_some_and(|deleting| deleting.cascade == Cascade::Foreground);
         let mut roots: Vec<ObjectKey> = self.owners.keys().filter(|key| in_foreground(key)).cloned().collect();
         roots.sort_by_cached_key(|key| self.owners.get(key).map(|deleting| deleting.began));
         cycles::cuts(&roots, |key| {
-            let Some(owner) = cx.index.get(key) else { return Vec::new() };
-            let blocks = |dependent: &ObjectKey| references(cx, dependent, (key, owner)).any(OwnerRef::blocks);
+            let Some(object) = cx.index.get(key) else { return Vec::new() };
+            let blocks =
+                |dependent: &ObjectKey| Owner { key, object }.references_in(cx, dependent).any(OwnerRef::blocks);
             cx.index.dependents(&key.uid).filter(|each| in_foreground(each) && blocks(each)).cloned().collect()
         })
     }
@@ -328,38 +330,4 @@ impl DeletingOwners {
 
 fn unrecordable(why: impl std::fmt::Display) -> String {
     format!("some dependents cannot be read, and it cannot be recorded that they are to be orphaned: {why}")
-}
-
-/// The references of `dependent` that describe this owner rightly.
-fn references<'a>(
-    cx: &'a Context,
-    dependent: &ObjectKey,
-    (key, owner): (&'a ObjectKey, &'a Object),
-) -> impl Iterator<Item = &'a OwnerRef> + use<'a> {
-    let in_reach =
-        cx.index.get(dependent).filter(|object| owner.namespace.is_empty() || owner.namespace == object.namespace);
-    in_reach.into_iter().flat_map(|object| object.owners.iter()).filter(move |reference| {
-        let same_kind = || cx.kinds.of_owner(reference).is_some_and(|(kind, _)| kind == key.kind);
-        reference.uid == key.uid && reference.name == owner.name && same_kind()
-    })
-}
-
-fn holds_up(
-    cx: &Context,
-    queue: &WorkQueue,
-    cascade: Cascade,
-    owner: (&ObjectKey, &Object),
-    dependent: &ObjectKey,
-) -> bool {
-    let (stage, has_left) = (queue.stage(dependent), queue.has_left(dependent, &owner.0.uid));
-    if cascade == Cascade::Orphan {
-        return dependent != owner.0 && !has_left;
-    }
-    if has_left && cx.kinds.get(dependent.kind).is_some_and(|kind| !kind.is_synced()) {
-        return false;
-    }
-    // A dependent that does not block still gets its turn: if a finalizer held the owner afterwards, it would be spared.
-    let untried = matches!(stage, Some(Stage::Queued | Stage::InFlight | Stage::Waiting))
-        && cx.index.get(dependent).is_some_and(|object| !object.is_deleting());
-    references(cx, dependent, owner).any(|reference| untried || reference.blocks())
 }

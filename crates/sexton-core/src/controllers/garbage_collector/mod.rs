@@ -1,11 +1,16 @@
-//! The garbage collector: turns changes to the index into work.
+//! The garbage collector deletes objects whose owners have gone, and completes foreground and orphaning deletions.
+//!
+//! This file turns changes into work. [`verdict::judge`] decides what happens to a dependent, and
+//! [`deleting_owners`] when a deleted owner is released.
 
 mod attempt;
+mod blocking;
 mod cycles;
 mod deleting_owners;
 mod descriptor;
 pub(crate) mod orphan_records;
 mod owner_cache;
+mod owner_id;
 mod owner_state;
 pub(crate) mod verdict;
 mod work_queue;
@@ -16,7 +21,8 @@ use std::sync::Arc;
 use self::deleting_owners::DeletingOwners;
 pub(super) use self::descriptor::DESCRIPTOR;
 use self::orphan_records::OrphanRecords;
-use self::owner_cache::{Absence, OwnerCache, OwnerId, Requeue};
+use self::owner_cache::{Absence, OwnerCache, Requeue};
+use self::owner_id::OwnerId;
 use self::owner_state::CachedState;
 use self::verdict::OwnerState;
 use self::work_queue::{Stage, WorkQueue};
@@ -25,7 +31,7 @@ use crate::engine::{
     Backlog, BarrierResult, Context, Controller, Notification, RequestState, RestoreOutcome, SyncChange,
 };
 use crate::model::{Object, Reply, Request, Settings, Time, Uid, earliest};
-use crate::store::{Delta, KindId, ObjectKey, Storage};
+use crate::store::{Delta, KindId, KindObject, ObjectKey, Storage};
 
 const NAME: &str = "garbage-collector-controller";
 
@@ -169,7 +175,7 @@ impl GarbageCollector {
         }
     }
 
-    fn handle_catalog(&mut self, cx: &mut Context) {
+    fn handle_discovery_change(&mut self, cx: &mut Context) {
         let requeues = self.owner_cache.forget_where(|_, absent| !absent);
         self.requeue(cx, requeues);
         self.deleting_owners.retry_now(cx);
@@ -179,7 +185,7 @@ impl GarbageCollector {
         self.enqueue_all_if_needed(cx, &with_unserved_owner);
     }
 
-    fn handle_sync(&mut self, cx: &mut Context, kind: KindId, change: SyncChange) {
+    fn handle_watch_change(&mut self, cx: &mut Context, kind: KindId, change: SyncChange) {
         // An aggregated API can lose its store, and no check of etcd shows that.
         let is_local = cx.kinds.get(kind).is_some_and(|kind| kind.storage == Storage::Local);
         let keeps_absences = is_local || change != SyncChange::Listed;
@@ -193,7 +199,7 @@ impl GarbageCollector {
     }
 
     fn invalidate(&mut self, cx: &mut Context, outcome: &RestoreOutcome) {
-        let requeues = self.owner_cache.forget_unverified(outcome, cx.kinds);
+        let requeues = self.owner_cache.forget_unconfirmed(outcome, cx.kinds);
         self.requeue(cx, requeues);
         self.queue.forget_reads(cx.now);
         self.deleting_owners.invalidate_proofs(cx);
@@ -206,14 +212,14 @@ impl GarbageCollector {
             false if let Some(record) = self.records.handle_barrier_result(cx, result) => record,
             false => return,
         };
-        for (kind, object) in result.found.iter().cloned() {
+        for KindObject { kind, object } in result.found.iter().cloned() {
             let key = ObjectKey::of(kind, &object);
             if matches!(self.queue.stage(&key), Some(Stage::AwaitingWatch(_))) {
                 self.queue.set_stage(cx.now, &key, Stage::Queued);
             }
             let work = self.queue.add(cx.now, &key, &object.namespace);
             match cx.index.get(&key) {
-                // Which of the two is newer cannot be told.
+                // Either may be the newer one.
                 Some(indexed) => work.must_read |= indexed.resource_version != object.resource_version,
                 None => _ = work.live_read.get_or_insert(object),
             }
@@ -233,8 +239,8 @@ impl Controller for GarbageCollector {
     fn notify(&mut self, cx: &mut Context, notification: Notification) {
         match notification {
             Notification::Delta(delta, event) => self.handle_delta(cx, delta, event),
-            Notification::DiscoveryChanged => self.handle_catalog(cx),
-            Notification::WatchChanged(kind, change) => self.handle_sync(cx, kind, change),
+            Notification::DiscoveryChanged => self.handle_discovery_change(cx),
+            Notification::WatchChanged(kind, change) => self.handle_watch_change(cx, kind, change),
             Notification::RestoreChecked(outcome) => self.invalidate(cx, outcome),
             Notification::BarrierEnded(result) => self.handle_barrier_result(cx, result),
             Notification::Tick => self.handle_time(cx),

@@ -1,9 +1,9 @@
 //! Records of owners that were released before all of their dependents could be orphaned.
 //!
-//! A record is an empty Lease, whose name says all. It is stored before its owner is released, and is looked up before
-//! an owner that may have been orphaning counts as absent. So a dependent that turns up late loses the reference and
-//! not its life, whichever process finds it. The record goes once a barrier shows that the owner has gone and that
-//! nothing names it.
+//! A record is an empty Lease whose name holds the owner's uid. It is stored before the owner is released. The
+//! collector looks for it before it treats an owner that may have been orphaning as absent. So a dependent that turns
+//! up late is orphaned and not deleted, even by another process. The record is removed once a barrier shows that the
+//! owner has gone and that no object names it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ const MAX_RECORDS: usize = 1000;
 
 const MAX_NAME_LENGTH: usize = 253;
 
-/// Nothing but the record itself waits for its barrier, so that is rare.
+/// Between a record's barriers. Only the record's removal waits for them, so they can be rare.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(100) };
 
 /// How long a record is kept for an API that seems to have gone, in case it comes back.
@@ -125,7 +125,7 @@ impl OrphanRecords {
         Verdict::Write(Edit::Delete(Propagation::Background), Reason::RecordSpent)
     }
 
-    /// Takes a barrier's answer, and gives the record that awaited it.
+    /// Takes a barrier's result, and gives the record that awaited it.
     pub(super) fn handle_barrier_result(&mut self, cx: &mut Context, result: &BarrierResult) -> Option<ObjectKey> {
         let (key, record) =
             self.table.iter_mut().find(|(_, record)| record.state == State::AwaitingBarrier(result.barrier_id))?;
@@ -176,7 +176,7 @@ impl OrphanRecords {
                 record.state =
                     State::AwaitingBarrier(cx.barrier.submit(cx.now, scope, about, record.namespace.clone()));
             }
-            // On a common beat and without jitter, so that many records share their barriers.
+            // At multiples of the delay and without jitter, so that many records share their barriers.
             let delay = RETRY.first.saturating_mul(1 << record.attempts.min(16)).min(RETRY.longest);
             (record.timer_at, record.attempts) =
                 (None, record.attempts.saturating_add(u32::from(!is_awaiting_barrier)));

@@ -1,27 +1,30 @@
-//! What has been asked and proved about owners that the index cannot vouch for.
+//! Live lookups of owners, and the proofs that owners are absent.
+//!
+//! An owner gets an entry when the index lacks it, shows it in foreground deletion, or saw it deleted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::owner_id::OwnerId;
 use super::verdict::OwnerState;
 use crate::engine::{RestoreOutcome, Timers};
-use crate::model::{Backoff, Cascade, Name, Object, OwnerRef, Presence, Resource, Time, Uid};
+use crate::model::{Backoff, Cascade, Presence, Time, Uid};
 use crate::store::{Index, KindId, Kinds, ObjectKey, SyncState};
 
-/// A second DELETE can turn a foreground deletion into an orphaning one, so dependents go only on a recent GET of
-/// their owner. It is renewed well before it lapses, so that a long cascade does not stall.
+/// A second DELETE can turn a foreground deletion into an orphaning one, so dependents are deleted only after a
+/// recent GET of their owner. That GET is repeated well before it expires, so that a long cascade does not stall.
 const CONFIRMATION_TTL: Duration = Duration::from_secs(1);
 const CONFIRMATION_RENEWAL: Duration = Duration::from_millis(250);
 
-/// A dependent needs the confirmations of all its owners at once. With many, the first would lapse before the last
-/// came, for ever, so each owner beyond these few adds some time.
+/// A dependent needs the confirmations of all its owners at once. With many, the first would always expire before
+/// the last came, so each owner beyond these few adds some time.
 const FEW_OWNERS: usize = 10;
 const TIME_PER_FURTHER_OWNER: Duration = Duration::from_millis(100);
 
 /// An owner that no watch shows can go unnoticed, so it is polled.
 const UNWATCHED_OWNER: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 
-/// Orders events and requests within one engine.
+/// A logical clock, which says whether a GET was sent before or after a watch event came.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Sequence(u64);
 
@@ -32,46 +35,9 @@ impl Sequence {
     }
 }
 
-/// An owner as one reference describes it. All of it is the key: one malformed reference must not condemn another.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct OwnerId {
-    pub(crate) uid: Uid,
-    group: Name,
-    kind: Name,
-    /// Empty for a cluster-scoped owner.
-    pub(crate) namespace: Name,
-    pub(crate) name: Name,
-}
-
-impl OwnerId {
-    fn all_with(uid: &Uid) -> std::ops::Range<Self> {
-        Self { uid: uid.clone(), ..Self::default() }..Self { uid: uid.successor(), ..Self::default() }
-    }
-
-    pub(crate) fn is_named_by(&self, dependent: &Object) -> bool {
-        let names = |each: &OwnerRef| {
-            (&each.uid, each.group(), &each.kind, &each.name) == (&self.uid, &self.group, &self.kind, &self.name)
-        };
-        (self.namespace.is_empty() || self.namespace == dependent.namespace) && dependent.owners.iter().any(names)
-    }
-
-    pub(crate) fn has_dependents(&self, index: &Index) -> bool {
-        index.dependents(&self.uid).filter_map(|key| index.get(key)).any(|dependent| self.is_named_by(dependent))
-    }
-
-    pub(crate) fn named_by(reference: &OwnerRef, namespace: Name) -> Self {
-        let (uid, name) = (reference.uid.clone(), reference.name.clone());
-        Self { uid, group: reference.group().into(), kind: reference.kind.clone(), namespace, name }
-    }
-
-    pub(crate) fn of(resource: &Resource, object: &Object) -> Self {
-        let (uid, namespace, name) = (object.uid.clone(), object.namespace.clone(), object.name.clone());
-        Self { uid, group: resource.group.clone(), kind: resource.kind.clone(), namespace, name }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum LookupResult {
+    /// No GET has been answered yet.
     Nothing,
     Absent,
     /// It is absent, and was released before all of its dependents could be orphaned.
@@ -97,7 +63,7 @@ enum LookupStage {
 pub(crate) enum Absence {
     /// By a DELETED event of this revision, which came at this time.
     Event(u64, Time),
-    /// By one from an aggregated API, whose store is its own.
+    /// By a DELETED event from an aggregated API, which does not use this etcd.
     AggregatedEvent,
     Get,
 }
@@ -117,6 +83,24 @@ impl CachedOwner {
         let (result, stage) = (LookupResult::Nothing, LookupStage::Idle);
         Self { kind, absence: None, result, stage, attempts: 0, waiters: BTreeSet::new() }
     }
+}
+
+/// An owner whose state only a GET can tell.
+pub(crate) struct Lookup {
+    pub(crate) kind: KindId,
+    pub(crate) id: OwnerId,
+    /// The GET is not sent before this.
+    pub(crate) not_before: Time,
+}
+
+/// The dependent that needs a [`Lookup`].
+#[derive(Clone, Copy)]
+pub(crate) struct Waiter<'a> {
+    pub(crate) key: &'a ObjectKey,
+    /// Since when it has had its current references. Only a later GET confirms a foreground deletion for it.
+    pub(crate) known_since: Sequence,
+    /// How many of its owners need a GET.
+    pub(crate) unconfirmed_owners: usize,
 }
 
 /// What a GET is for.
@@ -142,7 +126,7 @@ pub(crate) struct OwnerCache {
 }
 
 impl OwnerCache {
-    /// Where an owner stands that was proved absent.
+    /// The state of an owner, if it was proved absent.
     pub(crate) fn state_if_absent(&self, id: &OwnerId) -> Option<OwnerState> {
         self.table.get(id).filter(|cached| cached.absence.is_some()).map(|cached| match cached.result {
             LookupResult::Absent => OwnerState::Absent,
@@ -162,17 +146,10 @@ impl OwnerCache {
         self.table.insert(id, CachedOwner { absence: Some(absence), result, stage, ..CachedOwner::new(kind) });
     }
 
-    /// Where an owner stands by a live GET, for a dependent that has had its references since `known_since`.
-    /// If that is not known yet, the GET is asked for, to be sent from `not_before`, and `dependent` waits for it.
-    /// `unconfirmed` is how many of its owners need a GET.
-    pub(crate) fn state_or_request(
-        &mut self,
-        (now, not_before): (Time, Time),
-        kind: KindId,
-        id: OwnerId,
-        (dependent, known_since, unconfirmed): (&ObjectKey, Sequence, usize),
-    ) -> OwnerState {
-        let further = u32::try_from(unconfirmed.saturating_sub(FEW_OWNERS)).unwrap_or(u32::MAX);
+    /// An owner's state by a live GET. If there is no answer yet, this schedules the GET and returns `Pending`.
+    pub(crate) fn state_or_request(&mut self, now: Time, lookup: Lookup, waiter: Waiter) -> OwnerState {
+        let (Lookup { kind, id, not_before }, known_since) = (lookup, waiter.known_since);
+        let further = u32::try_from(waiter.unconfirmed_owners.saturating_sub(FEW_OWNERS)).unwrap_or(u32::MAX);
         let extra = TIME_PER_FURTHER_OWNER.saturating_mul(further);
         let cached = self.table.entry(id.clone()).or_insert_with(|| CachedOwner::new(kind));
         let (state, ask) = match cached.result {
@@ -186,7 +163,7 @@ impl OwnerCache {
             LookupResult::Foreground { .. } | LookupResult::Nothing => (OwnerState::Pending, true),
         };
         if state == OwnerState::Pending {
-            cached.waiters.insert(dependent.clone());
+            cached.waiters.insert(waiter.key.clone());
         }
         if ask && cached.stage == LookupStage::Idle {
             if now < not_before {
@@ -217,11 +194,12 @@ impl OwnerCache {
         Some(if cached.absence.is_some() { LookupTarget::Record } else { LookupTarget::Owner })
     }
 
-    /// Takes the reply to the GET that was sent at `sequence`, unless the inquiry was forgotten meanwhile.
+    /// Takes the reply to the GET that was sent at `sequence`, unless the entry was dropped meanwhile.
     pub(crate) fn finish(
         &mut self,
         now: Time,
-        (sequence, id): (Sequence, OwnerId),
+        sequence: Sequence,
+        id: OwnerId,
         presence: Presence,
         random: &mut fastrand::Rng,
     ) -> Option<Requeue> {
@@ -233,7 +211,7 @@ impl OwnerCache {
         let (result, again) = match presence {
             Presence::Absent | Presence::Replaced if cached.absence.is_none() => {
                 (cached.absence, cached.stage) = (Some(Absence::Get), LookupStage::Queued);
-                // Whoever relied on the earlier finding is woken when the record has been looked up.
+                // The dependents that relied on the earlier result are requeued once the record has been looked up.
                 if cached.result != LookupResult::Nothing {
                     cached.result = LookupResult::Failed;
                 }
@@ -243,7 +221,7 @@ impl OwnerCache {
             Presence::Absent => (LookupResult::Absent, None),
             Presence::Replaced => (LookupResult::Orphaned, None),
             Presence::Present(_) if cached.absence.is_some() => (LookupResult::Orphaned, None),
-            // On a slow server a confirmation would lapse before it came, so a part of its life starts on arrival.
+            // On a slow server a confirmation would expire before it came. After two slow ones, count from arrival.
             Presence::Present(owner) if owner.cascade() == Some(Cascade::Foreground) => {
                 let slow = now.since(at) > CONFIRMATION_TTL / 2;
                 let again_slow = slow && cached.attempts > 0;
@@ -273,20 +251,20 @@ impl OwnerCache {
         self.forget(OwnerId::all_with(uid), |_, _| true).into_iter().flat_map(|requeue| requeue.waiters).collect()
     }
 
-    /// Drops the inquiries about a uid that `concerned` picks, unless an indexed object or a waiter needs them.
+    /// Drops the entries for a uid that `concerned` picks, unless an indexed object or a waiter needs them.
     pub(crate) fn prune(&mut self, index: &Index, uid: &Uid, concerned: impl Fn(&OwnerId) -> bool) {
         self.forget(OwnerId::all_with(uid), |id, cached| {
             cached.waiters.is_empty() && concerned(id) && !id.has_dependents(index)
         });
     }
 
-    /// Forgets each inquiry for which `doubted(kind, proved_absent)` holds.
+    /// Drops each entry for which `is_invalid(kind, proved_absent)` holds.
     pub(crate) fn forget_where(&mut self, is_invalid: impl Fn(KindId, bool) -> bool) -> Vec<Requeue> {
         self.forget(.., |_, cached| is_invalid(cached.kind, cached.absence.is_some()))
     }
 
-    /// Forgets what a check for a restore has not verified, and every GET that could still bring an older answer.
-    pub(crate) fn forget_unverified(&mut self, outcome: &RestoreOutcome, kinds: &Kinds) -> Vec<Requeue> {
+    /// Drops what a restore check did not confirm, and every GET that could still bring an older answer.
+    pub(crate) fn forget_unconfirmed(&mut self, outcome: &RestoreOutcome, kinds: &Kinds) -> Vec<Requeue> {
         let is_listing = |kind| kinds.get(kind).is_some_and(|kind| kind.state() == Some(&SyncState::Listing));
         self.forget(.., |id, cached| match cached.absence {
             _ if outcome.revision.is_none() => true,

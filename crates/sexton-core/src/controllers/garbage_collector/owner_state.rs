@@ -1,10 +1,11 @@
-//! Where the owner that a reference names stands.
+//! Works out the [`OwnerState`] of each owner reference, from the index and the owner cache.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::deleting_owners::DeletingOwners;
-use super::owner_cache::{OwnerCache, OwnerId, Sequence};
+use super::owner_cache::{Lookup, OwnerCache, Sequence, Waiter};
+use super::owner_id::OwnerId;
 use super::verdict::OwnerState;
 use crate::engine::Context;
 use crate::model::{Cascade, Name, Object, OwnerRef};
@@ -57,21 +58,30 @@ pub(super) fn cached(
     CachedState::Unconfirmed { kind, id: OwnerId::named_by(reference, namespace), in_foreground: owner.is_some() }
 }
 
-/// Where each owner of a live object stands, and whether one of them is of a kind that is not served.
-/// Asks for the GETs that this needs, and reports references that cross a namespace.
+pub(super) struct OwnerStates {
+    /// One for each reference.
+    pub(super) states: Vec<OwnerState>,
+    pub(super) names_unserved_kind: bool,
+}
+
+/// The states of a live object's owners. Schedules the GETs that this needs, and reports references that cross a
+/// namespace.
 pub(super) fn of_owners(
     cx: &mut Context,
     owner_cache: &mut OwnerCache,
     deleting_owners: &DeletingOwners,
-    (key, object, known_since): (&ObjectKey, &Arc<Object>, Sequence),
-) -> (Vec<OwnerState>, bool) {
+    key: &ObjectKey,
+    object: &Arc<Object>,
+    known_since: Sequence,
+) -> OwnerStates {
     let all: Vec<CachedState> =
         object.owners.iter().map(|reference| cached(cx, owner_cache, deleting_owners, object, reference)).collect();
-    let unserved = all.iter().any(|known| matches!(known, CachedState::Unserved));
-    // Then the object is not deleted, whatever has become of a foreground deletion.
+    let names_unserved_kind = all.iter().any(|known| matches!(known, CachedState::Unserved));
+    // If another owner keeps the object from being deleted, a foreground deletion needs no confirmation.
     let stays =
         all.iter().any(|known| !matches!(known, CachedState::Unconfirmed { .. } | CachedState::Is(OwnerState::Absent)));
-    let unconfirmed = all.iter().filter(|known| matches!(known, CachedState::Unconfirmed { .. })).count();
+    let unconfirmed_owners = all.iter().filter(|known| matches!(known, CachedState::Unconfirmed { .. })).count();
+    let waiter = Waiter { key, known_since, unconfirmed_owners };
 
     let state = |(known, reference): (CachedState, &OwnerRef)| match known {
         CachedState::Is(state) => state,
@@ -92,10 +102,10 @@ pub(super) fn of_owners(
             let watch = cx.kinds.get(kind).and_then(|kind| kind.watch.as_ref());
             let first_list = watch.filter(|watch| watch.state == SyncState::Listing && !watch.ever_listed);
             let not_before = first_list.map_or(cx.now, |watch| watch.started + FIRST_LIST_TIMEOUT);
-            owner_cache.state_or_request((cx.now, not_before), kind, id, (key, known_since, unconfirmed))
+            owner_cache.state_or_request(cx.now, Lookup { kind, id, not_before }, waiter)
         }
     };
-    (all.into_iter().zip(&object.owners).map(state).collect(), unserved)
+    OwnerStates { states: all.into_iter().zip(&object.owners).map(state).collect(), names_unserved_kind }
 }
 
 fn report_scope(cx: &mut Context, key: &ObjectKey, object: &Arc<Object>, reference: &OwnerRef) {

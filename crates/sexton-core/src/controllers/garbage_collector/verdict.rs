@@ -1,4 +1,4 @@
-//! What to do with a dependent, given where each of its owners stands.
+//! The rule that decides whether a dependent is deleted, from the states of its owners.
 
 use crate::model::{Cascade, Edit, Name, Object, Propagation, Reason};
 
@@ -13,9 +13,9 @@ pub(crate) enum OwnerState {
     Foreground,
     /// It is proved not to exist.
     Absent,
-    /// An answer is on its way.
+    /// A GET is under way.
     Pending,
-    /// It cannot be told.
+    /// Whether it exists cannot be found out now.
     Unknown,
 }
 
@@ -25,7 +25,7 @@ pub(crate) enum Verdict {
     Wait,
     Write(Edit, Reason),
     /// Store its [record](super::orphan_records), under this name.
-    Record(Name),
+    CreateRecord(Name),
 }
 
 /// `states` has one entry for each of the object's owner references.
@@ -42,7 +42,7 @@ pub(crate) fn judge(object: &Object, states: &[OwnerState], may_have_dependents:
     } else if any(Orphaning) && (any(Unknown) || object.is_deleting()) {
         retain(&|state| state != Orphaning, Reason::Orphaned)
     } else if any(Orphaning) {
-        // In one write: were a dangling reference left as the last one, it would condemn the orphan.
+        // Dangling references go in the same write. If one were left as the last, the orphan would be deleted.
         retain(&|state| state == Alive, Reason::Orphaned)
     } else if any(Unknown) || object.is_deleting() || !(any(Absent) || any(Foreground)) {
         Verdict::Keep
@@ -66,15 +66,15 @@ mod tests {
     use super::*;
     use crate::model::{OwnerRef, Time};
 
-    /// `scope_facts` may hold `deleting`, `parent` and finalizers. The references are named by their positions.
-    fn outcome(scope_facts: &str, states: &[OwnerState]) -> String {
+    /// `traits` may hold `deleting`, `parent` and finalizers. The references are named by their positions.
+    fn outcome(traits: &str, states: &[OwnerState]) -> String {
         let object = Object {
             owners: (0..states.len()).map(|n| OwnerRef { name: n.to_string().into(), ..OwnerRef::default() }).collect(),
-            finalizers: scope_facts.split_whitespace().map(Into::into).collect(),
-            deleted_at: scope_facts.contains("deleting").then(Time::default),
+            finalizers: traits.split_whitespace().map(Into::into).collect(),
+            deleted_at: traits.contains("deleting").then(Time::default),
             ..Object::default()
         };
-        match judge(&object, states, || scope_facts.contains("parent")) {
+        match judge(&object, states, || traits.contains("parent")) {
             Verdict::Write(Edit::Owners(kept), _) => {
                 format!("owners [{}]", kept.iter().map(|owner| owner.name.as_str()).collect::<String>())
             }
@@ -108,8 +108,8 @@ mod tests {
             ("deleting", &[Foreground, Alive], "Keep"),
             ("deleting", &[Foreground, Orphaning], "owners [0]"),
         ];
-        for (scope_facts, states, expected) in table {
-            assert_eq!(outcome(scope_facts, states), *expected, "{scope_facts} {states:?}");
+        for (traits, states, expected) in table {
+            assert_eq!(outcome(traits, states), *expected, "{traits} {states:?}");
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::owner_cache::{OwnerId, Sequence};
+use super::owner_cache::Sequence;
+use super::owner_id::OwnerId;
 use crate::engine::{FairQueue, Timers};
 use crate::model::{Name, Object, Time, Uid, earliest};
 use crate::store::{KindId, ObjectKey};
@@ -17,7 +18,7 @@ pub(super) enum Task {
 pub(super) enum Stage {
     Queued,
     InFlight,
-    /// For the answer about an owner.
+    /// It waits for the lookup of an owner.
     Waiting,
     /// After a failure.
     Backoff(Time),
@@ -39,11 +40,11 @@ pub(super) struct WorkItem {
     /// Since when its references have been known as they are.
     pub(super) known_since: Sequence,
     pub(super) attempts: u32,
-    /// How many writes in a row have lost to a change that mattered to no decision.
+    /// How many writes in a row got a conflict from a change to fields that no decision uses.
     pub(super) conflicts: u32,
     /// Whether it was read a second time for its next write, because a look-up of an owner came between.
     pub(super) was_read_again: bool,
-    /// While it is overtaken: the owners that it may still name, by our last write or read.
+    /// In [`Stage::AwaitingWatch`]: the owners that it may still name, by our last write or read.
     pub(super) remaining_owners: Option<Vec<Uid>>,
 }
 
@@ -69,7 +70,7 @@ impl WorkQueue {
     }
 
     /// Whether an object no longer names an owner, although the index is still to show that.
-    pub(super) fn has_left(&self, key: &ObjectKey, owner: &Uid) -> bool {
+    pub(super) fn has_dropped_owner(&self, key: &ObjectKey, owner: &Uid) -> bool {
         let work = self.work.get(key).filter(|work| matches!(work.stage, Stage::AwaitingWatch(_)));
         work.and_then(|work| work.remaining_owners.as_ref()).is_some_and(|owners| !owners.contains(owner))
     }
@@ -91,7 +92,7 @@ impl WorkQueue {
         self.work.get(key)?.live_read.as_deref()
     }
 
-    /// Has an object judged soon, unless it is resting or the index is behind on it.
+    /// Has an object judged soon, unless it is in backoff or the index is behind on it.
     pub(super) fn add(&mut self, now: Time, key: &ObjectKey, namespace: &Name) -> &mut WorkItem {
         let known_since = self.clock.advance();
         let work = self.work.entry(key.clone()).or_insert_with(|| WorkItem {
@@ -118,7 +119,7 @@ impl WorkQueue {
         work
     }
 
-    /// Wakes an object that is already on the agenda.
+    /// The same, but only for an object that already has a work item.
     pub(super) fn requeue(&mut self, now: Time, key: &ObjectKey) {
         if let Some(namespace) = self.work.get(key).map(|work| work.namespace.clone()) {
             self.add(now, key, &namespace);

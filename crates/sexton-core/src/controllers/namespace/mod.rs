@@ -3,6 +3,7 @@
 mod conditions;
 mod decode;
 mod deleter;
+mod deletion;
 mod descriptor;
 
 use std::collections::BTreeMap;
@@ -10,32 +11,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::decode::Namespace;
-use self::deleter::{
-    Content, LATE_CREATE_WINDOW, NamespaceDeleter, Stage, Step, WAITING, is_half_deleted, needs_deleting,
-    with_delete_preconditions,
-};
+use self::deleter::{LATE_CREATE_WINDOW, NamespaceDeleter, Stage, Step, WAITING};
+use self::deletion::Deletion;
 pub(super) use self::descriptor::DESCRIPTOR;
 use crate::engine::{
     Backlog, BarrierResult, Context, Controller, FairQueue, Notification, RequestState, Slot, Timers, resync_period,
 };
 use crate::model::{
-    Backoff, Edit, Failure, NAMESPACES, Name, NamespaceState, Object, Presence, Propagation, Reason, Reply, Request,
-    Resource, Settings, Time, earliest,
+    Backoff, Edit, NAMESPACES, Name, NamespaceState, Object, Reason, Reply, Request, Resource, Settings, Time, earliest,
 };
-use crate::store::{Delta, KindId, ObjectKey, SyncState};
+use crate::store::{Delta, KindId, KindObject, ObjectKey, SyncState};
 
 const NAME: &str = "namespace-controller";
-
-/// A busy object is read and deleted again at once this many times, and then left for the next batch.
-const IMMEDIATE_RETRIES: u32 = 5;
-
-/// One object of a batch.
-struct Deletion {
-    batch_id: u64,
-    content: Content,
-    must_read: bool,
-    conflicts: u32,
-}
 
 enum Task {
     Step(Name),
@@ -49,7 +36,7 @@ struct PendingRequest {
 }
 
 enum Purpose {
-    Confirm(Name, u64, Vec<Content>),
+    Confirm { name: Name, batch_id: u64, batch: Vec<KindObject> },
     Delete(Deletion),
     Write(Arc<Object>),
 }
@@ -79,7 +66,7 @@ impl NamespaceController {
         }
     }
 
-    /// Brings the timers in line with a job, after any change to it.
+    /// Call after any change to a namespace's deleter.
     fn update_timer(&mut self, name: &Name) {
         let Some(deleter) = self.deleters.get_mut(name) else { return };
         let timer_at = deleter.wake_at.filter(|_| deleter.stage == Stage::Idle).map(|at| at.max(deleter.not_before));
@@ -108,7 +95,7 @@ impl NamespaceController {
         let revived = delta.new.as_ref().is_some_and(|namespace| !namespace.is_deleting());
         match self.deleters.get_mut(name) {
             Some(deleter) if deleter.namespace.uid != latest.uid && delta.new.is_none() => {}
-            // What a namespace holds when somebody else forces it out is left alone: that is how people rescue it.
+            // If somebody else removes the finalizer, the content is left alone: that is how people rescue it.
             Some(deleter)
                 if deleter.namespace.uid == latest.uid
                     && !revived
@@ -151,16 +138,16 @@ impl NamespaceController {
                     scope,
                 );
             }
-            // The objects were seen before this GET. So if it shows no successor, none of them is a successor's.
+            // The objects were seen before this GET. So if it shows no new namespace, none of them belongs to one.
             Step::Delete(batch) => {
                 self.issued += 1;
                 (deleter.stage, deleter.batch_id) = (Stage::Confirming, self.issued);
                 let request = Request::Get { resource, namespace: Name::default(), name: name.clone() };
-                return Some((deleter.kind, Purpose::Confirm(name, self.issued, batch), request));
+                return Some((deleter.kind, Purpose::Confirm { name, batch_id: self.issued, batch }, request));
             }
             Step::Write(edit) => {
                 let finalizes = matches!(edit, Edit::Finalize(_));
-                // Before the reply, which may be lost.
+                // Set before the reply comes, because that may be lost.
                 deleter.sweep_until = finalizes.then_some(cx.now + LATE_CREATE_WINDOW).or(deleter.sweep_until);
                 deleter.stage = Stage::Writing;
                 let (object, reason) = (
@@ -176,91 +163,6 @@ impl NamespaceController {
         }
         self.update_timer(&name);
         None
-    }
-
-    fn handle_confirmation(&mut self, cx: &mut Context, name: &Name, batch: Vec<Content>, presence: Presence) {
-        let Some(deleter) = self.deleters.get_mut(name) else { return };
-        let confirmed = match presence {
-            Presence::Replaced => return self.end(name),
-            Presence::Present(namespace) => namespace.is_deleting(),
-            Presence::Absent => deleter.sweep_until.is_some_and(|until| cx.now < until),
-            Presence::Unknown(_) => false,
-        };
-        if !confirmed {
-            (deleter.stage, deleter.not_before) = (Stage::Idle, deleter.back_off(cx));
-            deleter.wake_by(cx.now);
-            return self.update_timer(name);
-        }
-        deleter.stage = Stage::Deleting(batch.len());
-        for content in batch {
-            let must_read = cx
-                .kinds
-                .resource(content.0)
-                .is_some_and(|each| each.verbs.get && !cx.kinds.honours_preconditions(each));
-            self.fair_queue.push(
-                cx.now,
-                name,
-                content.0,
-                Task::Delete(Deletion { batch_id: deleter.batch_id, content, must_read, conflicts: 0 }),
-            );
-        }
-    }
-
-    fn deleter_of(&mut self, deletion: &Deletion) -> Option<&mut NamespaceDeleter> {
-        let deleter = self.deleters.get_mut(&deletion.content.1.namespace);
-        deleter.filter(|deleter| deleter.batch_id == deletion.batch_id && matches!(deleter.stage, Stage::Deleting(_)))
-    }
-
-    fn start_deletion(&mut self, cx: &mut Context, deletion: Deletion) -> Option<(KindId, Purpose, Request)> {
-        let reason =
-            if self.deleter_of(&deletion)?.finalized { Reason::NamespaceGone } else { Reason::NamespaceDeleting };
-        let (kind, object) = deletion.content.clone();
-        let Some(resource) = cx.kinds.resource(kind).cloned() else {
-            self.end_deletion(cx, &deletion, None);
-            return None;
-        };
-        let request = match deletion.must_read {
-            true => Request::Get { resource, namespace: object.namespace.clone(), name: object.name.clone() },
-            false => {
-                let (object, edit) =
-                    (with_delete_preconditions(object, deletion.conflicts), Edit::Delete(Propagation::Background));
-                Request::Write { resource, object, edit, reason }
-            }
-        };
-        Some((kind, Purpose::Delete(deletion), request))
-    }
-
-    fn handle_deletion(&mut self, cx: &mut Context, resource: &Resource, mut deletion: Deletion, reply: Reply) {
-        let (kind, object) = deletion.content.clone();
-        if std::mem::take(&mut deletion.must_read) {
-            match reply.into_presence(resource, &object.name, &object.uid) {
-                Presence::Present(current) if needs_deleting(&current) || is_half_deleted(&current) => {
-                    deletion.content.1 = current
-                }
-                Presence::Unknown(failure) => return self.end_deletion(cx, &deletion, Some(&failure)),
-                _ => return self.end_deletion(cx, &deletion, None),
-            }
-        } else {
-            let failure = reply.failure().filter(|failure| !failure.proves_absent(resource, &object.name));
-            if !(failure.is_some_and(Failure::is_conflict)
-                && resource.verbs.get
-                && deletion.conflicts < IMMEDIATE_RETRIES)
-            {
-                return self.end_deletion(cx, &deletion, failure);
-            }
-            (deletion.must_read, deletion.conflicts) = (true, deletion.conflicts + 1);
-        }
-        self.fair_queue.push_urgent(cx.now, &object.namespace, kind, Task::Delete(deletion));
-    }
-
-    fn end_deletion(&mut self, cx: &mut Context, deletion: &Deletion, failure: Option<&Failure>) {
-        let Some(deleter) = self.deleter_of(deletion) else { return };
-        deleter.record_deletion(cx, &deletion.content, failure);
-        match deleter.stage {
-            Stage::Deleting(left) if left > 1 => deleter.stage = Stage::Deleting(left - 1),
-            _ => deleter.end_batch(cx),
-        }
-        self.update_timer(&deletion.content.1.namespace);
     }
 
     fn handle_written(&mut self, cx: &mut Context, written: &Object, reply: &Reply) {
@@ -356,7 +258,7 @@ impl Controller for NamespaceController {
         let Ok(PendingRequest { slot, resource, purpose }) = state.downcast().map(|state| *state) else { return };
         self.fair_queue.release(cx.now, slot, &reply);
         match purpose {
-            Purpose::Confirm(name, batch_id, batch) => {
+            Purpose::Confirm { name, batch_id, batch } => {
                 if let Some(deleter) = self
                     .deleters
                     .get(&name)

@@ -1,4 +1,4 @@
-//! What the index shows of one quota entry.
+//! Counts one entry of a quota in the index.
 
 use smol_str::format_smolstr;
 
@@ -76,7 +76,7 @@ pub(super) fn count(
         for claim in cx.index.of_kind_in(namespace, claims) {
             let Some(usage) = Usage::of(claim) else { continue };
             let devices = amounts.iter().fold(Quantity::default(), |total, name| total + usage.amount(name));
-            let paid = backed_pod(cx, (id, claims), claim).map(|pod| quota.charge(cx.now, evaluator, pod));
+            let paid = backed_pod(cx, id, claims, claim).map(|pod| quota.charge(cx.now, evaluator, pod));
             count.total += devices.less(paid.unwrap_or_default());
         }
     }
@@ -85,7 +85,7 @@ pub(super) fn count(
 
 /// The pod whose extended resources a claim stands for, and which is charged for them already. Until the pod names
 /// its claim, only the first that it controls counts as that.
-fn backed_pod<'a>(cx: &Context<'a>, (pods, claims): (KindId, KindId), claim: &Object) -> Option<&'a Object> {
+fn backed_pod<'a>(cx: &Context<'a>, pods: KindId, claims: KindId, claim: &Object) -> Option<&'a Object> {
     let backs_pod = |claim: &Object| {
         Usage::of(claim).is_some_and(|usage| usage.scope_facts == ScopeFacts::DeviceClaim { backs_pod: true })
     };

@@ -1,4 +1,4 @@
-//! What a quota limits, what an object uses, and which names of a quota measure what.
+//! Which kind each entry of a quota measures, and how much an object adds to it.
 
 use crate::model::{Name, Object, Quantity, Quota, Resource, Scope, ScopeFacts, Shape, Time, Usage};
 
@@ -132,7 +132,7 @@ impl Quota {
         objects.into_iter().fold(Quantity::default(), |total, object| total + self.charge(now, &evaluator, object))
     }
 
-    /// What `object`, of the meter's kind, adds to it.
+    /// What `object`, of the evaluator's kind, adds to the usage.
     pub(crate) fn charge(&self, now: Time, evaluator: &Evaluator, object: &Object) -> Quantity {
         let usage = Usage::of(object);
         if !self.scopes.iter().all(|scope| usage.is_some_and(|usage| scope.admits(&usage.scope_facts))) {
@@ -151,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_name_has_its_meter() {
+    fn each_name_has_its_evaluator() {
         let table = [
             ("secrets", "secrets. Metadata"),
             ("count/pods", "pods. Metadata"),

@@ -80,7 +80,7 @@ impl Ledger {
         self.charges.retain(|charge| as_of < due(charge));
     }
 
-    /// Some objects have shown without paying, or a raise was no charge.
+    /// The ledger may hold charges that no object will pay off: objects came in a list, or a raise was no charge.
     pub(super) fn lose_track(&mut self, now: Time) {
         self.is_exact_from = now + CATCH_UP_TIME;
     }

@@ -1,4 +1,7 @@
-//! The quota controller: decides when each quota is counted, and sends its writes.
+//! The quota controller keeps `status.used` of each ResourceQuota up to date.
+//!
+//! This file decides when a quota is counted. [`evaluator`] says what each object uses, and [`tracker`] when a lower
+//! count is safe to write.
 
 mod count;
 mod decode;
@@ -35,8 +38,12 @@ use crate::store::{Delta, KindId, ObjectKey};
 const NAME: &str = "resourcequota-controller";
 const QUOTAS: GroupResource = GroupResource::core("resourcequotas");
 
-/// A quota's namespace, and the quota.
-type QuotaKey = (Name, ObjectKey);
+/// Sorts by namespace, so that a namespace's quotas are one range.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct QuotaKey {
+    namespace: Name,
+    object: ObjectKey,
+}
 
 struct PendingRequest {
     slot: Slot,
@@ -47,7 +54,7 @@ struct PendingRequest {
 struct ResourceQuotaController {
     period: Duration,
     trackers: BTreeMap<QuotaKey, QuotaTracker>,
-    /// The questions that the barrier has still to answer.
+    /// The queries that the barrier has not answered yet.
     queries: BTreeMap<BarrierId, BarrierScope>,
     fair_queue: FairQueue<QuotaKey>,
     timers: Timers<QuotaKey>,
@@ -61,21 +68,22 @@ impl ResourceQuotaController {
         Self { period, trackers, queries, fair_queue, timers }
     }
 
-    /// Brings the timers in line with a job, after any change to it.
+    /// Call after any change to a quota's tracker.
     fn update_timer(&mut self, id: &QuotaKey) {
         let Some(tracker) = self.trackers.get_mut(id) else { return };
         let timer_at = (tracker.stage == Stage::Idle).then(|| tracker.due());
         self.timers.move_to(&mut tracker.timer_at, timer_at, id);
     }
 
-    /// Changes the jobs of one namespace or, without one, all.
+    /// Changes the trackers of one namespace or, without one, all.
     fn update(&mut self, cx: &Context, namespace: Option<&Name>, mut change: impl FnMut(&mut QuotaTracker, &Quota)) {
-        let from = self.trackers.range((namespace.cloned().unwrap_or_default(), ObjectKey::FIRST)..).map(|(id, _)| id);
+        let first = QuotaKey { namespace: namespace.cloned().unwrap_or_default(), object: ObjectKey::FIRST };
+        let from = self.trackers.range(first..).map(|(id, _)| id);
         let ids: Vec<QuotaKey> =
-            from.take_while(|(each, _)| namespace.is_none_or(|wanted| each == wanted)).cloned().collect();
+            from.take_while(|id| namespace.is_none_or(|wanted| id.namespace == *wanted)).cloned().collect();
         for id in ids {
             if let (Some(tracker), Some(quota)) =
-                (self.trackers.get_mut(&id), cx.index.get(&id.1).and_then(|each| Quota::of(each)))
+                (self.trackers.get_mut(&id), cx.index.get(&id.object).and_then(|each| Quota::of(each)))
             {
                 change(tracker, quota);
             }
@@ -84,7 +92,7 @@ impl ResourceQuotaController {
     }
 
     fn handle_quota(&mut self, cx: &Context, delta: &Delta, object: &Object) {
-        let id = (object.namespace.clone(), delta.key.clone());
+        let id = QuotaKey { namespace: object.namespace.clone(), object: delta.key.clone() };
         let [old, new] = [&delta.old, &delta.new].map(|object| object.as_deref().and_then(Quota::of));
         let Some(new) = new else {
             self.trackers
@@ -121,7 +129,7 @@ impl ResourceQuotaController {
                 })
                 .collect();
             for (name, [before, after]) in changes {
-                // Admission does not see all that adds to a pod, which must not pay off another object's charge.
+                // A pod's usage can rise without admission, and that rise must not pay off another object's charge.
                 if is_event && (delta.old.is_none() || !resource.is_pod()) {
                     tracker.pay(cx.now, &name, object, after.less(before));
                 }
@@ -135,13 +143,13 @@ impl ResourceQuotaController {
 
     fn start_step(&mut self, cx: &mut Context, id: &QuotaKey) -> Option<(Name, Request)> {
         let tracker = self.trackers.get_mut(id).filter(|tracker| tracker.stage == Stage::Queued)?;
-        let (object, resource) = (cx.index.get(&id.1)?.clone(), cx.kinds.resource(id.1.kind)?.clone());
-        let ask = |cx: &mut Context, scope| {
-            let barrier_id = cx.barrier.submit(cx.now, scope, id.1.clone(), id.0.clone());
+        let (object, resource) = (cx.index.get(&id.object)?.clone(), cx.kinds.resource(id.object.kind)?.clone());
+        let submit = |cx: &mut Context, scope| {
+            let barrier_id = cx.barrier.submit(cx.now, scope, id.object.clone(), id.namespace.clone());
             self.queries.insert(barrier_id, scope);
             barrier_id
         };
-        let used = tracker.step(cx, (&id.1, &object, Quota::of(&object)?), self.period, ask);
+        let used = tracker.step(cx, id, Quota::of(&object)?, self.period, submit);
         tracker.stage = if used.is_some() { Stage::Writing } else { Stage::Idle };
         self.update_timer(id);
         let version = object.resource_version.clone();
@@ -168,7 +176,7 @@ impl ResourceQuotaController {
         }
     }
 
-    fn handle_sync(&mut self, cx: &mut Context, kind: KindId, change: SyncChange) {
+    fn handle_watch_change(&mut self, cx: &mut Context, kind: KindId, change: SyncChange) {
         let Some(resource) = cx.kinds.resource(kind) else { return };
         // A list shows only the sum of the raises and decreases since the last event.
         let missed_charges = change == SyncChange::Listed && QUOTAS.matches(resource);
@@ -188,7 +196,7 @@ impl ResourceQuotaController {
 
     fn handle_barrier_result(&mut self, cx: &mut Context, result: &BarrierResult) {
         let Some(scope) = self.queries.remove(&result.barrier_id) else { return };
-        let id = (result.namespace.clone(), result.about.clone());
+        let id = QuotaKey { namespace: result.namespace.clone(), object: result.about.clone() };
         if self.trackers.get_mut(&id).is_some_and(|tracker| {
             tracker.handle_barrier_result(cx, result, !matches!(scope, BarrierScope::Revision(_)))
         }) {
@@ -200,7 +208,7 @@ impl ResourceQuotaController {
         while let Some(id) = self.timers.pop_due(cx.now) {
             if let Some(tracker) = self.trackers.get_mut(&id) {
                 (tracker.stage, tracker.timer_at) = (Stage::Queued, None);
-                self.fair_queue.push(cx.now, &id.0.clone(), id.1.kind, id);
+                self.fair_queue.push(cx.now, &id.namespace.clone(), id.object.kind, id);
             }
         }
     }
@@ -215,7 +223,7 @@ impl Controller for ResourceQuotaController {
         match notification {
             Notification::Delta(delta, event) => self.handle_delta(cx, delta, event),
             Notification::DiscoveryChanged => self.update(cx, None, |tracker, _| tracker.wake_by(cx.now)),
-            Notification::WatchChanged(kind, change) => self.handle_sync(cx, kind, change),
+            Notification::WatchChanged(kind, change) => self.handle_watch_change(cx, kind, change),
             // Quotas that the check did not confirm have left the index, and their trackers with them.
             Notification::RestoreChecked(_) => {}
             Notification::BarrierEnded(result) => self.handle_barrier_result(cx, result),
@@ -227,7 +235,7 @@ impl Controller for ResourceQuotaController {
         loop {
             let tracker = self.fair_queue.pop(cx.now)?;
             if let Some((resource_version, request)) = self.start_step(cx, &tracker) {
-                let slot = self.fair_queue.occupy(cx.now, tracker.1.kind);
+                let slot = self.fair_queue.occupy(cx.now, tracker.object.kind);
                 return Some((Box::new(PendingRequest { slot, tracker, resource_version }), request));
             }
         }
@@ -248,7 +256,8 @@ impl Controller for ResourceQuotaController {
             tracker.attempts = tracker.attempts.saturating_add(1);
         } else {
             tracker.attempts = 0;
-            let is_unchanged = cx.index.get(&id.1).is_some_and(|object| object.resource_version == resource_version);
+            let is_unchanged =
+                cx.index.get(&id.object).is_some_and(|object| object.resource_version == resource_version);
             tracker.outdated = is_unchanged.then(|| cx.now + Backoff::AWAITING_WATCH.delay(0, cx.random));
         }
         self.update_timer(&id);

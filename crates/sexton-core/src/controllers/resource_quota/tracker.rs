@@ -1,4 +1,4 @@
-//! Keeping one quota's status true.
+//! Works out the `status.used` to write for one quota.
 //!
 //! An entry is lowered to the index's count plus the charges in its [`Ledger`], which needs no read. Two things do
 //! need a proof that the index is complete: charges from before the ledger was opened, and charges whose objects
@@ -7,15 +7,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::NAME;
 use super::count::{Count, CountError, count};
 use super::evaluator::Evaluator;
 use super::ledger::{ADMISSION_TIME, Ledger};
+use super::{NAME, QuotaKey};
 use crate::engine::{BarrierId, BarrierResult, BarrierScope, Context, OnWatchLag, WaitType};
 use crate::model::{Backoff, Name, Object, Quantity, Quota, Resource, ResourceList, Time};
-use crate::store::{KindId, ObjectKey};
+use crate::store::KindId;
 
-/// Admission charges for a new object itself, so a check that it did is in no hurry.
+/// Admission raises the usage for a new object itself, so the recount can wait this long.
 pub(super) const RAISE_DELAY: Duration = Duration::from_secs(1);
 
 /// Between refunds while creates keep failing, unless the quota is full.
@@ -24,7 +24,7 @@ const REFUNDS: Backoff = Backoff { first: Duration::from_secs(1), longest: Durat
 /// After a proof that failed or found the watch behind.
 const PROOFS: Backoff = Backoff { longest: REFUNDS.longest, ..Backoff::FAILURE };
 
-/// A step counts all that the namespace holds, so a large one rests in proportion before the next.
+/// A step counts all that the namespace holds, so the pause before the next step grows with that.
 const PAUSE_PER_OBJECT: Duration = Duration::from_micros(2);
 
 const STALLED: WaitType = WaitType::new(NAME, "QuotaNotCounted");
@@ -45,14 +45,20 @@ pub(super) struct Entry {
     pays_after: Option<u64>,
 }
 
+/// The index will hold all that existed at `as_of`, once the watch has passed `revision`.
+#[derive(Clone, Copy)]
+struct Checkpoint {
+    as_of: Time,
+    revision: u64,
+}
+
 /// How complete the index is known to be for one kind in the quota's namespace.
 #[derive(Default)]
 struct KindFreshness {
     /// It holds all that existed at this time.
     as_of: Option<Time>,
-    /// It will hold all that existed at this time, once the watch has passed this revision.
-    checkpoint: Option<(Time, u64)>,
-    asked: Option<BarrierId>,
+    checkpoint: Option<Checkpoint>,
+    query: Option<BarrierId>,
     not_before: Time,
     failures: u32,
     obstacle: Option<String>,
@@ -80,21 +86,19 @@ pub(super) struct QuotaTracker {
 
 impl QuotaTracker {
     pub(super) fn new(now: Time, quota: &Quota) -> Self {
-        let (entries, kinds, outdated, attempts, refunds, written, timer_at) = Default::default();
-        let (stage, began, wake_at, not_before, refund_at) = (Stage::Idle, now, now, now, now);
         let mut tracker = Self {
-            entries,
-            kinds,
-            began,
-            stage,
-            wake_at,
-            not_before,
-            outdated,
-            attempts,
-            refunds,
-            refund_at,
-            written,
-            timer_at,
+            entries: BTreeMap::new(),
+            kinds: BTreeMap::new(),
+            began: now,
+            stage: Stage::Idle,
+            wake_at: now,
+            not_before: now,
+            outdated: None,
+            attempts: 0,
+            refunds: 0,
+            refund_at: now,
+            written: ResourceList::new(),
+            timer_at: None,
         };
         tracker.reset(now, quota);
         tracker
@@ -150,21 +154,22 @@ impl QuotaTracker {
         }
     }
 
-    /// Says whether the answer was awaited.
+    /// Says whether the result was awaited.
     pub(super) fn handle_barrier_result(&mut self, cx: &mut Context, result: &BarrierResult, is_proof: bool) -> bool {
         let Some((id, freshness)) =
-            self.kinds.iter_mut().find(|(_, freshness)| freshness.asked == Some(result.barrier_id))
+            self.kinds.iter_mut().find(|(_, freshness)| freshness.query == Some(result.barrier_id))
         else {
             return false;
         };
         let kind = cx.kinds.get(*id);
         let revision = result.revision.filter(|_| kind.is_some_and(|kind| kind.position().is_some()));
-        freshness.asked = None;
+        freshness.query = None;
         freshness.obstacle = result.gaps.first().map(ToString::to_string);
         let is_complete = is_proof && freshness.obstacle.is_none() && result.found.is_empty();
-        // Otherwise the watch is behind, and will do as well once it has come this far.
+        // If it is not, the watch is behind. The index is complete once the watch has reached this revision.
         let checkpoint = revision.filter(|_| !is_complete && freshness.obstacle.is_none());
-        freshness.checkpoint = freshness.checkpoint.or(checkpoint.map(|revision| (result.asked_at, revision)));
+        freshness.checkpoint =
+            freshness.checkpoint.or(checkpoint.map(|revision| Checkpoint { as_of: result.asked_at, revision }));
         if is_complete {
             (freshness.as_of, freshness.failures) = (Some(result.asked_at), 0);
         } else if is_proof || checkpoint.is_none() {
@@ -187,21 +192,22 @@ impl QuotaTracker {
         true
     }
 
-    /// The usage to write, if the status is to change. `ask` puts a question to the barrier.
+    /// The usage to write, if the status is to change. `submit` hands a query to the barrier.
     pub(super) fn step(
         &mut self,
         cx: &mut Context,
-        (key, object, quota): (&ObjectKey, &Object, &Quota),
+        id: &QuotaKey,
+        quota: &Quota,
         period: Duration,
-        mut ask: impl FnMut(&mut Context, BarrierScope) -> BarrierId,
+        mut submit: impl FnMut(&mut Context, BarrierScope) -> BarrierId,
     ) -> Option<ResourceList> {
         // Spread out, so that the quotas of one start-up do not stay in step.
         (self.wake_at, self.outdated) = (cx.now + period.mul_f64(1.0 - cx.random.f64() / 10.0), None);
         self.kinds.retain(|id, _| cx.kinds.get(*id).is_some());
         for (id, freshness) in &mut self.kinds {
             let position = cx.kinds.get(*id).and_then(|kind| kind.position());
-            let passed = freshness.checkpoint.take_if(|(_, revision)| position >= Some(*revision));
-            freshness.as_of = freshness.as_of.max(passed.map(|(at, _)| at));
+            let passed = freshness.checkpoint.take_if(|checkpoint| position >= Some(checkpoint.revision));
+            freshness.as_of = freshness.as_of.max(passed.map(|checkpoint| checkpoint.as_of));
             freshness.failures *= u32::from(passed.is_none());
         }
 
@@ -209,11 +215,11 @@ impl QuotaTracker {
         used.retain(|name, _| quota.hard.contains_key(name));
         let (mut queries, mut obstacle, mut objects) = (Vec::new(), None, 0);
         for name in self.entries.keys().cloned().collect::<Vec<_>>() {
-            match count(cx, &object.namespace, quota, &name, &self.entries[&name].evaluator) {
+            match count(cx, &id.namespace, quota, &name, &self.entries[&name].evaluator) {
                 Ok(count) => {
                     objects += count.objects;
                     count.expires_at.into_iter().for_each(|at| self.wake_by(at));
-                    let usage = self.settle(cx, quota, &name, &count, &mut queries);
+                    let usage = self.usage_of(cx, quota, &name, &count, &mut queries);
                     used.extend(usage.map(|usage| (name, usage)));
                 }
                 Err(CountError::Unsynced(why)) => obstacle = Some(format!("{name} is not kept up to date: {why}")),
@@ -233,12 +239,12 @@ impl QuotaTracker {
             obstacle = obstacle.or(why.map(|why| format!("its usage cannot be confirmed: {why}")));
             is_proving |= scope == BarrierScope::Unindexed(kind, OnWatchLag::List) && freshness.obstacle.is_none();
             match from.max(freshness.not_before) {
-                _ if freshness.asked.is_some() => {}
-                at if at <= cx.now => freshness.asked = Some(ask(cx, scope)),
+                _ if freshness.query.is_some() => {}
+                at if at <= cx.now => freshness.query = Some(submit(cx, scope)),
                 at => self.wake_at = self.wake_at.min(at),
             }
         }
-        cx.set_wait(key, STALLED, obstacle);
+        cx.set_wait(&id.object, STALLED, obstacle);
         // Admission refuses all that an enforced entry without a usage measures, so the two are written together.
         let lacks_usage =
             self.entries.keys().any(|name| !used.contains_key(name) && !quota.enforced.contains_key(name));
@@ -246,8 +252,8 @@ impl QuotaTracker {
         is_due.then_some(used).inspect(|used| self.written.clone_from(used))
     }
 
-    /// What one entry's usage should be, and which questions it needs asked from when.
-    fn settle(
+    /// What one entry's usage should be, and which barrier queries it needs from when.
+    fn usage_of(
         &mut self,
         cx: &mut Context,
         quota: &Quota,
@@ -291,7 +297,7 @@ impl QuotaTracker {
             }
             _ => prove(settled_from, settled_from, OnWatchLag::Wait),
         }
-        // One cheap read for all quotas. From then on each object pays off its charge, and the next event is the proof.
+        // All quotas share this cheap read. Each object after its revision pays off a charge, which needs no more reads.
         let (kind, has_revisions) =
             (count.kinds[0], cx.kinds.get(count.kinds[0]).is_some_and(|kind| kind.position().is_some()));
         if entry.pays_after.is_none() && entry.opened_at.is_some() && has_revisions {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::QUOTAS;
-use super::evaluator::DEVICE_GROUP;
+use super::evaluator::{DEVICE_GROUP, Evaluator};
 use crate::engine::{Timers, WatchSelector};
 use crate::model::{Name, Quota, Resource, Shape, Time};
 use crate::store::Delta;
@@ -12,8 +12,12 @@ use crate::store::Delta;
 /// A change of watch lists the whole kind again, so one that no quota needs is kept in case another soon does.
 const WATCH_LINGER: Duration = Duration::from_secs(60);
 
-/// A group, a plural and a shape.
-type WatchedKind = (Name, Name, Shape);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct WatchedKind {
+    group: Name,
+    plural: Name,
+    shape: Shape,
+}
 
 #[derive(Default)]
 pub(super) struct WatchDemand {
@@ -53,9 +57,10 @@ impl WatchSelector for WatchDemand {
         if QUOTAS.matches(resource) {
             return Some(Shape::Quota);
         }
-        let first = (resource.group.clone(), resource.plural.clone(), Shape::Metadata);
-        let needs = self.counts.range(first..).take_while(|((group, plural, _), _)| resource.is(group, plural));
-        let shape = needs.map(|((.., shape), _)| *shape).reduce(Shape::union)?;
+        let first =
+            WatchedKind { group: resource.group.clone(), plural: resource.plural.clone(), shape: Shape::Metadata };
+        let needs = self.counts.range(first..).take_while(|(need, _)| resource.is(&need.group, &need.plural));
+        let shape = needs.map(|(need, _)| need.shape).reduce(Shape::union)?;
         ((resource.namespaced || shape == Shape::DeviceClass) && resource.is_collectable()).then_some(shape)
     }
 
@@ -67,10 +72,10 @@ impl WatchSelector for WatchDemand {
 fn needs(quota: Option<&Quota>) -> impl Iterator<Item = WatchedKind> {
     let counts_claims = quota.is_some_and(|quota| quota.hard.keys().any(|entry| quota.also_counts_claims(entry)));
     let devices = [("resourceclaims", Shape::DeviceClaim), ("deviceclasses", Shape::DeviceClass)]
-        .map(|(plural, shape)| (DEVICE_GROUP.into(), plural.into(), shape));
+        .map(|(plural, shape)| WatchedKind { group: DEVICE_GROUP.into(), plural: plural.into(), shape });
     let evaluated = quota
         .into_iter()
         .flat_map(Quota::evaluators)
-        .map(|(_, evaluator)| (evaluator.group, evaluator.plural, evaluator.shape));
+        .map(|(_, Evaluator { group, plural, shape, .. })| WatchedKind { group, plural, shape });
     evaluated.chain(devices.into_iter().filter(move |_| counts_claims))
 }

@@ -1,32 +1,41 @@
-//! What a round could not read.
+//! Gaps: the APIs and kinds that a round could not read. A result with a gap proves nothing about them.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Catalog, Failure, Name, Time};
+use crate::model::{Catalog, Failure, Name, Resource, Time};
 
-/// How long a built-in API that this server lacks holds deletions while other API servers run: an upgrade's length.
+/// During an upgrade, another API server may serve a built-in API that this one lacks. Deletions wait this long for it.
 const UPGRADE_TIME: Duration = Duration::from_secs(3600);
 
-/// The same while no other server shows. One that has just started may not have its Lease yet.
+/// The same wait while no other server is seen. One that has just started may not have its Lease yet.
 const START_UP_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ReadGap {
     Discovery(Failure),
     StaleGroup(Name),
+    /// A CRD or an APIService that discovery does not list yet.
     Undiscovered(Name),
+    /// A CRD that serves no version.
     Unserved(Name),
     /// A built-in API that another server may serve, and until when it is waited for.
     ServedElsewhere(Name, Time),
-    /// The same, once its APIService is taken to have outlived it. Nothing waits for it.
+    /// The same API after that wait. Its APIService is taken to be a leftover, and nothing waits for it.
     Abandoned(Name),
-    List(String, Failure),
+    List(Arc<Resource>, Failure),
+    /// A kind that stopped being served while it was read.
+    RemovedKind(Failure),
+}
+
+pub(super) fn kind_went_away() -> Failure {
+    Failure::refused(404, "it went away meanwhile")
 }
 
 impl ReadGap {
-    /// The API group, or the kind in the core group. An API that is down shows now as one gap and now as another.
+    /// The API group, or the kind in the core group. One outage can show as different gaps, which share this.
     pub(crate) fn subject(&self) -> &str {
         let name = match self {
             Self::Discovery(_) => return "",
@@ -35,7 +44,10 @@ impl ReadGap {
             | Self::Unserved(name)
             | Self::ServedElsewhere(name, _)
             | Self::Abandoned(name) => name,
-            Self::List(resource, _) => resource.as_str(),
+            Self::List(resource, _) => {
+                return if resource.group.is_empty() { &resource.plural } else { &resource.group };
+            }
+            Self::RemovedKind(_) => return "a removed kind",
         };
         name.split_once('.').map_or(name, |(_, group)| group)
     }
@@ -66,11 +78,12 @@ impl fmt::Display for ReadGap {
                 write!(f, "this API server does not serve the APIService {name}, and another one may")
             }
             Self::List(resource, failure) => write!(f, "{resource} cannot be listed: {failure}"),
+            Self::RemovedKind(failure) => write!(f, "a removed kind cannot be listed: {failure}"),
         }
     }
 }
 
-/// Turns readings of discovery into gaps.
+/// Finds the gaps in each refresh of discovery.
 #[derive(Default)]
 pub(super) struct DiscoveryGaps {
     served_elsewhere_since: BTreeMap<Name, Time>,

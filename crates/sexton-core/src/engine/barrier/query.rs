@@ -1,32 +1,30 @@
-//! What can be asked of the barrier, and what it answers.
-
-use std::sync::Arc;
+//! The barrier's queries and their results.
 
 use crate::engine::barrier::gap::ReadGap;
-use crate::model::{Name, Object, Time};
-use crate::store::{Kind, KindId, Kinds, ObjectKey};
+use crate::model::{Name, Time};
+use crate::store::{Kind, KindId, KindObject, Kinds, ObjectKey};
 
-/// What a question is about.
+/// What a query looks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BarrierScope {
-    /// An owner and its dependents, of every kind that can be collected, as far as the index lacks them.
+    /// An owner's dependents that the index lacks, in every kind that can be collected.
     Dependents(OnGap),
-    /// The same, of the kinds that are not synced.
+    /// The same, but only in the kinds whose watches are not synced.
     UnsyncedDependents,
     /// A namespace's pods.
     Pods,
     /// All that a namespace holds.
     Content(OnGap),
-    /// The objects of one kind in a namespace, as far as the index lacks them.
+    /// The objects of one kind in a namespace that the index lacks.
     Unindexed(KindId, OnWatchLag),
     /// Only a kind's current revision.
     Revision(KindId),
 }
 
-/// What to do about the kinds that can be read, while another cannot.
+/// What a round does about the other kinds once one cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum OnGap {
-    /// Leave them, which makes waiting cheap. An answer with a gap then says nothing of them.
+    /// Skip them, which makes a long wait cheap. A result with a gap then says nothing about them.
     Stop,
     Continue,
 }
@@ -43,7 +41,7 @@ impl BarrierScope {
         matches!(self, Self::Dependents(_) | Self::UnsyncedDependents)
     }
 
-    /// Whether the asker reads the index, and needs to hear only of what that lacks.
+    /// Whether the controller reads the index too, so that the result holds only what the index lacks.
     pub(super) fn builds_on_index(self) -> bool {
         !matches!(self, Self::Pods | Self::Content(_))
     }
@@ -78,19 +76,19 @@ impl BarrierScope {
     }
 }
 
-/// Tells an answer from that to an earlier question about the same object.
+/// Pairs a result with its query, since an earlier query about the same object may still be running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BarrierId(pub(super) u64);
 
-/// With nothing found and no gaps, there were none when the question was asked.
+/// A result with nothing found and no gaps proves that no such object existed when the query was submitted.
 pub(crate) struct BarrierResult {
     pub(crate) barrier_id: BarrierId,
     pub(crate) asked_at: Time,
     pub(crate) about: ObjectKey,
     /// Where to look; empty for everywhere.
     pub(crate) namespace: Name,
-    pub(crate) found: Vec<(KindId, Arc<Object>)>,
+    pub(crate) found: Vec<KindObject>,
     pub(crate) gaps: Vec<ReadGap>,
-    /// For a question about one kind, the highest revision at which it was read.
+    /// For a query about one kind, the highest revision at which it was read.
     pub(crate) revision: Option<u64>,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::model::Time;
 
-/// About the namespaced kinds of a cluster without CRDs, whose rounds are never spaced.
+/// A cluster without CRDs has about this many namespaced kinds. Its rounds are never spaced.
 const FREE_KINDS: usize = 40;
 const TIME_PER_FURTHER_KIND: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);

@@ -1,4 +1,4 @@
-//! One attempt at the answer: what it reads, in which order, and what it has verified so far.
+//! One attempt of a restore check: what it reads, in which order, and what it has confirmed so far.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    /// For a break at `since`, at which `interrupted` was the newest witness.
+    /// Plans the reads for a connection that broke at `since`, when `interrupted` was the newest unique write.
     pub(super) fn new(
         now: Time,
         since: Time,
@@ -61,7 +61,7 @@ impl Attempt {
         attempt
     }
 
-    /// The current read has borne out what was seen.
+    /// The current read agrees with what the watch had shown.
     pub(super) fn confirm(&mut self) {
         match self.reads.pop() {
             Some(Read::Replay { kind, events, .. }) => {
@@ -74,7 +74,7 @@ impl Attempt {
         }
     }
 
-    /// The current read has not, and the next best takes its place.
+    /// The current read confirmed nothing, so the next best one takes its place.
     pub(super) fn fall_back(&mut self, kinds: &Kinds) {
         match self.reads.pop() {
             Some(Read::Current(unique_write)) => self.reads.push(Read::AtItsRevision(unique_write)),
@@ -85,7 +85,7 @@ impl Attempt {
         }
     }
 
-    /// The witness that is being read, if one is.
+    /// The unique write that is being read, if one is.
     pub(super) fn unique_write(&self) -> Option<&UniqueWrite> {
         match self.reads.last()? {
             Read::Current(unique_write) | Read::AtItsRevision(unique_write) => Some(unique_write),

@@ -1,8 +1,8 @@
-//! Asking whether etcd was restored.
+//! Checks whether etcd was restored from a backup.
 //!
-//! A broken connection raises the question, since a watch that resumes on a restored etcd stays silent. The answer
-//! comes from the newest [`UniqueWrite`]. If etcd holds that very change, it holds all earlier ones, whether or not its
-//! revision has caught up. The later events are replayed and compared. Nothing else is sent until the answer is in.
+//! A watch that resumes on a restored etcd stays silent, so each broken connection opens a check, and all other work
+//! waits for it. The check reads back the newest [`UniqueWrite`] that a watch has shown. If etcd still holds that
+//! write, it holds all earlier ones too. The events after it are replayed and compared one by one.
 
 mod attempt;
 mod outcome;
@@ -33,12 +33,12 @@ const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// time, one more kind may be left out and a read may take longer.
 const MAX_SKIPPED_KINDS: usize = 3;
 
-/// A server that works, but refuses this question for this long, is taken to have been restored.
+/// A server that works, but refuses these reads for this long, is taken to have been restored.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct OpenCheck {
     since: Time,
-    /// The newest witness of the watches that broke. Another watch may have started on the restored etcd already.
+    /// The newest unique write of the watches that broke. Other watches may have started on the restored etcd.
     interrupted: Option<UniqueWrite>,
     unreadable: BTreeSet<KindId>,
     attempt: Option<Attempt>,
@@ -49,7 +49,7 @@ struct OpenCheck {
 }
 
 impl OpenCheck {
-    /// Does without the current read. An older witness verifies less, and what it leaves out is listed again.
+    /// Skips the current read. An older unique write confirms less, and the kinds that it leaves out are listed again.
     fn skip_read(&mut self, kinds: &Kinds) {
         let Some(attempt) = &mut self.attempt else { return };
         attempt.times_out_at = None;
@@ -63,7 +63,7 @@ impl OpenCheck {
     }
 }
 
-/// Tells the reply to this attempt's read from one to an earlier attempt's.
+/// Pairs a reply with its attempt, so that a late reply to an earlier attempt is ignored.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct AttemptId(u64);
 
@@ -74,13 +74,13 @@ pub(crate) struct RestoreCheck {
 }
 
 impl RestoreCheck {
-    /// Since when the question has been open.
+    /// Since when the check has been running, if it is.
     pub(crate) fn open_since(&self) -> Option<Time> {
         self.check.as_ref().map(|check| check.since)
     }
 
-    /// Raises the question. An attempt that is under way no longer answers it.
-    pub(crate) fn raise(&mut self, now: Time, interrupted: Option<&Watch>) {
+    /// Opens the check, or restarts it: an attempt that began before this break proves nothing about it.
+    pub(crate) fn open(&mut self, now: Time, interrupted: Option<&Watch>) {
         // A watch that was listed after the first break may show the restored etcd.
         let is_earlier = |watch: &&Watch| self.open_since().is_none_or(|since| watch.started < since);
         let interrupted = interrupted.filter(is_earlier).and_then(|watch| watch.history.unique_write.clone());
@@ -102,7 +102,7 @@ impl RestoreCheck {
         self.attempt_id.0 += 1;
     }
 
-    /// Chooses the reads, and gives the answer if none is left.
+    /// Plans the reads, and gives the outcome once none is left.
     pub(crate) fn advance(&mut self, now: Time, kinds: &Kinds) -> Option<RestoreOutcome> {
         let check = self.check.as_mut().filter(|check| check.not_before <= now)?;
         if check.attempt.as_ref().and_then(|attempt| attempt.times_out_at).is_some_and(|at| at <= now) {
@@ -126,7 +126,7 @@ impl RestoreCheck {
         Some((self.attempt_id, request))
     }
 
-    /// Gives the answer if it is that etcd was, or may have been, restored.
+    /// Gives the outcome if the reply shows that etcd was, or may have been, restored.
     pub(crate) fn handle_reply(
         &mut self,
         now: Time,

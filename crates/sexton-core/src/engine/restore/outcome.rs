@@ -1,16 +1,16 @@
-//! The answer of a check for a restore.
+//! The outcome of a restore check.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::Time;
 use crate::store::{Kind, KindId, Kinds, ObjectKey, Storage};
 
-/// How much of what was known still holds.
+/// How much of what the watches had shown is confirmed to be in etcd.
 #[derive(Default)]
 pub(crate) struct RestoreOutcome {
     /// etcd holds the history that was seen up to this revision. `None` if it was, or may have been, restored.
     pub(crate) revision: Option<u64>,
-    /// When the witnesses were chosen. A later event came from a watch that has not broken since.
+    /// When the reads were planned. A later event came from a watch that has not broken since.
     pub(crate) as_of: Time,
     /// The kinds with later changes that could not be confirmed.
     pub(crate) unconfirmed: BTreeSet<KindId>,
@@ -37,8 +37,8 @@ impl RestoreOutcome {
         kinds.get(id).is_some_and(|kind| kind.position().is_some() && self.includes_history(id, kind) == Some(true))
     }
 
-    /// Whether the index holds a change that it does not include, from a watch that has ended since.
-    pub(crate) fn has_stranded(&self, kinds: &Kinds, id: KindId) -> bool {
+    /// Whether the index holds an unconfirmed change from a watch that has ended since.
+    pub(crate) fn leaves_unconfirmed(&self, kinds: &Kinds, id: KindId) -> bool {
         let kind = kinds.get(id).filter(|kind| kind.storage == Storage::Local && !kind.is_synced());
         kind.and_then(|kind| self.includes_history(id, kind)) == Some(false)
     }

@@ -1,4 +1,4 @@
-//! The reads of a check for a restore, and what their replies mean.
+//! The reads of a restore check, and what their replies mean.
 
 use std::sync::Arc;
 
@@ -7,11 +7,11 @@ use crate::store::{KindId, Kinds, UniqueWrite};
 
 #[derive(Clone, Debug)]
 pub(super) enum Read {
-    /// The witness's object as it is now.
+    /// The unique write's object as it is now.
     Current(UniqueWrite),
-    /// The same at the witness's revision, since it has changed again.
+    /// The same object at that write's revision, because it has changed since.
     AtItsRevision(UniqueWrite),
-    /// An object that was seen to go. That it is there shows a restore; that it is not shows nothing.
+    /// An object that a watch showed as deleted. If it exists, etcd was restored. If it does not, that proves nothing.
     Deleted(KindId, Arc<Object>),
     /// The events that followed a revision.
     Replay { kind: KindId, after: u64, events: Vec<WatchEvent> },
@@ -23,7 +23,7 @@ pub(super) enum Read {
 pub(super) enum ReadResult {
     Agrees,
     Restored,
-    /// It neither bears out what was seen nor shows a restore.
+    /// The reply neither confirms what the watch had shown nor shows a restore.
     Unconfirmed,
     Unreadable,
 }

@@ -1,41 +1,33 @@
 //! The next step for one terminating namespace.
 
+mod status;
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use self::status::WAITING;
+use self::status::{EVENT_DELAY, REPORT_INTERVAL};
 use super::NAME;
-use super::conditions::Obstacles;
 use crate::engine::{BarrierId, BarrierResult, BarrierScope, Context, OnGap, ReadGap, WaitType};
-use crate::model::{BUSY_AFTER_CONFLICTS, Backoff, Edit, Failure, Name, NamespaceState, Object, Time, earliest};
-use crate::store::{KindId, ObjectKey};
-
-/// The entry of `spec.finalizers` that is ours to take off.
-const FINALIZER: &str = "kubernetes";
+use crate::model::{BUSY_AFTER_CONFLICTS, Backoff, Edit, Failure, Name, Object, Time, earliest};
+use crate::store::{KindId, KindObject, ObjectKey};
 
 /// How long after finalizing a create can still land: twice the API server's limit for a request.
 pub(super) const LATE_CREATE_WINDOW: Duration = Duration::from_secs(120);
 
-/// Conditions are written at most this often, and not at all for a namespace that empties sooner.
-const REPORT_INTERVAL: Duration = Duration::from_millis(500);
-
-/// A namespace that has waited this long gets an Event.
-const EVENT_DELAY: Duration = Duration::from_secs(2);
-pub(super) const WAITING: WaitType = WaitType::new(NAME, "NamespaceDeletionWaiting").after(Duration::ZERO);
-
-/// A step reads all that the namespace holds, so a large one rests in proportion before the next.
+/// A step reads all that the namespace holds, so the pause before the next step grows with that.
 const PAUSE_PER_OBJECT: Duration = Duration::from_micros(20);
 
 /// The least time between a barrier that found something and the next.
 const BARRIER_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) type Content = (KindId, Arc<Object>);
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stage {
     Idle,
     Queued,
+    /// A GET checks that no new namespace has taken the name.
     Confirming,
     /// With this many objects to go.
     Deleting(usize),
@@ -44,8 +36,8 @@ pub(super) enum Stage {
 }
 
 pub(super) enum Step {
-    /// Delete these, once a GET has shown that the namespace has no successor.
-    Delete(Vec<Content>),
+    /// Delete these, once a GET has shown that the namespace was not created again.
+    Delete(Vec<KindObject>),
     RunBarrier(BarrierScope),
     Write(Edit),
     Wait,
@@ -55,23 +47,24 @@ pub(super) struct NamespaceDeleter {
     pub(super) namespace: Arc<Object>,
     pub(super) kind: KindId,
     pub(super) stage: Stage,
-    /// Tells the requests of this batch from those of one that was given up.
+    /// Marks the requests of the current batch, so that replies to an abandoned one are ignored.
     pub(super) batch_id: u64,
     pub(super) wake_at: Option<Time>,
     pub(super) not_before: Time,
     /// Its entry in the timers.
     pub(super) timer_at: Option<Time>,
-    /// Set when we finalize it.
+    /// Set when Sexton finalizes the namespace. Objects that are stored in it until then are still deleted.
     pub(super) sweep_until: Option<Time>,
     /// Whether it has left the index, or has no `spec.finalizers` any more.
     pub(super) finalized: bool,
     /// The namespace is not written before this: the index is behind on it, or the last write failed.
     pub(super) write_at: Time,
     began: Time,
-    /// No survey starts before this.
+    /// No barrier for its content starts before this.
     settled_at: Time,
-    /// When the barrier runs whatever the index shows, and the earliest that it runs because the index shows nothing.
+    /// When the barrier runs, whatever the index shows.
     barrier_at: Time,
+    /// The earliest time at which it runs because the index shows an empty namespace.
     next_barrier_from: Time,
     retry_at: Time,
     report_at: Time,
@@ -89,7 +82,7 @@ pub(super) struct NamespaceDeleter {
     errors: BTreeMap<KindId, String>,
 }
 
-/// A cascade's finalizer would only keep the object waiting for dependents that go anyway.
+/// An object in a foreground or orphaning deletion is deleted again, since its dependents go with the namespace anyway.
 pub(super) fn needs_deleting(object: &Object) -> bool {
     !object.is_deleting() || object.cascade().is_some()
 }
@@ -99,7 +92,7 @@ pub(super) fn is_half_deleted(object: &Object) -> bool {
     object.is_deleting() && !object.in_grace && object.finalizers.is_empty()
 }
 
-/// What to pin the DELETE of an object to, once it has lost to a change `conflicts` times.
+/// The preconditions for an object's DELETE, after `conflicts` conflicts.
 ///
 /// The server answers 409 to every DELETE that has a resourceVersion and would take off the last finalizer.
 pub(super) fn with_delete_preconditions(object: Arc<Object>, conflicts: u32) -> Arc<Object> {
@@ -167,7 +160,7 @@ impl NamespaceDeleter {
         self.wake_by(now);
     }
 
-    /// Gives up whatever was proved, and the batch that rests on it. The barrier looks after its own rounds.
+    /// Drops every proof, and the batch that depends on one. The barrier restarts its own rounds.
     pub(super) fn reset(&mut self, now: Time) {
         (self.pods_gone, self.proved_empty) = (false, false);
         self.deleted.clear();
@@ -177,7 +170,12 @@ impl NamespaceDeleter {
         }
     }
 
-    pub(super) fn record_deletion(&mut self, cx: &mut Context, (kind, object): &Content, failure: Option<&Failure>) {
+    pub(super) fn record_deletion(
+        &mut self,
+        cx: &mut Context,
+        KindObject { kind, object }: &KindObject,
+        failure: Option<&Failure>,
+    ) {
         let key = (*kind, object.name.clone());
         if let Some(failure) = failure {
             if let (Entry::Vacant(first), Some(resource)) = (self.errors.entry(*kind), cx.kinds.resource(*kind)) {
@@ -214,11 +212,11 @@ impl NamespaceDeleter {
     ) {
         self.gaps = result.gaps.iter().filter(|gap| gap.holds_namespaces()).cloned().collect();
         let is_pod = |kind: &KindId| cx.kinds.resource(*kind).is_some_and(|resource| resource.is_pod());
-        let pods_unread = self.gaps.iter().any(|gap| matches!(gap, ReadGap::List(resource, _) if resource == "pods"));
+        let pods_unread = self.gaps.iter().any(|gap| matches!(gap, ReadGap::List(resource, _) if resource.is_pod()));
         self.pods_gone = !pods_unread
-            && !result.found.iter().any(|(kind, _)| is_pod(kind))
+            && !result.found.iter().any(|found| is_pod(&found.kind))
             && (self.pods_gone || scope == BarrierScope::Pods);
-        let indexed = |(kind, object): &&Content| {
+        let indexed = |KindObject { kind, object }: &&KindObject| {
             cx.kinds.get(*kind).is_some_and(|each| each.is_synced())
                 && cx
                     .index
@@ -226,8 +224,12 @@ impl NamespaceDeleter {
                     .is_some_and(|indexed| indexed.resource_version == object.resource_version)
         };
         let unindexed = result.found.iter().filter(|content| !indexed(content));
-        self.found = unindexed.map(|(kind, object)| ((*kind, object.name.clone()), object.clone())).collect();
-        result.found.iter().for_each(|(kind, object)| _ = self.deleted.remove(&(*kind, object.name.clone())));
+        self.found =
+            unindexed.map(|KindObject { kind, object }| ((*kind, object.name.clone()), object.clone())).collect();
+        result
+            .found
+            .iter()
+            .for_each(|KindObject { kind, object }| _ = self.deleted.remove(&(*kind, object.name.clone())));
 
         let clean = result.found.is_empty() && self.gaps.is_empty();
         if matches!(scope, BarrierScope::Content(_)) {
@@ -239,7 +241,7 @@ impl NamespaceDeleter {
             let is_outside_index = !self.gaps.is_empty() || !self.found.is_empty();
             self.barrier_at = if is_outside_index { self.back_off(cx) } else { cx.now + period };
             self.barrier_at = ReadGap::first_end(&self.gaps).map_or(self.barrier_at, |end| end.min(self.barrier_at));
-        } else if !self.gaps.is_empty() || (!clean && !result.found.iter().any(|(_, pod)| needs_deleting(pod))) {
+        } else if !self.gaps.is_empty() || (!clean && !result.found.iter().any(|pod| needs_deleting(&pod.object))) {
             self.retry_at = self.back_off(cx);
             self.barrier_at = self.barrier_at.min(self.retry_at.max(self.settled_at));
         }
@@ -247,13 +249,13 @@ impl NamespaceDeleter {
         self.wake_by(cx.now);
     }
 
-    fn contents(&self, cx: &Context) -> Vec<Content> {
+    fn contents(&self, cx: &Context) -> Vec<KindObject> {
         let trusted =
             |kind: KindId| cx.kinds.get(kind).is_some_and(|kind| kind.is_synced() && kind.resource.is_collectable());
         let indexed = cx.index.all_in(&self.namespace.name).filter(|(kind, _)| trusted(*kind));
         let indexed = indexed.filter(|(kind, object)| !self.found.contains_key(&(*kind, object.name.clone())));
         let found = self.found.iter().map(|((kind, _), object)| (*kind, object));
-        indexed.chain(found).map(|(kind, object)| (kind, object.clone())).collect()
+        indexed.chain(found).map(|(kind, object)| KindObject { kind, object: object.clone() }).collect()
     }
 
     pub(super) fn step(&mut self, cx: &mut Context) -> Step {
@@ -261,19 +263,20 @@ impl NamespaceDeleter {
         let mut contents = self.contents(cx);
         self.not_before =
             cx.now + PAUSE_PER_OBJECT.saturating_mul(u32::try_from(contents.len() / 100 * 100).unwrap_or(u32::MAX));
-        let is_pod = |(kind, _): &Content| cx.kinds.resource(*kind).is_some_and(|resource| resource.is_pod());
+        let is_pod = |content: &KindObject| cx.kinds.resource(content.kind).is_some_and(|resource| resource.is_pod());
         let pods_remain = contents.iter().any(is_pod) && !self.finalized;
         if pods_remain {
             contents.retain(is_pod);
             self.pods_gone = false;
         }
-        let deleted = |(kind, object): &Content| {
+        let deleted = |KindObject { kind, object }: &KindObject| {
             self.deleted.get(&(*kind, object.name.clone())) == Some(&object.resource_version)
         };
         // Every pod is half deleted for a moment, so that is only suspect in a namespace that has had to wait.
         let has_waited = cx.now >= self.began + EVENT_DELAY;
-        let is_due = |(_, object): &Content| needs_deleting(object) || (has_waited && is_half_deleted(object));
-        let batch: Vec<Content> = contents.iter().filter(|each| is_due(each) && !deleted(each)).cloned().collect();
+        let is_due =
+            |KindObject { object, .. }: &KindObject| needs_deleting(object) || (has_waited && is_half_deleted(object));
+        let batch: Vec<KindObject> = contents.iter().filter(|each| is_due(each) && !deleted(each)).cloned().collect();
 
         if batch.is_empty() {
             self.errors.clear();
@@ -306,75 +309,5 @@ impl NamespaceDeleter {
         }
         self.wake_by(barrier_at);
         if done { self.finish(cx) } else { self.report(cx, &contents) }
-    }
-
-    fn finish(&mut self, cx: &mut Context) -> Step {
-        let namespace = self.namespace.clone();
-        cx.set_wait(&ObjectKey::of(self.kind, &namespace), WAITING, None);
-        let Some(state) = NamespaceState::of(&namespace) else { return Step::Wait };
-        let others: Vec<Name> = state.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect();
-        let conditions = Obstacles::default().apply_to(cx.now, &state.conditions);
-        // Nobody will read the conditions of a namespace that goes with this write.
-        let stays = !others.is_empty() || !namespace.finalizers.is_empty();
-        if stays && conditions != state.conditions {
-            self.write(cx.now, Edit::Conditions(conditions))
-        } else if others.len() < state.finalizers.len() {
-            self.write(cx.now, Edit::Finalize(others))
-        } else {
-            Step::Wait
-        }
-    }
-
-    fn write(&mut self, now: Time, edit: Edit) -> Step {
-        if now < self.write_at {
-            self.wake_by(self.write_at);
-            return Step::Wait;
-        }
-        Step::Write(edit)
-    }
-
-    fn report(&mut self, cx: &mut Context, contents: &[Content]) -> Step {
-        let mut obstacles = Obstacles::default();
-        obstacles.stale_groups.extend(cx.kinds.stale.iter().cloned());
-        obstacles.content_errors.extend(self.errors.values().cloned());
-        for gap in &self.gaps {
-            match gap {
-                ReadGap::StaleGroup(group) => _ = obstacles.stale_groups.insert(group.clone()),
-                ReadGap::List(_, failure) => obstacles.content_errors.push(failure.message.clone()),
-                other => obstacles.discovery_error = Some(other.to_string()),
-            }
-        }
-        let with_kinds = || contents.iter().filter_map(|(kind, object)| Some((cx.kinds.resource(*kind)?, object)));
-        with_kinds().for_each(|(resource, object)| obstacles.count(resource, object));
-
-        let holder = with_kinds().min_by_key(|(_, object)| (object.finalizers.is_empty(), &object.name));
-        let message = match (holder, self.gaps.first()) {
-            (Some((resource, object)), _) if object.finalizers.is_empty() => {
-                format!("waiting for {resource}/{} to go", object.name)
-            }
-            (Some((resource, object)), _) => {
-                format!("waiting for {resource}/{}, which is held by {}", object.name, object.finalizers.join(", "))
-            }
-            (None, Some(gap)) => format!("waiting to prove that the namespace is empty: {gap}"),
-            // Only the settle time is left.
-            (None, None) => return Step::Wait,
-        };
-        if cx.now >= self.began + EVENT_DELAY {
-            cx.set_wait(&ObjectKey::of(self.kind, &self.namespace), WAITING, Some(message));
-        } else {
-            self.wake_by(self.began + EVENT_DELAY);
-        }
-
-        let existing = NamespaceState::of(&self.namespace).map(|state| state.conditions.as_slice()).unwrap_or_default();
-        let conditions = obstacles.apply_to(cx.now, existing);
-        if conditions == existing {
-            return Step::Wait;
-        }
-        if cx.now < self.report_at {
-            self.wake_by(self.report_at);
-            return Step::Wait;
-        }
-        self.report_at = cx.now + REPORT_INTERVAL;
-        self.write(cx.now, Edit::Conditions(conditions))
     }
 }
