@@ -3,6 +3,7 @@
 mod aws;
 mod cluster;
 mod decide;
+mod help;
 mod run;
 mod sweep;
 
@@ -18,32 +19,35 @@ use sexton_runtime::{Client, Connection, Tasks};
 use crate::aws::Cloud;
 use crate::cluster::Cluster;
 use crate::decide::verdict::{Finding, Verdict};
-use crate::sweep::{Format, Removal};
+use crate::sweep::{Deleter, Format};
 
-/// Apart from 1 for failures and 2 for bad usage.
+/// The exit status under `--fail-on-leak`. 1 means a failure, and 2 bad usage.
 const LEAKS_FOUND: u8 = 3;
 
 /// Load balancers, addresses and volumes for Kubernetes on AWS that cannot leak, and a sweeper for those that have
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = help::MAIN)]
 enum Command {
+    #[command(after_help = help::RUN)]
     Run(Box<run::Args>),
-    /// Find what any controller has leaked from a cluster that exists
+    /// Find the resources that any controller has leaked from a running cluster
+    #[command(after_help = help::SWEEP)]
     Sweep {
         #[command(flatten)]
-        access: Access,
-        /// Hold what is younger than this; 0s holds nothing
+        kube: KubeArgs,
+        /// Keep resources that are younger than this; 0s turns the check off
         #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = sexton_flags::duration)]
         min_age: Duration,
         #[command(flatten)]
-        common: Common,
+        args: SweepArgs,
     },
-    /// Find what a cluster that no longer exists has left behind
-    Teardown(Common),
+    /// Find the resources that a deleted cluster has left behind
+    #[command(after_help = help::TEARDOWN)]
+    Teardown(SweepArgs),
 }
 
 #[derive(Debug, clap::Args)]
-struct Access {
+struct KubeArgs {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -53,19 +57,20 @@ struct Access {
     context: Option<String>,
 }
 
-impl Access {
+impl KubeArgs {
     async fn client(&self, tasks: &Tasks) -> Result<Client> {
         Ok(Client::new(Connection::infer(self.kubeconfig.clone(), self.context.clone()), tasks).await?)
     }
 }
 
+// The flags that `sweep` and `teardown` share. clap would show a doc comment in their help.
 #[derive(clap::Args)]
-struct Common {
+struct SweepArgs {
     /// The NAME in the tag kubernetes.io/cluster/NAME
     #[arg(long, value_name = "NAME", value_parser = cluster_name)]
     cluster_name: String,
 
-    /// Delete what has leaked, other than volumes. Without this, nothing is written
+    /// Delete leaked resources other than volumes. Without this, nothing is written
     #[arg(long)]
     delete: bool,
 
@@ -89,8 +94,8 @@ struct Common {
 /// EC2's filters would take `*` and `?` for wildcards.
 fn cluster_name(text: &str) -> Result<String, &'static str> {
     let is_allowed = |character: char| character.is_ascii_alphanumeric() || "-_.:/@+=".contains(character);
-    let fits = (1..=100).contains(&text.len()) && text.chars().all(is_allowed);
-    fits.then(|| text.into()).ok_or("expected up to 100 letters, digits and -_.:/@+=")
+    let is_valid = (1..=100).contains(&text.len()) && text.chars().all(is_allowed);
+    is_valid.then(|| text.into()).ok_or("expected up to 100 letters, digits and -_.:/@+=")
 }
 
 fn main() -> ExitCode {
@@ -110,28 +115,33 @@ fn main() -> ExitCode {
 async fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(*args).await,
-        Command::Sweep { access, min_age, common } => {
-            let (cloud, connections) = (common.begin().await?, Tasks::new());
-            let cluster = Cluster::identify(access.client(&connections).await?).await?;
-            common.finish(&cloud, Some(&cluster), sweep::of_cluster(&cloud, &cluster, min_age).await?).await
+        Command::Sweep { kube, min_age, args } => {
+            let (cloud, connections) = (args.connect().await?, Tasks::new());
+            let cluster = Cluster::identify(kube.client(&connections).await?).await?;
+            args.delete_and_report(&cloud, Some(&cluster), sweep::find_all(&cloud, &cluster, min_age).await?).await
         }
-        Command::Teardown(common) => {
-            let cloud = common.begin().await?;
-            common.finish(&cloud, None, sweep::of_remains(&cloud, common.delete).await?).await
+        Command::Teardown(args) => {
+            let cloud = args.connect().await?;
+            args.delete_and_report(&cloud, None, sweep::find_for_teardown(&cloud, args.delete).await?).await
         }
     }
 }
 
-impl Common {
-    async fn begin(&self) -> Result<Cloud> {
+impl SweepArgs {
+    async fn connect(&self) -> Result<Cloud> {
         // Each deletion is logged as it happens, so that a run which is interrupted still leaves a record.
         sexton_flags::logging::plain();
         Cloud::from_environment(self.cluster_name.clone()).await
     }
 
-    async fn finish(&self, cloud: &Cloud, cluster: Option<&Cluster>, mut findings: Vec<Finding>) -> Result<ExitCode> {
+    async fn delete_and_report(
+        &self,
+        cloud: &Cloud,
+        cluster: Option<&Cluster>,
+        mut findings: Vec<Finding>,
+    ) -> Result<ExitCode> {
         if self.delete {
-            Removal { cloud, cluster, volumes: self.delete_volumes, patience: self.retry_for }
+            Deleter { cloud, cluster, delete_volumes: self.delete_volumes, retry_for: self.retry_for }
                 .apply(&mut findings)
                 .await;
         }

@@ -1,41 +1,39 @@
 //! Why a call failed.
 
-use std::fmt;
-
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use sexton_runtime::printable;
 
-const LONGEST_MESSAGE: usize = 400;
+const MAX_MESSAGE_CHARS: usize = 400;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub(crate) enum ErrorKind {
     Throttled,
     /// A write may or may not have taken effect.
     Unanswered,
     NotFound,
-    Exists,
+    AlreadyExists,
     InUse,
     /// Deletion protection is on.
-    Protected,
+    DeletionProtected,
     Refused,
 }
 
-impl Cause {
+impl ErrorKind {
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Throttled => "throttled",
             Self::Unanswered => "unanswered",
             Self::NotFound => "not_found",
-            Self::Exists => "exists",
+            Self::AlreadyExists => "exists",
             Self::InUse => "in_use",
-            Self::Protected | Self::Refused => "refused",
+            Self::DeletionProtected | Self::Refused => "refused",
         }
     }
 
-    fn of(code: &str, status: Option<u16>) -> Self {
+    fn classify(code: &str, status: Option<u16>) -> Self {
         match (code, status) {
             ("Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "PriorRequestNotComplete", _)
             | (_, Some(429)) => Self::Throttled,
@@ -45,31 +43,32 @@ impl Cause {
             ) => Self::InUse,
             (_, None | Some(..400 | 408 | 500..)) => Self::Unanswered,
             _ if code.ends_with("NotFound") => Self::NotFound,
-            _ if code.contains("Duplicate") => Self::Exists,
+            _ if code.contains("Duplicate") => Self::AlreadyExists,
             _ => Self::Refused,
         }
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Error {
-    pub(crate) cause: Cause,
+    pub(crate) kind: ErrorKind,
     /// AWS's name for the error, or empty.
     pub(super) code: String,
     message: String,
 }
 
 impl Error {
-    pub(super) fn new(cause: Cause, message: impl AsRef<str>) -> Self {
-        Self { cause, code: String::new(), message: printable(message.as_ref()) }
+    pub(super) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+        Self { kind, code: String::new(), message: printable(message.as_ref()) }
     }
 
-    pub(super) fn of<E>(action: &str, error: &SdkError<E, HttpResponse>) -> Self
+    pub(super) fn from_sdk<E>(action: &str, error: &SdkError<E, HttpResponse>) -> Self
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let (code, status) = (error.code().unwrap_or_default(), error.raw_response().map(|raw| raw.status().as_u16()));
-        let words = match status {
+        let message = match status {
             _ if !code.is_empty() => format!("{code}: {}", error.message().unwrap_or("no message")),
             Some(status) => format!("the reply (HTTP {status}) is not one of AWS's"),
             None => {
@@ -77,34 +76,29 @@ impl Error {
                 causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
             }
         };
-        Self { code: code.into(), ..Self::new(Cause::of(code, status), format!("{action}: {}", brief(&words))) }
+        Self {
+            code: code.into(),
+            ..Self::new(ErrorKind::classify(code, status), format!("{action}: {}", sanitize(&message)))
+        }
     }
 
-    pub(super) fn incomplete(action: &str) -> Self {
-        Self::new(Cause::Unanswered, format!("{action}: the reply names no resource"))
-    }
-}
-
-/// Later lines of a signature error quote the request, with its session token. The encoded part of a refusal is
-/// different each time, which would make each retry a new Event.
-fn brief(words: &str) -> String {
-    let line = words.lines().next().unwrap_or_default();
-    let end = ["Encoded authorization", "The Canonical String"].iter().filter_map(|mark| line.find(mark)).min();
-    line[..end.unwrap_or(line.len())].trim().chars().take(LONGEST_MESSAGE).collect()
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+    pub(super) fn missing_id(action: &str) -> Self {
+        Self::new(ErrorKind::Unanswered, format!("{action}: the reply names no resource"))
     }
 }
 
-impl std::error::Error for Error {}
+/// Cuts AWS's message down. The later lines of a signature error quote the request, with its session token. The encoded
+/// part of an authorization failure differs each time, so each retry would record a new Event.
+fn sanitize(message: &str) -> String {
+    let line = message.lines().next().unwrap_or_default();
+    let end = ["Encoded authorization", "The Canonical String"].iter().filter_map(|marker| line.find(marker)).min();
+    line[..end.unwrap_or(line.len())].trim().chars().take(MAX_MESSAGE_CHARS).collect()
+}
 
-/// For a call whose aim is met if it fails for this cause.
-pub(super) fn allow<T>(cause: Cause, outcome: Result<T>) -> Result<Option<T>> {
+/// Turns an error of this kind into `None`, for a call where that counts as success.
+pub(super) fn ignore<T>(kind: ErrorKind, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(error) if error.cause == cause => Ok(None),
+        Err(error) if error.kind == kind => Ok(None),
         outcome => outcome.map(Some),
     }
 }
@@ -116,24 +110,24 @@ mod tests {
     #[test]
     fn only_a_named_error_proves_absence() {
         let table = [
-            ("InvalidGroup.NotFound", Some(400), Cause::NotFound),
-            ("", Some(404), Cause::Refused),
-            ("", Some(200), Cause::Unanswered),
-            ("", None, Cause::Unanswered),
-            ("InternalError", Some(500), Cause::Unanswered),
-            ("RequestLimitExceeded", Some(503), Cause::Throttled),
-            ("DuplicateTargetGroupName", Some(400), Cause::Exists),
-            ("DependencyViolation", Some(400), Cause::InUse),
-            ("AuthFailure", Some(401), Cause::Refused),
+            ("InvalidGroup.NotFound", Some(400), ErrorKind::NotFound),
+            ("", Some(404), ErrorKind::Refused),
+            ("", Some(200), ErrorKind::Unanswered),
+            ("", None, ErrorKind::Unanswered),
+            ("InternalError", Some(500), ErrorKind::Unanswered),
+            ("RequestLimitExceeded", Some(503), ErrorKind::Throttled),
+            ("DuplicateTargetGroupName", Some(400), ErrorKind::AlreadyExists),
+            ("DependencyViolation", Some(400), ErrorKind::InUse),
+            ("AuthFailure", Some(401), ErrorKind::Refused),
         ];
         for (code, status, expected) in table {
-            assert_eq!(Cause::of(code, status), expected, "{code}");
+            assert_eq!(ErrorKind::classify(code, status), expected, "{code}");
         }
     }
 
     #[test]
     fn a_quoted_request_is_left_out() {
-        assert_eq!(brief("No match.\n\nThe Canonical String was\nx-amz-security-token:secret"), "No match.");
-        assert_eq!(brief("Denied. Encoded authorization failure message: abc"), "Denied.");
+        assert_eq!(sanitize("No match.\n\nThe Canonical String was\nx-amz-security-token:secret"), "No match.");
+        assert_eq!(sanitize("Denied. Encoded authorization failure message: abc"), "Denied.");
     }
 }

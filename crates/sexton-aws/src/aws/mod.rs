@@ -1,12 +1,12 @@
-//! Everything that knows AWS: its calls, its errors, and the tags that say whose a resource is.
+//! The AWS layer: API calls, their errors, and the tags that record who owns a resource.
 
-mod balancing;
+mod delete;
+mod describe;
 mod error;
-mod lists;
-mod marks;
-mod removal;
+mod inventory;
+mod load_balancer;
 mod stack;
-mod survey;
+mod tags;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -21,30 +21,38 @@ use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use sexton_runtime::Backoff;
 
-pub(crate) use self::balancing::{Site, Subnets};
-pub(crate) use self::error::{Cause, Error, Result};
-pub(crate) use self::marks::Stamp;
-pub(crate) use self::removal::Ties;
-pub(crate) use self::stack::Search;
+pub(crate) use self::delete::SecurityGroupDependencies;
+pub(crate) use self::error::{Error, ErrorKind, Result};
+pub(crate) use self::load_balancer::{StackWriter, SubnetIds, Subnets};
+pub(crate) use self::stack::SearchScope;
+pub(crate) use self::tags::OwnerTags;
+pub(crate) use self::volumes::{CreateVolume, FoundDisk};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// With the backoff below, about a minute of throttling. A call that fails for any other reason gets fewer.
+/// With the backoff below, this is about a minute of throttling.
 const THROTTLED_ATTEMPTS: u32 = 12;
 const UNANSWERED_ATTEMPTS: u32 = 5;
-const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 
-/// Calls that may make a second resource if repeated. After one of them goes unanswered, the caller looks first.
-const CREATES: [&str; 4] = ["AllocateAddress", "CreateListener", "CreateLoadBalancer", "CreateVolume"];
+/// Calls that are not idempotent. If a reply is lost they are not retried: the caller reads the current state first.
+const NOT_IDEMPOTENT: [&str; 4] = ["AllocateAddress", "CreateListener", "CreateLoadBalancer", "CreateVolume"];
 
-/// One region of one account, as the cluster of one name sees it.
+/// What calls are counted by.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallLabels {
+    pub(crate) action: &'static str,
+    pub(crate) outcome: &'static str,
+}
+
+/// The clients for one account and region, and the name of the cluster whose resources they manage.
 pub(crate) struct Cloud {
     ec2: aws_sdk_ec2::Client,
     classic: aws_sdk_elasticloadbalancing::Client,
     elb: aws_sdk_elasticloadbalancingv2::Client,
     cluster: String,
-    counts: Mutex<BTreeMap<(&'static str, &'static str), u64>>,
+    counts: Mutex<BTreeMap<CallLabels, u64>>,
 }
 
 impl Cloud {
@@ -69,30 +77,35 @@ impl Cloud {
     }
 
     /// How many calls have ended, by action and outcome.
-    pub(crate) fn call_counts(&self) -> BTreeMap<(&'static str, &'static str), u64> {
+    pub(crate) fn call_counts(&self) -> BTreeMap<CallLabels, u64> {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// The one place that decides on a retry.
+    /// Sends a request. This is the only place that retries.
     async fn call<T, E, F>(&self, action: &'static str, send: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T, SdkError<E, HttpResponse>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let (mut backoff, mut attempts) = (RETRY, 0);
+        let (mut backoff, mut attempts) = (RETRY_BACKOFF, 0);
         loop {
             // Boxed, because the SDK's futures are large and each caller would hold its own copy.
-            let outcome = Box::pin(send()).await.map_err(|error| Error::of(action, &error));
-            let label = outcome.as_ref().map_or_else(|error| error.cause.label(), |_| "ok");
-            *self.counts.lock().unwrap_or_else(PoisonError::into_inner).entry((action, label)).or_default() += 1;
+            let outcome = Box::pin(send()).await.map_err(|error| Error::from_sdk(action, &error));
+            let label = outcome.as_ref().map_or_else(|error| error.kind.label(), |_| "ok");
+            *self
+                .counts
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(CallLabels { action, outcome: label })
+                .or_default() += 1;
             attempts += 1;
             match outcome {
-                Err(Error { cause: Cause::Throttled, .. }) if attempts < THROTTLED_ATTEMPTS => {}
-                Err(Error { cause: Cause::Unanswered, .. })
-                    if attempts < UNANSWERED_ATTEMPTS && !CREATES.contains(&action) => {}
+                Err(Error { kind: ErrorKind::Throttled, .. }) if attempts < THROTTLED_ATTEMPTS => {}
+                Err(Error { kind: ErrorKind::Unanswered, .. })
+                    if attempts < UNANSWERED_ATTEMPTS && !NOT_IDEMPOTENT.contains(&action) => {}
                 outcome => return outcome,
             }
-            tracing::debug!(action, label, "calling again");
+            tracing::debug!(action, label, "retrying");
             tokio::time::sleep(backoff.delay()).await;
         }
     }

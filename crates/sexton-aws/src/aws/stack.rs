@@ -1,97 +1,103 @@
-//! What exists of one Service's load balancer.
+//! Reads the current state of one Service's load balancer and its parts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_elasticloadbalancingv2::types::{self as elb, LoadBalancer, TargetGroup};
+use aws_sdk_elasticloadbalancingv2::types as elb;
 
-use super::lists::filter;
-use super::marks::{self, Tags};
-use super::survey::{addresses_of, time};
-use super::{Cloud, Result, Stamp};
-use crate::decide::balancing::{self, Balancer, Group, Listener, Opening, SecurityGroup, Stack};
+use super::inventory::{addresses_of, time};
+use super::tags::{self, Tags};
+use super::{Cloud, OwnerTags, Result};
+use crate::decide::load_balancer::{
+    self, IngressRule, Listener, LoadBalancer, PortRange, SecurityGroup, Stack, TargetGroup,
+};
 
-/// ELB cannot filter by tag, and reading every resource's tags takes a call for each twenty.
+/// Which ELB resources have their tags read. ELB cannot filter by tag, and tags cost one call for every twenty
+/// resources.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Search {
-    /// Only what has a name that Sexton would give.
+pub(crate) enum SearchScope {
+    /// Only resources whose name Sexton would have chosen.
     ByName,
-    Everywhere,
+    All,
 }
 
 impl Cloud {
     pub(super) async fn tags_of(
         &self,
-        balancers: &[LoadBalancer],
-        groups: &[TargetGroup],
+        load_balancers: &[elb::LoadBalancer],
+        target_groups: &[elb::TargetGroup],
     ) -> Result<BTreeMap<String, Tags>> {
-        let balancers = balancers.iter().filter_map(|balancer| balancer.load_balancer_arn.clone());
-        self.tags(balancers.chain(groups.iter().filter_map(|group| group.target_group_arn.clone())).collect()).await
+        let load_balancers = load_balancers.iter().filter_map(|load_balancer| load_balancer.load_balancer_arn.clone());
+        self.tags(
+            load_balancers.chain(target_groups.iter().filter_map(|group| group.target_group_arn.clone())).collect(),
+        )
+        .await
     }
 
-    pub(crate) async fn stack(&self, stamp: &Stamp, search: Search) -> Result<Stack> {
-        let prefix = balancing::name_for(stamp.owner_uid());
-        let may_be_ours =
-            |name: Option<&str>| search == Search::Everywhere || name.is_some_and(|name| name.starts_with(&prefix));
-        let (mut balancers, mut groups) = (self.balancers().await?, self.target_groups().await?);
-        balancers.retain(|balancer| may_be_ours(balancer.load_balancer_name()));
-        groups.retain(|group| may_be_ours(group.target_group_name()));
-        let mut tags = self.tags_of(&balancers, &groups).await?;
-        tags.retain(|_, tags| stamp.is_on(tags));
-        let ours = |arn: Option<&str>| tags.get_key_value(arn?);
+    pub(crate) async fn stack(&self, owner_tags: &OwnerTags, scope: SearchScope) -> Result<Stack> {
+        let prefix = load_balancer::name_for(owner_tags.owner_uid());
+        let is_in_scope =
+            |name: Option<&str>| scope == SearchScope::All || name.is_some_and(|name| name.starts_with(&prefix));
+        let (mut load_balancers, mut target_groups) = (self.load_balancers().await?, self.target_groups().await?);
+        load_balancers.retain(|load_balancer| is_in_scope(load_balancer.load_balancer_name()));
+        target_groups.retain(|group| is_in_scope(group.target_group_name()));
+        let mut tags = self.tags_of(&load_balancers, &target_groups).await?;
+        tags.retain(|_, tags| owner_tags.matches(tags));
+        let owned_tags = |arn: Option<&str>| tags.get_key_value(arn?);
 
         let mut stack = Stack::default();
-        for balancer in &balancers {
-            let Some((id, tags)) = ours(balancer.load_balancer_arn()) else { continue };
-            stack.balancers.push(Balancer {
+        for load_balancer in &load_balancers {
+            let Some((id, tags)) = owned_tags(load_balancer.load_balancer_arn()) else { continue };
+            stack.load_balancers.push(LoadBalancer {
                 id: id.clone(),
-                hostname: balancer.dns_name.clone().unwrap_or_default(),
-                created: time(balancer.created_time()),
-                public: balancer.scheme() == Some(&elb::LoadBalancerSchemeEnum::InternetFacing),
-                has_failed: balancer.state().and_then(|state| state.code())
+                hostname: load_balancer.dns_name.clone().unwrap_or_default(),
+                created: time(load_balancer.created_time()),
+                internet_facing: load_balancer.scheme() == Some(&elb::LoadBalancerSchemeEnum::InternetFacing),
+                has_failed: load_balancer.state().and_then(|state| state.code())
                     == Some(&elb::LoadBalancerStateEnum::Failed),
-                addresses: addresses_of(balancer, tags),
-                allocated: tags.contains_key(marks::ALLOCATED),
-                security_groups: balancer.security_groups().to_vec(),
+                addresses: addresses_of(load_balancer, tags),
+                allocated: tags.contains_key(tags::ALLOCATED),
+                security_groups: load_balancer.security_groups().to_vec(),
                 listeners: self.listeners(id).await?.iter().filter_map(listener).collect(),
             });
         }
-        for group in &groups {
-            let Some((id, _)) = ours(group.target_group_arn()) else { continue };
+        for group in &target_groups {
+            let Some((id, _)) = owned_tags(group.target_group_arn()) else { continue };
             let name = group.target_group_name.clone().unwrap_or_default();
-            stack.groups.push(Group { id: id.clone(), name, instances: self.registered(id).await? });
+            stack.target_groups.push(TargetGroup { id: id.clone(), name, instances: self.registered(id).await? });
         }
-        let by_owner = filter(&format!("tag:{}", marks::OWNER_UID), &[stamp.owner_uid()]);
-        let security_groups = self.security_groups(Some(by_owner)).await?;
-        let stamped = security_groups.iter().filter(|group| stamp.is_on(&marks::of_ec2(group.tags())));
-        stack.security_groups = stamped.filter_map(security_group).collect();
+
+        let security_groups = self.security_groups(Some(owner_tags.owner_filter())).await?;
+        let owned = security_groups.iter().filter(|group| owner_tags.matches(&tags::from_ec2(group.tags())));
+        stack.security_groups = owned.filter_map(security_group).collect();
         for address in self.addresses().await? {
-            let tags = marks::of_ec2(address.tags());
+            let tags = tags::from_ec2(address.tags());
             let is_set = |field: Option<&str>| field.is_some_and(|id| !id.is_empty());
-            let is_here = |id: &String| stack.balancers.iter().any(|balancer| balancer.addresses.contains(id));
-            // Without a balancer there is nothing to lose, and the last one may not have let go yet.
+            let is_attached_here =
+                |id: &String| stack.load_balancers.iter().any(|load_balancer| load_balancer.addresses.contains(id));
+            // With no load balancer, a failed create costs nothing, and a deleted one may still hold the address.
             let is_usable = !is_set(address.association_id())
-                || stack.balancers.is_empty()
-                || address.allocation_id.iter().any(is_here);
-            if stamp.is_on(&tags) {
-                // Releasing it would take it from the instance that someone has given it to.
+                || stack.load_balancers.is_empty()
+                || address.allocation_id.iter().any(is_attached_here);
+            if owner_tags.matches(&tags) {
+                // An address that someone has attached to an instance must not be released.
                 stack.addresses.extend(address.allocation_id.clone().filter(|_| !is_set(address.instance_id())));
-            } else if is_usable && !tags.contains_key(marks::OWNER_UID) {
+            } else if is_usable && !tags.contains_key(tags::OWNER_UID) {
                 stack.supplied.extend(address.allocation_id);
             }
         }
         Ok(stack)
     }
 
-    /// A target that drains is on its way out already.
+    /// The targets of a group, without those that are draining.
     async fn registered(&self, group: &str) -> Result<BTreeSet<String>> {
-        let is_leaving = |each: &elb::TargetHealthDescription| {
+        let is_draining = |each: &elb::TargetHealthDescription| {
             each.target_health().and_then(|health| health.state()).is_some_and(|state| state.as_str() == "draining")
         };
         Ok(self
             .targets(group)
             .await?
             .into_iter()
-            .filter(|each| !is_leaving(each))
+            .filter(|each| !is_draining(each))
             .filter_map(|each| each.target?.id)
             .collect())
     }
@@ -106,16 +112,17 @@ fn listener(listener: &elb::Listener) -> Option<Listener> {
         id: listener.listener_arn.clone()?,
         port: listener.port?,
         protocol: listener.protocol()?.as_str().into(),
-        group: group.unwrap_or_default().into(),
+        target_group: group.unwrap_or_default().into(),
     })
 }
 
 fn security_group(group: &aws_sdk_ec2::types::SecurityGroup) -> Option<SecurityGroup> {
-    let openings = group.ip_permissions().iter().flat_map(|rule| {
+    let ingress_rules = group.ip_permissions().iter().flat_map(|rule| {
         rule.ip_ranges().iter().filter_map(|range| {
-            let (transport, ports) = (rule.ip_protocol.clone()?, rule.from_port.zip(rule.to_port));
-            Some(Opening { transport, ports, range: range.cidr_ip.clone()? })
+            let (ip_protocol, ports) =
+                (rule.ip_protocol.clone()?, rule.from_port.zip(rule.to_port).map(|(from, to)| PortRange { from, to }));
+            Some(IngressRule { ip_protocol, ports, cidr: range.cidr_ip.clone()? })
         })
     });
-    Some(SecurityGroup { id: group.group_id.clone()?, openings: openings.collect() })
+    Some(SecurityGroup { id: group.group_id.clone()?, ingress_rules: ingress_rules.collect() })
 }

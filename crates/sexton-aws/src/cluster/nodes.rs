@@ -1,4 +1,4 @@
-//! What matters of a Node.
+//! The fields of a Node that the controllers use.
 
 use k8s_openapi::api::core::v1::Node;
 
@@ -7,20 +7,21 @@ const SCALING_DOWN: &str = "ToBeDeletedByClusterAutoscaler";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Machine {
+pub(crate) struct NodeInfo {
     pub(crate) instance: Option<String>,
     pub(crate) zone: Option<String>,
-    /// Readiness has no part in this: the balancer's own health checks are quicker.
-    pub(crate) takes_traffic: bool,
-    /// A change hints that a stopped instance runs again, and can be registered.
+    /// Readiness is ignored here, because the load balancer's own health checks react sooner.
+    pub(crate) is_target: bool,
+    /// Kept only so that a change triggers a reconcile: a stopped instance may be running again, and can then be
+    /// registered.
     is_ready: bool,
 }
 
-impl From<&Node> for Machine {
+impl From<&Node> for NodeInfo {
     fn from(Node { metadata, spec, status }: &Node) -> Self {
         let label = |key: &str| metadata.labels.as_ref()?.get(key).cloned();
-        let address = spec.as_ref().and_then(|spec| spec.provider_id.as_ref()?.strip_prefix("aws://"));
-        let mut parts = address.unwrap_or_default().rsplit('/').filter(|part| !part.is_empty());
+        let provider_id = spec.as_ref().and_then(|spec| spec.provider_id.as_ref()?.strip_prefix("aws://"));
+        let mut parts = provider_id.unwrap_or_default().rsplit('/').filter(|part| !part.is_empty());
         let is_instance =
             |id: &&str| id.strip_prefix("i-").is_some_and(|rest| rest.chars().all(|c| c.is_ascii_alphanumeric()));
         let instance = parts.next().filter(is_instance).map(String::from);
@@ -29,7 +30,7 @@ impl From<&Node> for Machine {
         Self {
             zone: label(ZONE).or_else(|| parts.next().filter(|_| instance.is_some()).map(Into::into)),
             instance,
-            takes_traffic: label(EXCLUDED).is_none()
+            is_target: label(EXCLUDED).is_none()
                 && metadata.deletion_timestamp.is_none()
                 && !taints.any(|taint| taint.key == SCALING_DOWN),
             is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
@@ -51,9 +52,9 @@ mod tests {
             ("gce://project/zone/i-0abc", None, None),
         ];
         for (id, instance, zone) in table {
-            let machine =
-                Machine::from(&serde_json::from_value(serde_json::json!({"spec": {"providerID": id}})).unwrap());
-            assert_eq!((machine.instance.as_deref(), machine.zone.as_deref()), (instance, zone), "{id}");
+            let info =
+                NodeInfo::from(&serde_json::from_value(serde_json::json!({"spec": {"providerID": id}})).unwrap());
+            assert_eq!((info.instance.as_deref(), info.zone.as_deref()), (instance, zone), "{id}");
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Decisions. Nothing here does I/O, reads a clock or knows an AWS type.
+//! Pure decision logic. Nothing here does I/O, reads a clock or uses a type of the AWS SDK.
 //!
-//! A cloud says whose a resource is by giving it an [`owner::Owner`], whether it reads that from tags or from names.
+//! The cloud layer reads each resource's tags or name, and describes its owner as an [`owner::Owner`].
 
-pub(crate) mod balancing;
+pub(crate) mod load_balancer;
 pub(crate) mod owner;
 pub(crate) mod resource;
 pub(crate) mod storage;
@@ -10,9 +10,10 @@ pub(crate) mod verdict;
 
 use std::fmt::Write;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use sha2::{Digest, Sha256};
 
-/// Sixteen hexadecimal digits. Names of resources that exist depend on them, so they must never change.
+/// A hash of sixteen hexadecimal digits. Existing resources are named after it, so it must never change.
 pub(crate) fn digest(text: &str) -> String {
     Sha256::digest(text).iter().take(8).fold(String::new(), |mut digits, byte| {
         _ = write!(digits, "{byte:02x}");
@@ -20,7 +21,11 @@ pub(crate) fn digest(text: &str) -> String {
     })
 }
 
-pub(crate) fn has_finalizer(metadata: &k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta, name: &str) -> bool {
+fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+pub(crate) fn has_finalizer(metadata: &ObjectMeta, name: &str) -> bool {
     metadata.finalizers.iter().flatten().any(|each| each == name)
 }
 

@@ -1,4 +1,4 @@
-//! What a cloud resource was made for, and whether the cluster still has that.
+//! The Kubernetes object that a cloud resource was created for, and whether it still exists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Servic
 use k8s_openapi::api::networking::v1::Ingress;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{balancing, has_finalizer};
+use super::{annotation, has_finalizer, load_balancer, storage};
 
 const PROVIDER_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const CONTROLLER_FINALIZER: &str = "service.k8s.aws/resources";
@@ -17,17 +17,17 @@ const GROUP_ANNOTATION: &str = "alb.ingress.kubernetes.io/group.name";
 /// Each `path` is `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
-    /// Made by Sexton.
-    OurService {
+    /// Created by Sexton.
+    SextonService {
         uid: String,
         path: Option<String>,
     },
-    /// Made by the cloud provider. A balancer's name comes from the Service's UID.
+    /// Created by cloud-provider-aws, which derives the load balancer's name from the Service's UID.
     ProviderService {
         path: String,
-        balancer: Option<String>,
+        load_balancer: Option<String>,
     },
-    /// Made by aws-load-balancer-controller, as are the next two.
+    /// Created by aws-load-balancer-controller, as are the next two.
     ControllerService {
         path: String,
     },
@@ -37,9 +37,9 @@ pub(crate) enum Owner {
     IngressGroup {
         name: String,
     },
-    /// Whichever balancers use it.
-    Balancers,
-    /// Something whose life a sweep cannot follow.
+    /// A shared security group, which is live while any load balancer uses it.
+    LoadBalancers,
+    /// An owner that a sweep cannot look up, such as a Gateway.
     Untracked {
         what: String,
     },
@@ -52,44 +52,45 @@ pub(crate) enum Owner {
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::OurService { uid, path } => write!(f, "Service {}", path.as_ref().unwrap_or(uid)),
+            Self::SextonService { uid, path } => write!(f, "Service {}", path.as_ref().unwrap_or(uid)),
             Self::ProviderService { path, .. } | Self::ControllerService { path } => write!(f, "Service {path}"),
             Self::Ingress { path } => write!(f, "Ingress {path}"),
             Self::IngressGroup { name } => write!(f, "Ingress group {name}"),
-            Self::Balancers => f.write_str("its load balancers"),
+            Self::LoadBalancers => f.write_str("its load balancers"),
             Self::Untracked { what } => f.write_str(what),
             Self::Claim { volume } => write!(f, "PersistentVolume {volume}"),
         }
     }
 }
 
+/// Each variant holds the reason, for the report.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum OwnerState {
     Present(String),
     Gone(String),
 }
 
 #[derive(Debug)]
-struct ServiceFacts {
-    balancer_name: String,
+struct ServiceInfo {
+    load_balancer_name: String,
     wanted_by_provider: bool,
     wanted_by_controller: bool,
 }
 
-/// The owners that a cluster has. It proves absence only of what was read in full.
+/// The owners found in a cluster. A miss proves absence only if that owner's kind was read completely.
 #[derive(Debug, Default)]
-pub(crate) struct Census {
-    services: BTreeMap<String, ServiceFacts>,
-    our_services: BTreeSet<String>,
+pub(crate) struct LiveOwners {
+    services: BTreeMap<String, ServiceInfo>,
+    sexton_service_uids: BTreeSet<String>,
     ingresses: BTreeSet<String>,
-    groups: BTreeSet<String>,
-    /// The names that the claims' volumes get.
-    claimed: BTreeSet<String>,
+    ingress_groups: BTreeSet<String>,
+    /// The PersistentVolume name that each claim has or will get.
+    claim_volume_names: BTreeSet<String>,
     /// A PersistentVolume's name for each volume id.
     volumes: BTreeMap<String, String>,
 }
 
-fn path_of(metadata: &ObjectMeta) -> String {
+fn namespaced_name(metadata: &ObjectMeta) -> String {
     format!("{}/{}", metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
 }
 
@@ -100,65 +101,69 @@ pub(crate) fn volume_id(volume: &PersistentVolume) -> Option<&str> {
     spec.csi.as_ref().map(|source| &source.volume_handle).or_else(in_tree)?.rsplit('/').find(|part| !part.is_empty())
 }
 
-impl Census {
+impl LiveOwners {
     pub(crate) fn add_service(&mut self, service: &Service) {
         let (metadata, uid) = (&service.metadata, service.metadata.uid.clone().unwrap_or_default());
-        let balances = service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
-        let facts = ServiceFacts {
-            balancer_name: "a".chars().chain(uid.chars().filter(|character| *character != '-')).take(32).collect(),
-            wanted_by_provider: balances || has_finalizer(metadata, PROVIDER_FINALIZER),
-            wanted_by_controller: balances || has_finalizer(metadata, CONTROLLER_FINALIZER),
+        let is_load_balancer = service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
+        let info = ServiceInfo {
+            load_balancer_name: "a".chars().chain(uid.chars().filter(|character| *character != '-')).take(32).collect(),
+            wanted_by_provider: is_load_balancer || has_finalizer(metadata, PROVIDER_FINALIZER),
+            wanted_by_controller: is_load_balancer || has_finalizer(metadata, CONTROLLER_FINALIZER),
         };
-        self.services.insert(path_of(metadata), facts);
-        if balancing::concerns_us(service) {
-            self.our_services.insert(uid);
+        self.services.insert(namespaced_name(metadata), info);
+        if load_balancer::is_managed(service) {
+            self.sexton_service_uids.insert(uid);
         }
     }
 
     pub(crate) fn add_ingress(&mut self, Ingress { metadata, .. }: &Ingress) {
-        self.ingresses.insert(path_of(metadata));
+        self.ingresses.insert(namespaced_name(metadata));
         let finalized =
             metadata.finalizers.iter().flatten().filter_map(|name| name.strip_prefix(GROUP_FINALIZER_PREFIX));
-        let annotated = metadata.annotations.as_ref().and_then(|all| all.get(GROUP_ANNOTATION)).map(String::as_str);
-        self.groups.extend(finalized.chain(annotated).map(Into::into));
+        let annotated = annotation(metadata, GROUP_ANNOTATION);
+        self.ingress_groups.extend(finalized.chain(annotated).map(Into::into));
     }
 
     pub(crate) fn add_claim(&mut self, claim: &PersistentVolumeClaim) {
-        self.claimed.extend(claim.metadata.uid.as_ref().map(|uid| format!("pvc-{uid}")));
+        self.claim_volume_names.extend(claim.metadata.uid.as_deref().map(storage::volume_name_for));
     }
 
     pub(crate) fn add_volume(&mut self, volume: &PersistentVolume) {
         self.volumes.extend(volume_id(volume).map(|id| (id.into(), volume.metadata.name.clone().unwrap_or_default())));
     }
 
-    /// How things stand for the resource `id`. `None` if the cluster cannot say.
-    pub(crate) fn standing(&self, owner: &Owner, id: &str) -> Option<Standing> {
-        let gone = |reason: &str| Standing::Gone(reason.into());
-        let judge = |present: bool, otherwise: &str| match present {
-            true => Standing::Present("its owner exists".into()),
+    /// The state of `owner`, for the resource `id`. `None` if the cluster does not record that kind of owner.
+    pub(crate) fn owner_state(&self, owner: &Owner, id: &str) -> Option<OwnerState> {
+        let gone = |reason: &str| OwnerState::Gone(reason.into());
+        let present_if = |present: bool, otherwise: &str| match present {
+            true => OwnerState::Present("its owner exists".into()),
             false => gone(otherwise),
         };
-        let demoted = "its Service is no longer a LoadBalancer";
+        let type_changed = "its Service is no longer a LoadBalancer";
         Some(match owner {
-            Owner::OurService { uid, .. } => judge(self.our_services.contains(uid), "no Service with its UID wants it"),
-            Owner::ProviderService { path, balancer } => match self.services.get(path) {
+            Owner::SextonService { uid, .. } => {
+                present_if(self.sexton_service_uids.contains(uid), "no Service with its UID wants it")
+            }
+            Owner::ProviderService { path, load_balancer } => match self.services.get(path) {
                 None => gone("its Service is gone"),
-                Some(service) if balancer.as_ref().is_some_and(|name| *name != service.balancer_name) => {
+                Some(service) if load_balancer.as_ref().is_some_and(|name| *name != service.load_balancer_name) => {
                     gone("it was made for an earlier Service of that name")
                 }
-                Some(service) => judge(service.wanted_by_provider, demoted),
+                Some(service) => present_if(service.wanted_by_provider, type_changed),
             },
             Owner::ControllerService { path } => match self.services.get(path) {
                 None => gone("its Service is gone"),
-                Some(service) => judge(service.wanted_by_controller, demoted),
+                Some(service) => present_if(service.wanted_by_controller, type_changed),
             },
-            Owner::Ingress { path } => judge(self.ingresses.contains(path), "its Ingress is gone"),
-            Owner::IngressGroup { name } => judge(self.groups.contains(name), "no Ingress is in its group"),
+            Owner::Ingress { path } => present_if(self.ingresses.contains(path), "its Ingress is gone"),
+            Owner::IngressGroup { name } => {
+                present_if(self.ingress_groups.contains(name), "no Ingress is in its group")
+            }
             Owner::Claim { volume } => match self.volumes.get(id) {
-                Some(name) => Standing::Present(format!("PersistentVolume {name} has it")),
-                None => judge(self.claimed.contains(volume), "it has no PersistentVolume and no claim"),
+                Some(name) => OwnerState::Present(format!("PersistentVolume {name} has it")),
+                None => present_if(self.claim_volume_names.contains(volume), "it has no PersistentVolume and no claim"),
             },
-            Owner::Balancers | Owner::Untracked { .. } => return None,
+            Owner::LoadBalancers | Owner::Untracked { .. } => return None,
         })
     }
 }
@@ -170,37 +175,37 @@ mod tests {
     use super::*;
     use crate::decide::from_json;
 
-    fn census() -> Census {
-        let mut census = Census::default();
+    fn owners() -> LiveOwners {
+        let mut owners = LiveOwners::default();
         let named = |name: &str| json!({"metadata": {"namespace": "ns", "name": name, "uid": format!("{name}-uid")}});
-        let held_by = |finalizer: &str| json!({"metadata": {"finalizers": [finalizer]}});
+        let with_finalizer = |finalizer: &str| json!({"metadata": {"finalizers": [finalizer]}});
         let services: [(&str, Value); 6] = [
             ("plain", json!({})),
             ("lb", json!({"spec": {"type": "LoadBalancer"}})),
             ("nlb", json!({"spec": {"type": "LoadBalancer", "loadBalancerClass": "sexton/nlb"}})),
-            ("ours", held_by("sexton/load-balancer")),
-            ("provider", held_by(PROVIDER_FINALIZER)),
-            ("controller", held_by(CONTROLLER_FINALIZER)),
+            ("ours", with_finalizer("sexton/load-balancer")),
+            ("provider", with_finalizer(PROVIDER_FINALIZER)),
+            ("controller", with_finalizer(CONTROLLER_FINALIZER)),
         ];
-        services.into_iter().for_each(|(name, changes)| census.add_service(&from_json(named(name), changes)));
-        census.add_ingress(&from_json(named("web"), held_by("group.ingress.k8s.aws/shop")));
-        census.add_ingress(&from_json(named("new"), json!({"metadata": {"annotations": {GROUP_ANNOTATION: "blog"}}})));
-        census.add_claim(&from_json(named("data"), json!({})));
+        services.into_iter().for_each(|(name, changes)| owners.add_service(&from_json(named(name), changes)));
+        owners.add_ingress(&from_json(named("web"), with_finalizer("group.ingress.k8s.aws/shop")));
+        owners.add_ingress(&from_json(named("new"), json!({"metadata": {"annotations": {GROUP_ANNOTATION: "blog"}}})));
+        owners.add_claim(&from_json(named("data"), json!({})));
         for source in [
             json!({"csi": {"driver": "any", "volumeHandle": "vol-csi"}}),
             json!({"awsElasticBlockStore": {"volumeID": "aws://zone/vol-old"}}),
         ] {
-            census.add_volume(&from_json(named("pv"), json!({"spec": source})));
+            owners.add_volume(&from_json(named("pv"), json!({"spec": source})));
         }
-        census
+        owners
     }
 
     #[test]
-    fn each_owner_is_present_for_as_long_as_its_maker_cares() {
-        let ours = |uid: &str| Owner::OurService { uid: uid.into(), path: Some("ns/nlb".into()) };
-        let provider = |path: &str, balancer: Option<&str>| Owner::ProviderService {
+    fn an_owner_is_present_while_its_controller_still_manages_it() {
+        let ours = |uid: &str| Owner::SextonService { uid: uid.into(), path: Some("ns/nlb".into()) };
+        let provider = |path: &str, load_balancer: Option<&str>| Owner::ProviderService {
             path: path.into(),
-            balancer: balancer.map(Into::into),
+            load_balancer: load_balancer.map(Into::into),
         };
         let controller = |path: &str| Owner::ControllerService { path: path.into() };
         let claim = |volume: &str| Owner::Claim { volume: volume.into() };
@@ -228,10 +233,10 @@ mod tests {
             (claim("pvc-gone"), "vol-old", true),
             (claim("pvc-gone"), "vol-new", false),
         ];
-        let census = census();
+        let owners = owners();
         for (owner, id, present) in table {
-            let standing = census.standing(&owner, id).unwrap();
-            assert_eq!(matches!(standing, Standing::Present(_)), present, "{owner:?} {id}: {standing:?}");
+            let owner_state = owners.owner_state(&owner, id).unwrap();
+            assert_eq!(matches!(owner_state, OwnerState::Present(_)), present, "{owner:?} {id}: {owner_state:?}");
         }
     }
 }

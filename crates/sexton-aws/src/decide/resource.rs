@@ -3,15 +3,14 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use super::owner::Owner;
 
 /// In the order of deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
-    Balancer,
-    ClassicBalancer,
+    LoadBalancer,
+    ClassicLoadBalancer,
     TargetGroup,
     SecurityGroup,
     Address,
@@ -19,16 +18,16 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) fn is_balancer(self) -> bool {
-        matches!(self, Self::Balancer | Self::ClassicBalancer)
+    pub(crate) fn is_load_balancer(self) -> bool {
+        matches!(self, Self::LoadBalancer | Self::ClassicLoadBalancer)
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Balancer => "load-balancer",
-            Self::ClassicBalancer => "classic-load-balancer",
+            Self::LoadBalancer => "load-balancer",
+            Self::ClassicLoadBalancer => "classic-load-balancer",
             Self::TargetGroup => "target-group",
             Self::SecurityGroup => "security-group",
             Self::Address => "address",
@@ -37,29 +36,23 @@ impl fmt::Display for Kind {
     }
 }
 
-impl Serialize for Kind {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Resource {
     pub(crate) kind: Kind,
     pub(crate) id: String,
-    /// `None` for what is not this cluster's. It is never judged, but what it uses is held.
+    /// `None` if the resource is not this cluster's. It gets no verdict, but the resources that it uses are held.
     pub(crate) owner: Option<Owner>,
     /// The UID of the cluster's `kube-system`, which only Sexton records.
     pub(crate) cluster_uid: Option<String>,
-    pub(crate) network: Option<String>,
+    pub(crate) vpc_id: Option<String>,
     pub(crate) created: Option<Timestamp>,
     pub(crate) first_seen: Option<Timestamp>,
-    /// The ids of what a balancer needs.
+    /// The ids of the resources that a load balancer uses.
     pub(crate) uses: Vec<String>,
     /// The running instances that it sends traffic to.
     pub(crate) instances: Vec<String>,
     pub(crate) has_healthy_ip_target: bool,
-    /// Why it must stay, whatever has become of its owner.
+    /// Why it must not be deleted, even if its owner is gone.
     pub(crate) hold: Option<String>,
 }
 
@@ -70,7 +63,7 @@ impl Resource {
             id: id.into(),
             owner: None,
             cluster_uid: None,
-            network: None,
+            vpc_id: None,
             created: None,
             first_seen: None,
             uses: Vec::new(),
@@ -86,11 +79,15 @@ impl Resource {
         }
     }
 
-    /// Whether this balancer needs `part`. Marks count too, since a cloud does not report every tie.
-    pub(crate) fn needs(&self, part: &Self) -> bool {
-        let made_together =
-            matches!(self.owner, Some(Owner::OurService { .. } | Owner::ProviderService { balancer: Some(_), .. }))
-                && self.owner == part.owner;
-        self.kind.is_balancer() && !part.kind.is_balancer() && (made_together || self.uses.contains(&part.id))
+    /// Whether this load balancer depends on `part`. A common owner counts too, because AWS does not report every
+    /// dependency.
+    pub(crate) fn depends_on(&self, part: &Self) -> bool {
+        let has_same_owner = matches!(
+            self.owner,
+            Some(Owner::SextonService { .. } | Owner::ProviderService { load_balancer: Some(_), .. })
+        ) && self.owner == part.owner;
+        self.kind.is_load_balancer()
+            && !part.kind.is_load_balancer()
+            && (has_same_owner || self.uses.contains(&part.id))
     }
 }

@@ -7,26 +7,28 @@ use anyhow::{Result, bail, ensure};
 use clap::ArgAction;
 use sexton_flags::{Selection, election, logging};
 
+use crate::aws::SubnetIds;
+
 /// Each controller's name, and its short alias.
 const CONTROLLERS: [[&str; 2]; 3] =
     [["service-lb-controller", "service"], ["volume-controller", "volume"], ["sweep-controller", "sweep"]];
 
-/// Give Services load balancers and claims volumes, and leave nothing of them behind
+/// Run the controllers that create and delete load balancers for Services and volumes for claims
 #[derive(Debug, clap::Args)]
 #[command(args_override_self = true)]
 pub(crate) struct Args {
     #[command(flatten)]
-    pub(super) access: crate::Access,
+    pub(super) kube: crate::KubeArgs,
 
     /// The NAME in the tag kubernetes.io/cluster/NAME
     #[arg(long, value_name = "NAME", value_parser = crate::cluster_name)]
     pub(super) cluster_name: String,
 
-    /// Where load balancers go: one subnet for each zone
+    /// The subnets for load balancers, one in each zone
     #[arg(long, value_name = "IDS", value_delimiter = ',', action = ArgAction::Set)]
     subnets: Vec<String>,
 
-    /// Where internet-facing load balancers go [default: --subnets]
+    /// The subnets for internet-facing load balancers [default: --subnets]
     #[arg(long, value_name = "IDS", value_delimiter = ',', action = ArgAction::Set)]
     public_subnets: Vec<String>,
 
@@ -34,7 +36,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true, action = ArgAction::Set)]
     controllers: Vec<String>,
 
-    /// The time between sweeps, and between looks at a Service that nothing has changed
+    /// The time between sweeps, and between resyncs of an unchanged Service
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = sexton_flags::duration)]
     sweep_period: Duration,
 
@@ -49,10 +51,10 @@ pub(crate) struct Args {
     pub(super) logging: logging::Args,
 }
 
-/// What the flags come to.
-pub(super) struct Plan {
-    /// Internal and public, if Services are looked after.
-    pub(super) subnets: Option<(Vec<String>, Vec<String>)>,
+/// The validated flags.
+pub(super) struct Config {
+    /// `None` if the Service controller is off.
+    pub(super) subnets: Option<SubnetIds>,
     pub(super) volumes: bool,
     pub(super) sweeps: bool,
     pub(super) period: Duration,
@@ -60,7 +62,7 @@ pub(super) struct Plan {
 }
 
 impl Args {
-    pub(super) fn plan(&self) -> Result<Plan> {
+    pub(super) fn config(&self) -> Result<Config> {
         let (selection, choices) = (Selection::new(&self.controllers), "choose from service, volume and sweep");
         if let Some((name, _)) = selection.named().find(|(name, _)| !CONTROLLERS.as_flattened().contains(name)) {
             bail!("--controllers: unknown controller {name:?}; {choices}");
@@ -73,8 +75,8 @@ impl Args {
         );
         ensure!(!self.sweep_period.is_zero(), "--sweep-period must be above zero; or pass --controllers=*,-sweep");
         let public = if self.public_subnets.is_empty() { &self.subnets } else { &self.public_subnets };
-        Ok(Plan {
-            subnets: services.then(|| (self.subnets.clone(), public.clone())),
+        Ok(Config {
+            subnets: services.then(|| SubnetIds { internal: self.subnets.clone(), public: public.clone() }),
             volumes,
             sweeps,
             period: self.sweep_period,

@@ -1,154 +1,172 @@
-//! Claims: a finalizer first, then a volume, then the PersistentVolume that takes over the care of it.
+//! The volume controller's provisioning half. It adds a finalizer to a claim, creates the disk, and then creates the
+//! PersistentVolume, whose own finalizer protects the disk from then on.
 //!
-//! A claim and its PersistentVolume share one key, so they are never worked on at once.
+//! A claim and its PersistentVolume share one queue key, so they are never reconciled at once.
 
-use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::json;
 
-use super::queue::{self, Memory, Outcome, Trigger};
-use super::{Shared, volumes, watch};
-use crate::cluster::{Object, Tone};
+use super::error::{ReconcileError, Result};
+use super::watch::{self, IsManaged};
+use super::work_queue::{self, Action, KeyState, Trigger};
+use super::{ControllerContext, volumes};
+use crate::aws::CreateVolume;
+use crate::cluster::{EventType, Object};
 use crate::decide::has_finalizer;
-use crate::decide::storage::{self, Disk, FINALIZER, Need, Order, State};
+use crate::decide::storage::{self, ClaimAction, Disk, DiskState, FINALIZER, VolumeSpec};
 
-struct ConcernsUs(bool);
-
-impl From<&PersistentVolumeClaim> for ConcernsUs {
+impl From<&PersistentVolumeClaim> for IsManaged {
     fn from(claim: &PersistentVolumeClaim) -> Self {
-        // A claim that goes may free its volume.
+        // A deleted claim may release its volume.
         Self(
-            storage::need(claim) != Need::Nothing
-                || storage::was_handed_to_us(claim) && claim.metadata.deletion_timestamp.is_some(),
+            storage::claim_action(claim) != ClaimAction::Nothing
+                || storage::names_sexton_as_provisioner(claim) && claim.metadata.deletion_timestamp.is_some(),
         )
     }
 }
 
-impl From<&PersistentVolume> for ConcernsUs {
+impl From<&PersistentVolume> for IsManaged {
     fn from(volume: &PersistentVolume) -> Self {
-        Self(storage::is_ours(volume))
+        Self(storage::is_managed(volume))
     }
 }
 
-pub(super) async fn run(shared: &Shared<'_>) {
-    let claims = watch::touched::<PersistentVolumeClaim, ConcernsUs>(shared.caches).map(|seen| Trigger::Object {
-        key: format!("pvc-{}", seen.uid),
-        place: Some((seen.namespace.clone(), seen.name.clone())),
-        ours: seen.facts.0,
+pub(super) async fn run(context: &ControllerContext<'_>) {
+    let claims = watch::objects::<PersistentVolumeClaim>(context.caches).map(|record| Trigger::Object {
+        key: storage::volume_name_for(&record.uid),
+        object: Some(record.key.clone()),
+        is_managed: record.data.0,
     });
-    let volumes = watch::touched::<PersistentVolume, ConcernsUs>(shared.caches).map(|seen| Trigger::Object {
-        key: seen.name.clone(),
-        place: None,
-        ours: seen.facts.0,
+    let volumes = watch::objects::<PersistentVolume>(context.caches).map(|record| Trigger::Object {
+        key: record.key.name.clone(),
+        object: None,
+        is_managed: record.data.0,
     });
-    let nodes = shared.nodes.changed().map(|()| Trigger::All);
+    let nodes = context.nodes.changed().map(|()| Trigger::All);
     let triggers = futures::stream::select(futures::stream::select(claims, volumes), nodes);
-    queue::run(("volume", shared.board), triggers, async |name: &str, memory: &mut Memory| {
-        look(shared, name, memory).await
+    work_queue::run("volume", context.status, triggers, async |name: &str, state: &mut KeyState| {
+        reconcile(context, name, state).await
     })
     .await;
 }
 
-async fn look(shared: &Shared<'_>, name: &str, memory: &mut Memory) -> Result<Outcome> {
-    let cluster = shared.cluster;
-    let claim = match &memory.place {
-        Some((namespace, name)) => cluster.get::<PersistentVolumeClaim>(namespace, name).await?,
+async fn reconcile(context: &ControllerContext<'_>, name: &str, state: &mut KeyState) -> Result<Action> {
+    let cluster = context.cluster;
+    let claim = match &state.object {
+        Some(key) => cluster.get::<PersistentVolumeClaim>(&key.namespace, &key.name).await?,
         None => None,
     };
     let claim = claim.filter(|claim| storage::volume_name(claim) == name);
-    let let_go = async || match claim.as_ref().filter(|claim| has_finalizer(&claim.metadata, FINALIZER)) {
-        Some(claim) => cluster.set_finalizer(claim, FINALIZER, false).await.map(|_| Outcome::Done),
-        None => Ok(Outcome::Done),
+    let remove_finalizer = async || -> Result<Action> {
+        if let Some(claim) = claim.as_ref().filter(|claim| has_finalizer(&claim.metadata, FINALIZER)) {
+            cluster.set_finalizer(claim, FINALIZER, false).await?;
+        }
+        Ok(Action::AwaitChange)
     };
     if let Some(volume) = cluster.get::<PersistentVolume>("", name).await? {
-        memory.was_abandoned = false;
-        let_go().await?;
-        return if storage::is_ours(&volume) { volumes::tend(shared, &volume).await } else { Ok(Outcome::Done) };
+        state.was_abandoned = false;
+        remove_finalizer().await?;
+        return if storage::is_managed(&volume) {
+            volumes::reconcile(context, &volume).await
+        } else {
+            Ok(Action::AwaitChange)
+        };
     }
-    let need = claim.as_ref().map_or(Need::Nothing, storage::need);
-    if need == Need::Discard {
-        memory.was_abandoned = true;
-        memory.doubt();
+    let action = claim.as_ref().map_or(ClaimAction::Nothing, storage::claim_action);
+    if action == ClaimAction::DeleteDisks {
+        state.was_abandoned = true;
+        state.schedule_rechecks();
     }
-    let outcome = match (&claim, need) {
-        (Some(claim), Need::Volume) => provision(shared, claim, memory).await,
-        (_, Need::LetGo) => let_go().await,
-        _ if memory.was_abandoned => match discard(shared, name, memory).await {
-            Ok(Outcome::Done) => let_go().await,
+    let outcome = match (&claim, action) {
+        (Some(claim), ClaimAction::Provision) => provision(context, claim, state).await,
+        (_, ClaimAction::RemoveFinalizer) => remove_finalizer().await,
+        _ if state.was_abandoned => match delete_abandoned(context, name, state).await {
+            Ok(Action::AwaitChange) => remove_finalizer().await,
             other => other,
         },
-        _ => Ok(Outcome::Done),
+        _ => Ok(Action::AwaitChange),
     };
     if let (Err(error), Some(claim)) = (&outcome, &claim) {
-        cluster.tell_of(claim, "ProvisioningFailed", error).await;
+        context.record_error(claim, "ProvisioningFailed", error).await;
     }
     outcome
 }
 
-async fn provision(shared: &Shared<'_>, claim: &PersistentVolumeClaim, memory: &mut Memory) -> Result<Outcome> {
-    let (Shared { cloud, cluster, .. }, class) = (shared, storage::class_name(claim));
+async fn provision(
+    context: &ControllerContext<'_>,
+    claim: &PersistentVolumeClaim,
+    state: &mut KeyState,
+) -> Result<Action> {
+    let (ControllerContext { cloud, cluster, .. }, class) = (context, storage::class_name(claim));
     let found = if class.is_empty() { None } else { cluster.get::<StorageClass>("", class).await? };
-    let order = match Order::of(claim, &found.with_context(|| format!("there is no StorageClass {class:?}"))?) {
-        Ok(order) if order.awaits_consumer() => return Ok(Outcome::Done),
-        Ok(order) => order,
+    let class = found.ok_or_else(|| ReconcileError::other(format!("there is no StorageClass {class:?}")))?;
+    let spec = match VolumeSpec::from_claim(claim, &class) {
+        Ok(spec) if spec.awaits_consumer() => return Ok(Action::AwaitChange),
+        Ok(spec) => spec,
         Err(reason) => {
-            cluster.tell(claim, Tone::Warning, "Refused", &format!("No volume is made: {reason}")).await;
-            return Ok(Outcome::Stands(shared.period));
+            cluster.record_event(claim, EventType::Warning, "Refused", &format!("No volume is made: {reason}")).await;
+            return Ok(Action::ResyncAfter(context.period));
         }
     };
-    let (stamp, name) = (shared.stamp(claim.uid()), storage::volume_name(claim));
+    let (owner_tags, name) = (context.owner_tags(claim.uid()), storage::volume_name(claim));
     if !has_finalizer(&claim.metadata, FINALIZER) {
         cluster.set_finalizer(claim, FINALIZER, true).await?;
-        cluster.tell(claim, Tone::Normal, "Provisioning", "Making the volume").await;
-        return Ok(Outcome::Waiting);
+        cluster.record_event(claim, EventType::Normal, "Provisioning", "Making the volume").await;
+        return Ok(Action::Poll);
     }
-    let disks = cloud.disks(&stamp).await?;
-    if memory.misses_any(disks.iter().map(|disk| &disk.id)) {
-        return Ok(Outcome::Waiting);
+    let disks = cloud.disks(&owner_tags).await?;
+    if state.awaits_creates(disks.iter().map(|disk| &disk.id)) {
+        return Ok(Action::Poll);
     }
-    if let Some(failed) = disks.iter().find(|disk| disk.state == State::Failed && !disk.is_copy) {
-        volumes::delete_unused(shared, &[failed]).await?;
-        return Err(anyhow!("AWS could not make the volume {}", failed.id));
+    if let Some(failed) = disks.iter().find(|disk| disk.state == DiskState::Failed && !disk.is_from_snapshot) {
+        volumes::delete_unused(context, &[failed]).await?;
+        return Err(ReconcileError::other(format!("AWS could not make the volume {}", failed.id)));
     }
-    memory.doubt();
-    match storage::choose(&disks) {
-        Some(disk) if disk.state == State::Creating => Ok(Outcome::Waiting),
+    state.schedule_rechecks();
+    match storage::choose_disk(&disks) {
+        Some(disk) if disk.state == DiskState::Creating => Ok(Action::Poll),
         Some(disk) => {
-            cluster.create::<PersistentVolume>("", &order.persistent_volume(claim, disk)).await?;
+            cluster.create::<PersistentVolume>("", &spec.persistent_volume(claim, disk)).await?;
             let message = format!("Made the volume {} for the PersistentVolume {name}", disk.id);
-            cluster.tell(claim, Tone::Normal, "ProvisioningSucceeded", &message).await;
-            Ok(Outcome::Waiting)
+            cluster.record_event(claim, EventType::Normal, "ProvisioningSucceeded", &message).await;
+            Ok(Action::Poll)
         }
         None => {
-            if let Some(node) = &order.selected_node
+            if let Some(node) = &spec.selected_node
                 && cluster.get::<Node>("", node).await?.is_none()
             {
                 // This asks the scheduler to choose again.
                 cluster.set_metadata(claim, "annotations", json!({storage::SELECTED_NODE: null})).await?;
-                return Err(anyhow!("the selected node {node} is gone"));
+                return Err(ReconcileError::other(format!("the selected node {node} is gone")));
             }
-            let nodes = shared.nodes.places().await?;
-            let zone = order.zone(&nodes, &name).map_err(|reason| anyhow!(reason))?;
-            let made = cloud
-                .create_volume(&stamp, (claim.namespace(), claim.name()), &order, zone, memory.volume_attempt)
-                .await?;
-            memory.volume_attempt += u32::from(made.is_none());
-            let made =
-                made.context("an earlier volume failed, which happens when its encryption key cannot be used")?;
-            memory.expect(Some(made));
-            Ok(Outcome::Waiting)
+            let nodes = context.nodes.zones().await?;
+            let zone = spec.zone(&nodes, &name).map_err(ReconcileError::other)?;
+            let new = CreateVolume {
+                spec: &spec,
+                zone,
+                claim_namespace: claim.namespace(),
+                claim_name: claim.name(),
+                attempt: state.volume_attempt,
+            };
+            let created = cloud.create_volume(&owner_tags, new).await?;
+            state.volume_attempt += u32::from(created.is_none());
+            let created = created.ok_or_else(|| {
+                ReconcileError::other("an earlier volume failed, which happens when its encryption key cannot be used")
+            })?;
+            state.expect_created(Some(created));
+            Ok(Action::Poll)
         }
     }
 }
 
-/// Deletes what was made for a claim that went before it got its PersistentVolume.
-async fn discard(shared: &Shared<'_>, name: &str, memory: &mut Memory) -> Result<Outcome> {
-    let disks = shared.cloud.disks(&shared.stamp(name.trim_start_matches("pvc-"))).await?;
-    let is_missing = memory.misses_any(disks.iter().map(|disk| &disk.id));
-    let (going, rest): (Vec<&Disk>, _) =
-        disks.iter().filter(|disk| !disk.is_copy).partition(|disk| disk.state == State::Deleting);
-    let deleted = volumes::delete_unused(shared, &rest).await?;
-    Ok(if is_missing || deleted > 0 || !going.is_empty() { Outcome::Waiting } else { Outcome::Done })
+/// Deletes the disks of a claim that was deleted before it got its PersistentVolume.
+async fn delete_abandoned(context: &ControllerContext<'_>, name: &str, state: &mut KeyState) -> Result<Action> {
+    let disks = context.cloud.disks(&context.owner_tags(storage::claim_uid(name))).await?;
+    let is_missing = state.awaits_creates(disks.iter().map(|disk| &disk.id));
+    let (deleting, rest): (Vec<&Disk>, _) =
+        disks.iter().filter(|disk| !disk.is_from_snapshot).partition(|disk| disk.state == DiskState::Deleting);
+    let deleted = volumes::delete_unused(context, &rest).await?;
+    Ok(if is_missing || deleted > 0 || !deleting.is_empty() { Action::Poll } else { Action::AwaitChange })
 }

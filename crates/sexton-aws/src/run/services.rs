@@ -1,191 +1,216 @@
-//! Services: a finalizer first, then a load balancer, and in the end nothing.
+//! The Service controller. It adds a finalizer before it creates anything, and removes it when all resources are
+//! deleted.
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Service;
 use serde_json::json;
 
-use super::queue::{self, Memory, Outcome, Trigger};
-use super::{Shared, watch};
-use crate::aws::{Search, Site, Stamp, Subnets};
-use crate::cluster::{Object, Tone};
-use crate::decide::balancing::{self, FINALIZER, Stack, Step, Wish};
+use super::ControllerContext;
+use super::error::{ReconcileError, Result};
+use super::watch::{self, IsManaged, ObjectKey};
+use super::work_queue::{self, Action, KeyState, Trigger};
+use crate::aws::{OwnerTags, SearchScope, StackWriter, Subnets};
+use crate::cluster::{EventType, Object};
 use crate::decide::has_finalizer;
+use crate::decide::load_balancer::{self, DesiredStack, FINALIZER, LoadBalancerSpec, Stack, Step};
 use crate::decide::resource::Kind;
 
-/// More than a balancer's replacement takes. Others get their turn after this many lists of steps.
-const MOST_ROUNDS: usize = 12;
+/// Enough plans to replace a load balancer. After this many, other Services get a turn.
+const MAX_PLANS: usize = 12;
 
-struct ConcernsUs(bool);
-
-impl From<&Service> for ConcernsUs {
+impl From<&Service> for IsManaged {
     fn from(service: &Service) -> Self {
-        Self(balancing::concerns_us(service))
+        Self(load_balancer::is_managed(service))
     }
 }
 
-pub(super) async fn run(shared: &Shared<'_>, subnets: &Subnets) {
-    let services = watch::touched::<Service, ConcernsUs>(shared.caches).map(|seen| Trigger::Object {
-        key: seen.uid.clone(),
-        place: Some((seen.namespace.clone(), seen.name.clone())),
-        ours: seen.facts.0,
+pub(super) async fn run(context: &ControllerContext<'_>, subnets: &Subnets) {
+    let services = watch::objects::<Service>(context.caches).map(|record| Trigger::Object {
+        key: record.uid.clone(),
+        object: Some(record.key.clone()),
+        is_managed: record.data.0,
     });
-    let triggers = futures::stream::select(services, shared.nodes.changed().map(|()| Trigger::All));
-    queue::run(("service", shared.board), triggers, async |uid: &str, memory: &mut Memory| {
-        let (namespace, name) = memory.place.clone().unwrap_or_default();
-        let stamp = shared.stamp(uid).for_service(&namespace, &name);
-        let mut look = Look { shared, subnets, stamp, uid, namespace, name, memory, service: None };
-        let outcome = look.converge().await;
-        if let (Err(error), Some(service)) = (&outcome, &look.service) {
-            shared.cluster.tell_of(service, "SyncLoadBalancerFailed", error).await;
+    let triggers = futures::stream::select(services, context.nodes.changed().map(|()| Trigger::All));
+    work_queue::run("service", context.status, triggers, async |uid: &str, state: &mut KeyState| {
+        let ObjectKey { namespace, name } = state.object.clone().unwrap_or_default();
+        let owner_tags = context.owner_tags(uid).for_service(&namespace, &name);
+        let mut reconciler = Reconciler { context, subnets, owner_tags, uid, namespace, name, state, service: None };
+        let outcome = reconciler.reconcile().await;
+        if let (Err(error), Some(service)) = (&outcome, &reconciler.service) {
+            context.record_error(service, "SyncLoadBalancerFailed", error).await;
         }
         outcome
     })
     .await;
 }
 
-/// One look at one Service.
-struct Look<'a> {
-    shared: &'a Shared<'a>,
+/// One reconcile of one Service.
+struct Reconciler<'a> {
+    context: &'a ControllerContext<'a>,
     subnets: &'a Subnets,
-    stamp: Stamp,
+    owner_tags: OwnerTags,
     uid: &'a str,
     namespace: String,
     name: String,
-    memory: &'a mut Memory,
+    state: &'a mut KeyState,
     /// As it was last read; `None` if it is gone.
     service: Option<Service>,
 }
 
-fn announced(service: &Service) -> Option<&str> {
+fn status_hostname(service: &Service) -> Option<&str> {
     service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?.hostname.as_deref()
 }
 
-impl Look<'_> {
-    async fn converge(&mut self) -> Result<Outcome> {
-        let (cluster, mut last) = (self.shared.cluster, Vec::new());
-        for _ in 0..MOST_ROUNDS {
+impl Reconciler<'_> {
+    async fn reconcile(&mut self) -> Result<Action> {
+        let (cluster, mut last_steps) = (self.context.cluster, Vec::new());
+        for _ in 0..MAX_PLANS {
             self.service =
                 cluster.get::<Service>(&self.namespace, &self.name).await?.filter(|found| found.uid() == self.uid);
-            let is_held = self.service.as_ref().is_some_and(|service| has_finalizer(&service.metadata, FINALIZER));
-            let wanting = self
+            let is_protected = self.service.as_ref().is_some_and(|service| has_finalizer(&service.metadata, FINALIZER));
+            let active = self
                 .service
                 .as_ref()
-                .filter(|each| balancing::is_ours(each) && each.metadata.deletion_timestamp.is_none());
-            let wish = match wanting.map(|service| (service, Wish::of(service, self.subnets.public.len()))) {
+                .filter(|each| load_balancer::has_sexton_class(each) && each.metadata.deletion_timestamp.is_none());
+            let spec = match active
+                .map(|service| (service, LoadBalancerSpec::from_service(service, self.subnets.ids.public.len())))
+            {
                 None => None,
                 Some((service, Err(reason))) => {
                     cluster
-                        .tell(service, Tone::Warning, "Refused", &format!("Nothing is made or changed: {reason}"))
+                        .record_event(
+                            service,
+                            EventType::Warning,
+                            "Refused",
+                            &format!("Nothing is made or changed: {reason}"),
+                        )
                         .await;
-                    return Ok(Outcome::Stands(self.shared.period));
+                    return Ok(Action::ResyncAfter(self.context.period));
                 }
-                Some((service, Ok(_))) if !is_held => {
+                Some((service, Ok(_))) if !is_protected => {
                     cluster.set_finalizer(service, FINALIZER, true).await?;
-                    cluster.tell(service, Tone::Normal, "EnsuringLoadBalancer", "Making the load balancer").await;
+                    cluster
+                        .record_event(service, EventType::Normal, "EnsuringLoadBalancer", "Making the load balancer")
+                        .await;
                     continue;
                 }
-                Some((_, Ok(wish))) => Some(wish),
+                Some((_, Ok(spec))) => Some(spec),
             };
-            // Whatever shows late was made by Sexton, and so has its name.
-            let search = if wish.is_none() && is_held { Search::Everywhere } else { Search::ByName };
-            let stack = self.shared.cloud.stack(&self.stamp, search).await?;
-            if self.memory.misses_any(stack.ids()) {
-                return Ok(Outcome::Waiting);
+            // Without the finalizer, only a late create of Sexton's can remain, and that has Sexton's name.
+            let scope = if spec.is_none() && is_protected { SearchScope::All } else { SearchScope::ByName };
+            let stack = self.context.cloud.stack(&self.owner_tags, scope).await?;
+            if self.state.awaits_creates(stack.ids()) {
+                return Ok(Action::Poll);
             }
-            let steps = match &wish {
-                Some(wish) => self.steps_towards(wish, &stack).await?,
-                None => balancing::dismantle(&stack),
+            let steps = match &spec {
+                Some(spec) => self.plan(spec, &stack).await?,
+                None => load_balancer::plan_delete(&stack),
             };
-            match wish {
-                Some(_) if steps.is_empty() => return Ok(Outcome::Stands(self.shared.period)),
-                None if steps.is_empty() => return self.let_go().await.map(|()| Outcome::Done),
-                // They were taken, and AWS does not show that yet.
-                _ if steps == last => break,
-                _ => self.take_all(&steps).await?,
+            match spec {
+                Some(_) if steps.is_empty() => return Ok(Action::ResyncAfter(self.context.period)),
+                None if steps.is_empty() => return self.remove_finalizer().await.map(|()| Action::AwaitChange),
+                // These steps were already applied, and AWS does not show their effect yet.
+                _ if steps == last_steps => break,
+                _ => self.apply_all(&steps).await?,
             }
-            last = steps;
+            last_steps = steps;
         }
-        Ok(Outcome::Waiting)
+        Ok(Action::Poll)
     }
 
-    fn site(&self) -> Site<'_> {
-        Site { cloud: self.shared.cloud, subnets: self.subnets, stamp: &self.stamp }
+    fn writer(&self) -> StackWriter<'_> {
+        StackWriter { cloud: self.context.cloud, subnets: self.subnets, owner_tags: &self.owner_tags }
     }
 
-    async fn steps_towards(&self, wish: &Wish, stack: &Stack) -> Result<Vec<Step>> {
-        let is_registered = |instance: &String| stack.groups.iter().all(|group| group.instances.contains(instance));
+    async fn plan(&self, spec: &LoadBalancerSpec, stack: &Stack) -> Result<Vec<Step>> {
+        let is_registered = |instance: &String| {
+            stack.target_groups.iter().all(|target_group| target_group.instances.contains(instance))
+        };
         let (mut nodes, new): (BTreeSet<_>, BTreeSet<_>) =
-            self.shared.nodes.targets().await?.into_iter().partition(is_registered);
-        nodes.extend(self.site().registrable(Vec::from_iter(new)).await?);
-        let (name, announced) = (balancing::name_for(self.uid), self.service.as_ref().and_then(announced));
-        Ok(balancing::build(&name, wish, stack, &nodes, self.subnets.public.len(), announced))
+            self.context.nodes.targets().await?.into_iter().partition(is_registered);
+        nodes.extend(self.writer().registrable(Vec::from_iter(new)).await?);
+        let desired = DesiredStack {
+            name: &load_balancer::name_for(self.uid),
+            spec,
+            nodes: &nodes,
+            subnet_count: self.subnets.ids.public.len(),
+            published_hostname: self.service.as_ref().and_then(status_hostname),
+        };
+        Ok(load_balancer::plan_ensure(desired, stack))
     }
 
-    async fn let_go(&mut self) -> Result<()> {
-        let cluster = self.shared.cluster;
+    async fn remove_finalizer(&mut self) -> Result<()> {
+        let cluster = self.context.cluster;
         let Some(mut service) = self.service.clone().filter(|each| has_finalizer(&each.metadata, FINALIZER)) else {
             return Ok(());
         };
-        self.memory.doubt();
+        self.state.schedule_rechecks();
         // Under another class the status is another controller's.
-        if balancing::is_ours(&service) && announced(&service).is_some() {
+        if load_balancer::has_sexton_class(&service) && status_hostname(&service).is_some() {
             service = cluster.set_status(&service, json!({"loadBalancer": {"ingress": null}})).await?;
         }
         cluster.set_finalizer(&service, FINALIZER, false).await?;
-        cluster.tell(&service, Tone::Normal, "DeletedLoadBalancer", "Nothing of the load balancer is left").await;
+        cluster
+            .record_event(&service, EventType::Normal, "DeletedLoadBalancer", "Nothing of the load balancer is left")
+            .await;
         Ok(())
     }
 
-    /// Takes every step whatever fails, and gives the worst error.
-    async fn take_all(&mut self, steps: &[Step]) -> Result<()> {
+    /// Applies every step even if some fail. Returns the first error that is not transient, or else the first error.
+    async fn apply_all(&mut self, steps: &[Step]) -> Result<()> {
         let mut errors = Vec::new();
         for step in steps {
-            if step.creates() {
-                self.memory.doubt();
+            if step.is_create() {
+                self.state.schedule_rechecks();
             }
-            match self.take(step).await {
-                Ok(made) => self.memory.expect(made),
+            match self.apply(step).await {
+                Ok(created) => self.state.expect_created(created),
                 Err(error) => errors.push(error),
             }
         }
-        errors.into_iter().min_by_key(queue::is_routine).map_or(Ok(()), Err)
+        errors.into_iter().min_by_key(ReconcileError::is_transient).map_or(Ok(()), Err)
     }
 
-    /// Gives the id of what the step made.
-    async fn take(&self, step: &Step) -> Result<Option<String>> {
-        let (site, Shared { cloud, cluster, .. }) = (self.site(), self.shared);
-        tracing::debug!(namespace = self.namespace, service = self.name, ?step, "taking a step");
+    /// Returns the id of the resource that the step created, if any.
+    async fn apply(&self, step: &Step) -> Result<Option<String>> {
+        let (writer, ControllerContext { cloud, cluster, .. }) = (self.writer(), self.context);
+        tracing::debug!(namespace = self.namespace, service = self.name, ?step, "applying a step");
         match step {
-            Step::CreateSecurityGroup => return Ok(site.create_security_group().await?),
-            Step::AllocateAddress => return Ok(site.allocate_address().await?),
-            Step::CreateGroup { name, backend } => return Ok(site.create_group(name, *backend).await?),
-            Step::CreateBalancer { public, security_group, addresses, allocated } => {
-                return Ok(site.create_balancer(*public, security_group, addresses, *allocated).await?);
+            Step::CreateSecurityGroup => return Ok(writer.create_security_group().await?),
+            Step::AllocateAddress => return Ok(writer.allocate_address().await?),
+            Step::CreateTargetGroup { name, backend } => return Ok(writer.create_target_group(name, *backend).await?),
+            Step::CreateLoadBalancer(new) => return Ok(writer.create_load_balancer(new).await?),
+            Step::CreateListener(new) => return Ok(writer.create_listener(new).await?),
+            Step::AuthorizeIngress { security_group, ingress_rules } => {
+                writer.authorize_ingress(security_group, ingress_rules).await?
             }
-            Step::CreateListener { balancer, port, protocol, group } => {
-                return Ok(site.create_listener(balancer, *port, *protocol, group).await?);
+            Step::RevokeIngress { security_group, ingress_rules } => {
+                writer.revoke_ingress(security_group, ingress_rules).await?
             }
-            Step::Open { security_group, openings } => site.open(security_group, openings).await?,
-            Step::Close { security_group, openings } => site.close(security_group, openings).await?,
-            Step::Register { group, instances } => site.register(group, instances).await?,
-            Step::Deregister { group, instances } => site.deregister(group, instances).await?,
-            Step::Guard { balancer, security_group } => site.guard(balancer, security_group).await?,
-            Step::Forward { listener, group } => site.forward(listener, group).await?,
-            Step::DeleteListener { listener } => site.delete_listener(listener).await?,
+            Step::RegisterTargets { target_group, instances } => {
+                writer.register_targets(target_group, instances).await?
+            }
+            Step::DeregisterTargets { target_group, instances } => {
+                writer.deregister_targets(target_group, instances).await?
+            }
+            Step::SetSecurityGroups { load_balancer, security_group } => {
+                writer.set_security_groups(load_balancer, security_group).await?
+            }
+            Step::ModifyListener { listener, target_group } => writer.modify_listener(listener, target_group).await?,
+            Step::DeleteListener { listener } => writer.delete_listener(listener).await?,
             Step::Delete(kind, id) => {
-                let groups = if *kind == Kind::SecurityGroup { std::slice::from_ref(id) } else { &[] };
-                cloud.delete(*kind, id, &cloud.ties(groups).await?).await?;
+                let ids = if *kind == Kind::SecurityGroup { std::slice::from_ref(id) } else { &[] };
+                cloud.delete(*kind, id, &cloud.dependencies(ids).await?).await?;
             }
-            Step::Announce { hostname } => {
+            Step::UpdateStatus { hostname } => {
                 let Some(service) = &self.service else { return Ok(None) };
                 cluster.set_status(service, json!({"loadBalancer": {"ingress": [{"hostname": hostname}]}})).await?;
                 let message = format!("The load balancer is {hostname}");
-                cluster.tell(service, Tone::Normal, "EnsuredLoadBalancer", &message).await;
+                cluster.record_event(service, EventType::Normal, "EnsuredLoadBalancer", &message).await;
             }
-            Step::Complain(complaint) => return Err(anyhow!("{complaint}")),
+            Step::Fail(message) => return Err(ReconcileError::other(message)),
         }
         Ok(None)
     }

@@ -6,13 +6,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use jiff::Timestamp;
 use sexton_runtime::{Client, Leadership, Metrics, Page};
 
-use crate::aws::Cloud;
+use crate::aws::{CallLabels, Cloud};
 use crate::decide::resource::Kind;
 use crate::decide::verdict::{Finding, Verdict};
 
-/// How many objects of one controller wait for their turn, and how many failed at their last.
+/// How many objects of one controller are waiting for a worker, and how many failed their last reconcile.
 #[derive(Clone, Copy)]
-pub(super) struct Load {
+pub(super) struct QueueStats {
     pub(super) depth: usize,
     pub(super) failing: usize,
 }
@@ -20,20 +20,20 @@ pub(super) struct Load {
 #[derive(Default)]
 struct State {
     is_ready: bool,
-    loads: BTreeMap<&'static str, Load>,
+    queues: BTreeMap<&'static str, QueueStats>,
     swept_at: Option<Timestamp>,
     swept: BTreeMap<(Kind, Verdict), usize>,
 }
 
-/// Where the controllers post how they are doing.
-pub(super) struct Board {
+/// The state that the controllers report, for the health and metrics endpoints.
+pub(super) struct Status {
     pub(super) cloud: Cloud,
     client: Client,
     leadership: Leadership,
     state: Mutex<State>,
 }
 
-impl Board {
+impl Status {
     pub(super) fn new(cloud: Cloud, client: Client, leadership: Leadership) -> Self {
         Self { cloud, client, leadership, state: Mutex::default() }
     }
@@ -46,12 +46,12 @@ impl Board {
         self.state().is_ready = true;
     }
 
-    pub(super) fn set_load(&self, controller: &'static str, load: Load) {
-        self.state().loads.insert(controller, load);
+    pub(super) fn set_queue_stats(&self, controller: &'static str, stats: QueueStats) {
+        self.state().queues.insert(controller, stats);
     }
 
-    /// A standby has no queues, and its last sweep is no longer the last.
-    pub(super) fn forget_work(&self) {
+    /// Called when leadership is lost: a standby has no queues, and its last sweep is out of date.
+    pub(super) fn clear_leader_state(&self) {
         *self.state() = State { is_ready: true, ..State::default() };
     }
 
@@ -84,10 +84,10 @@ impl Board {
             u8::from(self.leadership.held_until().is_some()),
         );
         metrics.add_requests(&self.client, &[]);
-        for ((action, outcome), count) in self.cloud.call_counts() {
+        for (CallLabels { action, outcome }, count) in self.cloud.call_counts() {
             metrics.add("sexton_aws_calls_total", "Calls to AWS.", &[("action", action), ("outcome", outcome)], count);
         }
-        for (controller, Load { depth, failing }) in &state.loads {
+        for (controller, QueueStats { depth, failing }) in &state.queues {
             let labels = [("controller", *controller)];
             metrics.add("sexton_queue_depth", "Tasks that wait for their turn.", &labels, depth);
             metrics.add("sexton_aws_failing_objects", "Objects whose last attempt failed.", &labels, failing);

@@ -1,28 +1,29 @@
-//! The periodic sweep, for what a forced deletion left or AWS showed late.
+//! The sweep controller. It periodically deletes what a forced deletion left behind, or what became visible in AWS too
+//! late.
 
 use std::time::Duration;
 
 use sexton_runtime::{Backoff, printable};
 
-use super::Shared;
+use super::ControllerContext;
 use crate::decide::verdict::{Finding, Verdict};
-use crate::sweep::{self, Removal};
+use crate::sweep::{self, Deleter};
 
-/// A balancer's addresses and security group stay in use for some minutes after it.
-const PATIENCE: Duration = Duration::from_secs(300);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// A load balancer's addresses and security group stay in use for some minutes after its deletion.
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(300);
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(&Shared { cloud, cluster, board, period, .. }: &Shared<'_>) {
-    let mut backoff = Backoff::new(FIRST_RETRY, period);
+pub(super) async fn run(&ControllerContext { cloud, cluster, status, period, .. }: &ControllerContext<'_>) {
+    let mut backoff = Backoff::new(FIRST_RETRY_DELAY, period);
     loop {
-        let is_complete = match sweep::of_our_own(cloud, cluster).await {
+        let is_complete = match sweep::find_sexton_only(cloud, cluster).await {
             Ok(mut findings) => {
-                // A restore of etcd makes good data look ownerless, so volumes are only reported.
-                Removal { cloud, cluster: Some(cluster), volumes: false, patience: PATIENCE }
+                // After a restore of etcd, volumes with good data can look ownerless, so they are only reported.
+                Deleter { cloud, cluster: Some(cluster), delete_volumes: false, retry_for: IN_USE_TIMEOUT }
                     .apply(&mut findings)
                     .await;
                 findings.iter().for_each(log);
-                board.record_sweep(&findings);
+                status.record_sweep(&findings);
                 findings.iter().all(|finding| finding.verdict != Verdict::Failed)
             }
             Err(error) => {

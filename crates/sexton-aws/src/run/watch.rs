@@ -1,4 +1,4 @@
-//! Watches, as streams of reasons to look at something. No decision rests on what they hold.
+//! Watches that trigger reconciles. A reconcile reads the object live, and never trusts the watch's copy.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -8,51 +8,63 @@ use sexton_runtime::{Caches, Change, Identity, View};
 
 use crate::cluster::Object;
 
-/// What is kept of an object.
-pub(super) struct Seen<T> {
+/// The namespace is empty for a cluster-scoped object.
+#[derive(Clone, Debug, Default)]
+pub(super) struct ObjectKey {
     pub(super) namespace: String,
     pub(super) name: String,
+}
+
+/// What is kept of an object.
+pub(super) struct Record<T> {
+    pub(super) key: ObjectKey,
     pub(super) uid: String,
     resource_version: String,
-    pub(super) facts: T,
+    pub(super) data: T,
 }
+
+/// Whether a controller must reconcile an object. Each controller converts its own kinds into this.
+pub(super) struct IsManaged(pub(super) bool);
 
 struct Reduced<K, T>(PhantomData<(K, T)>);
 
 impl<K: Object, T: for<'a> From<&'a K> + Send + Sync + 'static> View for Reduced<K, T> {
     type Wire = K;
-    type Record = Seen<T>;
+    type Record = Record<T>;
 
     const METADATA_ONLY: bool = false;
 
-    fn reduce(object: K) -> Seen<T> {
-        Seen {
-            namespace: object.namespace().into(),
-            name: object.name().into(),
+    fn reduce(object: K) -> Record<T> {
+        Record {
+            key: ObjectKey { namespace: object.namespace().into(), name: object.name().into() },
             uid: object.uid().into(),
             resource_version: object.metadata().resource_version.clone().unwrap_or_default(),
-            facts: T::from(&object),
+            data: T::from(&object),
         }
     }
 
-    fn identity(seen: &Seen<T>) -> Identity<'_> {
-        Identity { namespace: &seen.namespace, name: &seen.name, resource_version: &seen.resource_version }
+    fn identity(record: &Record<T>) -> Identity<'_> {
+        Identity {
+            namespace: &record.key.namespace,
+            name: &record.key.name,
+            resource_version: &record.resource_version,
+        }
     }
 }
 
-pub(super) fn changes<K: Object, T>(caches: &Caches) -> sexton_runtime::Changes<Seen<T>>
+pub(super) fn changes<K: Object, T>(caches: &Caches) -> sexton_runtime::Changes<Record<T>>
 where
     T: for<'a> From<&'a K> + Send + Sync + 'static,
 {
     caches.watch::<Reduced<K, T>>(K::collection()).changes()
 }
 
-/// Each object as it is listed, changed or deleted.
-pub(super) fn touched<K: Object, T>(caches: &Caches) -> impl Stream<Item = Arc<Seen<T>>> + Unpin + use<K, T>
+/// Yields each object that is listed, changed or deleted.
+pub(super) fn objects<K: Object>(caches: &Caches) -> impl Stream<Item = Arc<Record<IsManaged>>> + Unpin + use<K>
 where
-    T: for<'a> From<&'a K> + Send + Sync + 'static,
+    IsManaged: for<'a> From<&'a K>,
 {
-    changes::<K, T>(caches).flat_map(|change| {
+    changes::<K, IsManaged>(caches).flat_map(|change| {
         futures::stream::iter(match change {
             Change::Listed(all) => all,
             Change::Applied(one) | Change::Deleted(one) => vec![one],

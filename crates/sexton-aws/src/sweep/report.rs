@@ -1,4 +1,4 @@
-//! Findings, as a table or as JSON. Tags are anybody's text, so all of it is made printable.
+//! Prints findings as a table or as JSON. Anyone can write tags, so control characters are escaped.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use sexton_runtime::printable;
 
-use crate::decide::resource::Kind;
 use crate::decide::verdict::{Finding, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -20,22 +19,22 @@ pub(crate) enum Format {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Row {
-    kind: Kind,
+    kind: String,
     id: String,
     owner: String,
     age_seconds: Option<u64>,
-    verdict: Verdict,
+    verdict: String,
     reason: String,
 }
 
 impl From<&Finding> for Row {
     fn from(Finding { resource, verdict, reason, age, .. }: &Finding) -> Self {
         Self {
-            kind: resource.kind,
+            kind: resource.kind.to_string(),
             id: printable(&resource.id),
             owner: printable(&resource.owner.as_ref().map(ToString::to_string).unwrap_or_default()),
             age_seconds: age.as_ref().map(Duration::as_secs),
-            verdict: *verdict,
+            verdict: verdict.to_string(),
             reason: printable(reason),
         }
     }
@@ -47,10 +46,11 @@ pub(crate) fn print(findings: &[Finding], format: Format) -> Result<()> {
         resources: Vec<Row>,
     }
 
-    let resources: Vec<Row> = findings.iter().map(Row::from).collect();
     let text = match format {
-        Format::Text => table(&resources),
-        Format::Json => serde_json::to_string_pretty(&Report { resources })? + "\n",
+        Format::Text => table(findings),
+        Format::Json => {
+            serde_json::to_string_pretty(&Report { resources: findings.iter().map(Row::from).collect() })? + "\n"
+        }
     };
     match io::stdout().write_all(text.as_bytes()) {
         // A reader that has gone, as `head` does, is no error.
@@ -59,24 +59,17 @@ pub(crate) fn print(findings: &[Finding], format: Format) -> Result<()> {
     }
 }
 
-fn table(rows: &[Row]) -> String {
-    if rows.is_empty() {
+fn table(findings: &[Finding]) -> String {
+    if findings.is_empty() {
         return "Nothing has this cluster's marks.\n".into();
     }
-    let cells = |Row { kind, id, owner, age_seconds, verdict, reason }: &Row| {
-        // The end of an ARN is enough for the eye.
-        let id = if id.starts_with("arn:") { id.split_once('/').map_or(&**id, |(_, end)| end) } else { id };
-        [
-            kind.to_string(),
-            id.into(),
-            owner.clone(),
-            age_seconds.map_or("?".into(), age),
-            verdict.to_string(),
-            reason.clone(),
-        ]
+    let cells = |Row { kind, id, owner, age_seconds, verdict, reason }: Row| {
+        // The end of an ARN is enough to recognise it.
+        let id = id.split_once('/').filter(|_| id.starts_with("arn:")).map_or(&*id, |(_, end)| end);
+        [kind, id.into(), owner, age_seconds.map_or("?".into(), age), verdict, reason]
     };
     let heading = ["KIND", "ID", "OWNER", "AGE", "VERDICT", "REASON"].map(String::from);
-    let lines: Vec<[String; 6]> = std::iter::once(heading).chain(rows.iter().map(cells)).collect();
+    let lines: Vec<[String; 6]> = std::iter::once(heading).chain(findings.iter().map(Row::from).map(cells)).collect();
     let widths: [usize; 6] =
         std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
     let mut text = String::new();
@@ -85,11 +78,11 @@ fn table(rows: &[Row]) -> String {
         _ = writeln!(text, "{}", padded.join("  ").trim_end());
     }
     let tally = [Verdict::Live, Verdict::Held, Verdict::Leaked, Verdict::Deleted, Verdict::Failed].map(|verdict| {
-        let count = rows.iter().filter(|row| row.verdict == verdict).count();
+        let count = findings.iter().filter(|finding| finding.verdict == verdict).count();
         (count > 0).then(|| format!("{count} {verdict}"))
     });
     _ = writeln!(text, "\n{}.", tally.into_iter().flatten().collect::<Vec<_>>().join(", "));
-    if rows.iter().any(|row| row.verdict == Verdict::Leaked) {
+    if findings.iter().any(|finding| finding.verdict == Verdict::Leaked) {
         text.push_str("--delete removes leaks; volumes need --delete-volumes too.\n");
     }
     text

@@ -6,13 +6,13 @@ use crate::decide::from_json;
 const DELETED: &str = "2026-01-01T00:00:00Z";
 
 fn claim(changes: Value) -> PersistentVolumeClaim {
-    let metadata = json!({"uid": "u", "annotations": {HANDED_TO[0]: PROVISIONER}});
+    let metadata = json!({"uid": "u", "annotations": {STORAGE_PROVISIONER_ANNOTATIONS[0]: PROVISIONER}});
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     from_json(json!({"metadata": metadata, "spec": spec}), changes)
 }
 
-fn order(spec: Value, class: Value) -> Result<Order, String> {
-    Order::of(&claim(json!({"spec": spec})), &from_json(json!({"provisioner": PROVISIONER}), class))
+fn volume_spec(spec: Value, class: Value) -> Result<VolumeSpec, String> {
+    VolumeSpec::from_claim(&claim(json!({"spec": spec})), &from_json(json!({"provisioner": PROVISIONER}), class))
 }
 
 fn sized(size: &str) -> Value {
@@ -24,7 +24,11 @@ fn sizes_round_up_to_gibibytes() {
     for (size, expected) in
         [("1", 1), ("1m", 1), ("1Gi", 1), ("1073741825", 2), ("1500Mi", 2), ("10G", 10), ("1Ti", 1024)]
     {
-        assert_eq!(order(sized(size), json!({})).map(|order| order.gibibytes), Ok(expected), "{size}");
+        assert_eq!(
+            volume_spec(sized(size), json!({})).map(|volume_spec| volume_spec.gibibytes),
+            Ok(expected),
+            "{size}"
+        );
     }
 }
 
@@ -46,14 +50,14 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (none(), json!({"allowedTopologies": by_rack}), "allowedTopologies"),
     ];
     for (spec, class, words) in table {
-        let outcome = order(spec, class);
+        let outcome = volume_spec(spec, class);
         assert!(outcome.as_ref().is_err_and(|reason| reason.contains(words)), "{words}: {outcome:?}");
     }
 }
 
 #[test]
 fn the_zone_is_the_selected_nodes_or_an_allowed_one() {
-    let nodes = [("one".into(), "a".into()), ("two".into(), "b".into())];
+    let nodes = [("one", "a"), ("two", "b")].map(|(node, zone)| NodeZone { node: node.into(), zone: zone.into() });
     let table = [
         (Some("two"), None, Some("b")),
         (Some("gone"), None, None),
@@ -66,54 +70,64 @@ fn the_zone_is_the_selected_nodes_or_an_allowed_one() {
         let class = from_json(json!({"provisioner": PROVISIONER}), json!({"allowedTopologies": terms}));
         let claim =
             claim(json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": selected.unwrap_or("")}}}));
-        assert_eq!(Order::of(&claim, &class).unwrap().zone(&nodes, "seed").ok(), expected);
+        assert_eq!(VolumeSpec::from_claim(&claim, &class).unwrap().zone(&nodes, "seed").ok(), expected);
     }
 }
 
 #[test]
-fn a_claim_without_its_volume_needs_what_its_state_says() {
+fn the_action_for_a_claim_without_a_volume_follows_its_state() {
     let table = [
-        (false, false, None, Need::Volume),
-        (true, false, None, Need::Volume),
-        (false, true, None, Need::Nothing),
-        (true, true, None, Need::Discard),
-        (false, false, Some("other"), Need::Nothing),
-        (true, false, Some("other"), Need::Discard),
-        (true, true, Some("pvc-u"), Need::LetGo),
+        (false, false, None, ClaimAction::Provision),
+        (true, false, None, ClaimAction::Provision),
+        (false, true, None, ClaimAction::Nothing),
+        (true, true, None, ClaimAction::DeleteDisks),
+        (false, false, Some("other"), ClaimAction::Nothing),
+        (true, false, Some("other"), ClaimAction::DeleteDisks),
+        (true, true, Some("pvc-u"), ClaimAction::RemoveFinalizer),
     ];
-    for (held, deleted, bound_to, expected) in table {
-        let metadata =
-            json!({"finalizers": held.then_some([FINALIZER]), "deletionTimestamp": deleted.then_some(DELETED)});
-        assert_eq!(need(&claim(json!({"metadata": metadata, "spec": {"volumeName": bound_to}}))), expected);
+    for (has_finalizer, deleted, bound_to, expected) in table {
+        let finalizers = has_finalizer.then_some([FINALIZER]);
+        let metadata = json!({"finalizers": finalizers, "deletionTimestamp": deleted.then_some(DELETED)});
+        assert_eq!(claim_action(&claim(json!({"metadata": metadata, "spec": {"volumeName": bound_to}}))), expected);
     }
-    assert_eq!(need(&claim(json!({"metadata": {"annotations": null}}))), Need::Nothing);
+    assert_eq!(claim_action(&claim(json!({"metadata": {"annotations": null}}))), ClaimAction::Nothing);
 }
 
 #[test]
 fn a_volume_goes_only_when_its_claim_has_and_its_policy_says_so() {
     let tagged = |policy: &str, state| Disk { reclaim_policy: Some(policy.into()), state, ..Disk::default() };
-    let disks =
-        [tagged("Delete", State::Available), tagged("Retain", State::Available), tagged("Delete", State::Deleting)];
-    let [scratch, kept, going] = disks.each_ref().map(Backing::Ours);
+    let disks = [
+        tagged("Delete", DiskState::Available),
+        tagged("Retain", DiskState::Available),
+        tagged("Delete", DiskState::Deleting),
+    ];
+    let [scratch, kept, deleting] = disks.each_ref().map(Backing::Owned);
     // Policy, phase, whether it is deleted, and whether its claim exists.
     let table = [
-        ("Delete", "Bound", false, true, scratch, Care::Nothing),
-        ("Delete", "Bound", true, true, scratch, Care::Nothing),
-        ("Delete", "Released", false, true, scratch, Care::Nothing),
-        ("Delete", "Bound", false, false, scratch, Care::Nothing),
-        ("Delete", "Available", false, false, scratch, Care::Nothing),
-        ("Delete", "Released", false, false, scratch, Care::DeleteDisk),
-        ("Delete", "Bound", true, false, scratch, Care::DeleteDisk),
-        ("Delete", "Released", true, false, going, Care::AwaitDeletion),
-        ("Delete", "Released", false, false, Backing::Gone, Care::DeleteObject),
-        ("Delete", "Released", true, false, Backing::Gone, Care::LetGo),
-        ("Delete", "Released", true, false, Backing::Doubtful, Care::Spare),
-        ("Delete", "Released", true, false, Backing::Inherited(&disks[0]), Care::Spare),
-        ("Retain", "Released", true, false, Backing::Inherited(&disks[0]), Care::RecordPolicy("Retain".into())),
-        ("Retain", "Bound", false, true, scratch, Care::RecordPolicy("Retain".into())),
-        ("Retain", "Released", true, false, scratch, Care::RecordPolicy("Retain".into())),
-        ("Retain", "Released", false, false, kept, Care::Nothing),
-        ("Retain", "Released", true, false, kept, Care::LetGo),
+        ("Delete", "Bound", false, true, scratch, ReclaimAction::Nothing),
+        ("Delete", "Bound", true, true, scratch, ReclaimAction::Nothing),
+        ("Delete", "Released", false, true, scratch, ReclaimAction::Nothing),
+        ("Delete", "Bound", false, false, scratch, ReclaimAction::Nothing),
+        ("Delete", "Available", false, false, scratch, ReclaimAction::Nothing),
+        ("Delete", "Released", false, false, scratch, ReclaimAction::DeleteDisk),
+        ("Delete", "Bound", true, false, scratch, ReclaimAction::DeleteDisk),
+        ("Delete", "Released", true, false, deleting, ReclaimAction::AwaitDeletion),
+        ("Delete", "Released", false, false, Backing::Gone, ReclaimAction::DeletePersistentVolume),
+        ("Delete", "Released", true, false, Backing::Gone, ReclaimAction::RemoveFinalizer),
+        ("Delete", "Released", true, false, Backing::Unverified, ReclaimAction::KeepDisk),
+        ("Delete", "Released", true, false, Backing::Inherited(&disks[0]), ReclaimAction::KeepDisk),
+        (
+            "Retain",
+            "Released",
+            true,
+            false,
+            Backing::Inherited(&disks[0]),
+            ReclaimAction::RecordPolicy("Retain".into()),
+        ),
+        ("Retain", "Bound", false, true, scratch, ReclaimAction::RecordPolicy("Retain".into())),
+        ("Retain", "Released", true, false, scratch, ReclaimAction::RecordPolicy("Retain".into())),
+        ("Retain", "Released", false, false, kept, ReclaimAction::Nothing),
+        ("Retain", "Released", true, false, kept, ReclaimAction::RemoveFinalizer),
     ];
     for (row, (policy, phase, deleted, claim_exists, backing, expected)) in table.into_iter().enumerate() {
         let volume = json!({
@@ -121,21 +135,21 @@ fn a_volume_goes_only_when_its_claim_has_and_its_policy_says_so() {
             "spec": {"persistentVolumeReclaimPolicy": policy},
             "status": {"phase": phase},
         });
-        assert_eq!(care(&from_json(volume, json!({})), claim_exists, backing), expected, "row {row}");
+        assert_eq!(reclaim_action(&from_json(volume, json!({})), claim_exists, backing), expected, "row {row}");
     }
 }
 
 #[test]
-fn only_a_fresh_idle_twin_of_a_fresh_volume_is_a_duplicate() {
+fn only_a_new_unattached_disk_beside_a_new_one_is_a_duplicate() {
     let now = Timestamp::from_second(1_800_000_000).unwrap();
     type Row = (fn(&mut [Disk; 2]), usize);
     let table: [Row; 6] = [
         (|_| {}, 1),
         (|[chosen, _]| chosen.created = Some(Timestamp::UNIX_EPOCH), 0),
         (|[chosen, _]| chosen.id = "another".into(), 0),
-        (|[_, twin]| twin.created = Some(Timestamp::UNIX_EPOCH), 0),
-        (|[_, twin]| twin.is_copy = true, 0),
-        (|[_, twin]| twin.state = State::Attached, 0),
+        (|[_, other]| other.created = Some(Timestamp::UNIX_EPOCH), 0),
+        (|[_, other]| other.is_from_snapshot = true, 0),
+        (|[_, other]| other.state = DiskState::Attached, 0),
     ];
     for (row, (change, expected)) in table.into_iter().enumerate() {
         let mut disks = ["chosen", "twin"].map(|id| Disk { id: id.into(), created: Some(now), ..Disk::default() });

@@ -4,15 +4,18 @@ use super::*;
 use crate::decide::from_json;
 use crate::decide::resource::Kind;
 
-fn wish(changes: Value) -> Result<Wish, String> {
-    Wish::of(&from_json(json!({"metadata": {}, "spec": {"ports": [{"port": 80, "nodePort": 30080}]}}), changes), 2)
+fn spec(changes: Value) -> Result<LoadBalancerSpec, String> {
+    LoadBalancerSpec::from_service(
+        &from_json(json!({"metadata": {}, "spec": {"ports": [{"port": 80, "nodePort": 30080}]}}), changes),
+        2,
+    )
 }
 
 fn annotated(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {key: value}}})
 }
 
-fn twin_ports(udp_node_port: i32) -> Value {
+fn tcp_and_udp_ports(udp_node_port: i32) -> Value {
     let udp = json!({"port": 53, "nodePort": udp_node_port, "protocol": "UDP"});
     json!({"spec": {"ports": [{"port": 53, "nodePort": 30053}, udp]}})
 }
@@ -21,7 +24,7 @@ fn twin_ports(udp_node_port: i32) -> Value {
 fn names_never_change() {
     let name = name_for("6f0c1d0e-0000-4000-8000-000000000001");
     let backend = Backend { protocol: Protocol::Tcp, node_port: 30080, health_port: None };
-    assert_eq!(backend.group_name(&name), "sexton-9ada160055dc1999-5d4c9142");
+    assert_eq!(backend.target_group_name(&name), "sexton-9ada160055dc1999-5d4c9142");
 }
 
 #[test]
@@ -44,16 +47,16 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (json!({"spec": {"ports": [{"port": 80}]}}), "no node port"),
         (json!({"spec": {"ports": [{"port": 80, "nodePort": 1, "protocol": "SCTP"}]}}), "SCTP"),
         (json!({"spec": {"ports": many}}), "51 ports"),
-        (twin_ports(30054), "share one node port"),
+        (tcp_and_udp_ports(30054), "share one node port"),
     ];
     for (changes, words) in table {
-        let outcome = wish(changes);
+        let outcome = spec(changes);
         assert!(outcome.as_ref().is_err_and(|reason| reason.contains(words)), "{words}: {outcome:?}");
     }
 }
 
 #[test]
-fn source_ranges_become_openings() {
+fn source_ranges_become_ingress_rules() {
     let listed = |ranges: Value| json!({"spec": {"loadBalancerSourceRanges": ranges}});
     let table = [
         (json!({}), &["tcp 0.0.0.0/0"][..]),
@@ -63,41 +66,41 @@ fn source_ranges_become_openings() {
             annotated("service.beta.kubernetes.io/load-balancer-source-ranges", "1.1.1.1/32, 2.0.0.0/8"),
             &["tcp 1.1.1.1/32", "tcp 2.0.0.0/8"],
         ),
-        (twin_ports(30053), &["tcp 0.0.0.0/0", "udp 0.0.0.0/0"]),
+        (tcp_and_udp_ports(30053), &["tcp 0.0.0.0/0", "udp 0.0.0.0/0"]),
     ];
     for (changes, expected) in table {
-        let openings = wish(changes).unwrap().openings;
+        let ingress_rules = spec(changes).unwrap().ingress_rules;
         assert_eq!(
-            openings.iter().map(|each| format!("{} {}", each.transport, each.range)).collect::<Vec<_>>(),
+            ingress_rules.iter().map(|each| format!("{} {}", each.ip_protocol, each.cidr)).collect::<Vec<_>>(),
             expected
         );
     }
 }
 
-/// All that the plain Service asks for.
-fn settled() -> Stack {
-    let wish = wish(json!({})).unwrap();
-    let listener = Listener { id: "listener".into(), port: 80, protocol: "TCP".into(), group: "group".into() };
-    let balancer = Balancer {
+/// The resources of a default Service once it is reconciled.
+fn reconciled() -> Stack {
+    let spec = spec(json!({})).unwrap();
+    let listener = Listener { id: "listener".into(), port: 80, protocol: "TCP".into(), target_group: "group".into() };
+    let load_balancer = LoadBalancer {
         id: "balancer".into(),
         hostname: "host".into(),
-        security_groups: vec!["guard".into()],
+        security_groups: vec!["security-group".into()],
         listeners: vec![listener],
-        ..Balancer::default()
+        ..LoadBalancer::default()
     };
     Stack {
-        balancers: vec![balancer],
-        groups: vec![Group {
+        load_balancers: vec![load_balancer],
+        target_groups: vec![TargetGroup {
             id: "group".into(),
-            name: wish.routes[&80].group_name("n"),
+            name: spec.backends[&80].target_group_name("n"),
             instances: ["node".into()].into(),
         }],
-        security_groups: vec![SecurityGroup { id: "guard".into(), openings: wish.openings }],
+        security_groups: vec![SecurityGroup { id: "security-group".into(), ingress_rules: spec.ingress_rules }],
         ..Stack::default()
     }
 }
 
-fn brief(steps: &[Step]) -> String {
+fn summary(steps: &[Step]) -> String {
     let word = |step: &Step| match step {
         Step::Delete(_, id) => format!("-{id}"),
         other => format!("{other:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
@@ -113,48 +116,65 @@ fn each_step_waits_for_what_it_needs() {
     type Row = (Value, fn(&mut Stack), &'static str);
     let table: [Row; 20] = [
         (plain(), |_| {}, ""),
-        (plain(), |stack| *stack = Stack::default(), "CreateSecurityGroup CreateGroup"),
-        (plain(), |stack| stack.balancers.clear(), "CreateBalancer"),
-        (plain(), |stack| stack.balancers[0].listeners.clear(), "CreateListener"),
-        (plain(), |stack| stack.balancers[0].hostname = "new".into(), "Announce"),
-        (plain(), |stack| stack.balancers[0].security_groups.push("wide".into()), "Guard"),
-        (plain(), |stack| stack.balancers[0].has_failed = true, "-balancer"),
-        (plain(), |stack| stack.groups[0].instances = ["old".into()].into(), "Register Deregister"),
+        (plain(), |stack| *stack = Stack::default(), "CreateSecurityGroup CreateTargetGroup"),
+        (plain(), |stack| stack.load_balancers.clear(), "CreateLoadBalancer"),
+        (plain(), |stack| stack.load_balancers[0].listeners.clear(), "CreateListener"),
+        (plain(), |stack| stack.load_balancers[0].hostname = "new".into(), "UpdateStatus"),
+        (plain(), |stack| stack.load_balancers[0].security_groups.push("wide".into()), "SetSecurityGroups"),
+        (plain(), |stack| stack.load_balancers[0].has_failed = true, "-balancer"),
         (
             plain(),
-            |stack| (stack.balancers[0].listeners[0].group, stack.groups[0].instances) = ("old".into(), [].into()),
-            "Register",
+            |stack| stack.target_groups[0].instances = ["old".into()].into(),
+            "RegisterTargets DeregisterTargets",
+        ),
+        (
+            plain(),
+            |stack| {
+                (stack.load_balancers[0].listeners[0].target_group, stack.target_groups[0].instances) =
+                    ("old".into(), [].into())
+            },
+            "RegisterTargets",
         ),
         (plain(), |stack| stack.addresses.push("spare".into()), "-spare"),
-        (plain(), |stack| stack.balancers.push(Balancer { id: "a-twin".into(), ..Balancer::default() }), "-a-twin"),
+        (
+            plain(),
+            |stack| stack.load_balancers.push(LoadBalancer { id: "a-twin".into(), ..LoadBalancer::default() }),
+            "-a-twin",
+        ),
         (
             json!({"spec": {"loadBalancerSourceRanges": ["10.0.0.0/8"]}}),
-            |stack| stack.balancers[0].listeners.clear(),
-            "Open Close",
+            |stack| stack.load_balancers[0].listeners.clear(),
+            "AuthorizeIngress RevokeIngress",
         ),
-        (ports(json!([{"port": 80, "nodePort": 30081}])), |_| {}, "CreateGroup"),
-        (plain(), |stack| stack.balancers[0].listeners[0].group = "old".into(), "Forward"),
-        (plain(), |stack| stack.balancers[0].listeners[0].port = 81, "DeleteListener CreateListener"),
-        (plain(), |stack| stack.balancers[0].listeners[0].protocol = "UDP".into(), "DeleteListener"),
+        (ports(json!([{"port": 80, "nodePort": 30081}])), |_| {}, "CreateTargetGroup"),
+        (plain(), |stack| stack.load_balancers[0].listeners[0].target_group = "old".into(), "ModifyListener"),
+        (plain(), |stack| stack.load_balancers[0].listeners[0].port = 81, "DeleteListener CreateListener"),
+        (plain(), |stack| stack.load_balancers[0].listeners[0].protocol = "UDP".into(), "DeleteListener"),
         (allocate(), |stack| stack.addresses.push("one".into()), "AllocateAddress"),
         (allocate(), |stack| stack.addresses = vec!["one".into(), "two".into()], "-balancer"),
         // The addresses are not visible yet, which is no reason to replace their balancer.
-        (allocate(), |stack| (stack.balancers[0].allocated, stack.balancers[0].public) = (true, true), ""),
-        (supplied(), |stack| stack.supplied = ["eipalloc-1".into()].into(), "Complain"),
+        (
+            allocate(),
+            |stack| (stack.load_balancers[0].allocated, stack.load_balancers[0].internet_facing) = (true, true),
+            "",
+        ),
+        (supplied(), |stack| stack.supplied = ["eipalloc-1".into()].into(), "Fail"),
     ];
     for (row, (changes, change, expected)) in table.into_iter().enumerate() {
-        let mut stack = settled();
+        let mut stack = reconciled();
         change(&mut stack);
-        let steps = build("n", &wish(changes).unwrap(), &stack, &["node".into()].into(), 2, Some("host"));
-        assert_eq!(brief(&steps), expected, "row {row}");
+        let (spec, nodes) = (&spec(changes).unwrap(), &["node".into()].into());
+        let desired = DesiredStack { name: "n", spec, nodes, subnet_count: 2, published_hostname: Some("host") };
+        let steps = plan_ensure(desired, &stack);
+        assert_eq!(summary(&steps), expected, "row {row}");
     }
 }
 
 #[test]
 fn parts_go_after_their_balancer_and_without_it() {
-    let mut stack = settled();
+    let mut stack = reconciled();
     stack.addresses.push("address".into());
-    assert_eq!(dismantle(&stack), [Step::Delete(Kind::Balancer, "balancer".into())]);
-    stack.balancers.clear();
-    assert_eq!(brief(&dismantle(&stack)), "-group -guard -address");
+    assert_eq!(plan_delete(&stack), [Step::Delete(Kind::LoadBalancer, "balancer".into())]);
+    stack.load_balancers.clear();
+    assert_eq!(summary(&plan_delete(&stack)), "-group -security-group -address");
 }

@@ -1,9 +1,14 @@
-//! Tags: those that Sexton writes, and what each maker's say about an owner. docs/aws.md has the table.
+//! The tags that Sexton writes, and how each controller's tags name an owner. docs/aws.md has the table.
 
 use std::collections::BTreeMap;
 
+use aws_sdk_ec2::types::{self as ec2, Filter, ResourceType};
+use aws_sdk_elasticloadbalancingv2::types as elb;
+
+use super::describe::filter;
 use crate::decide::owner::Owner;
 use crate::decide::resource::{Kind, Resource};
+use crate::decide::storage::volume_name_for;
 
 pub(super) type Tags = BTreeMap<String, String>;
 
@@ -14,18 +19,18 @@ pub(super) const OWNER_UID: &str = "sexton/owner-uid";
 pub(super) const FIRST_SEEN: &str = "sexton/first-seen";
 pub(super) const RECLAIM_POLICY: &str = "sexton/reclaim-policy";
 
-/// On a balancer: its addresses, with spaces between them, under the first key if Sexton allocated them.
+/// On a load balancer: its allocation ids, separated by spaces. The key says whether Sexton or the user allocated them.
 pub(super) const ALLOCATED: &str = "sexton/allocated-addresses";
 pub(super) const SUPPLIED: &str = "sexton/supplied-addresses";
 
-const MANAGED_GROUP: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
+const MANAGED_GROUP_DESCRIPTION: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
 
 /// Each of the SDK's crates has a tag type of its own.
 pub(super) fn collect<'a>(pairs: impl Iterator<Item = (Option<&'a str>, Option<&'a str>)>) -> Tags {
     pairs.filter_map(|(key, value)| Some((key?.into(), value.unwrap_or_default().into()))).collect()
 }
 
-pub(super) fn of_ec2(tags: &[aws_sdk_ec2::types::Tag]) -> Tags {
+pub(super) fn from_ec2(tags: &[ec2::Tag]) -> Tags {
     collect(tags.iter().map(|tag| (tag.key(), tag.value())))
 }
 
@@ -35,9 +40,9 @@ pub(super) fn cluster_key(cluster: &str) -> String {
 
 /// The tags that all of one owner's resources get as they are created.
 #[derive(Clone, Debug)]
-pub(crate) struct Stamp(pub(super) Tags);
+pub(crate) struct OwnerTags(Tags);
 
-impl Stamp {
+impl OwnerTags {
     pub(crate) fn new(cluster: &str, cluster_uid: &str, owner_uid: &str) -> Self {
         Self(Tags::new()).with(&cluster_key(cluster), "owned").with(CLUSTER_UID, cluster_uid).with(OWNER_UID, owner_uid)
     }
@@ -55,23 +60,37 @@ impl Stamp {
         self.0.get(OWNER_UID).map_or("", String::as_str)
     }
 
+    pub(super) fn for_ec2(&self, kind: ResourceType) -> ec2::TagSpecification {
+        let tags = self.0.iter().map(|(key, value)| ec2::Tag::builder().key(key).value(value).build());
+        ec2::TagSpecification::builder().resource_type(kind).set_tags(Some(tags.collect())).build()
+    }
+
+    pub(super) fn for_elb(&self) -> Option<Vec<elb::Tag>> {
+        Some(self.0.iter().map(|(key, value)| elb::Tag::builder().key(key).value(value).build()).collect())
+    }
+
+    /// An EC2 filter for the owner's UID. It does not check the cluster, so check each result with [`Self::matches`].
+    pub(super) fn owner_filter(&self) -> Filter {
+        filter(&format!("tag:{OWNER_UID}"), &[self.owner_uid()])
+    }
+
     /// Whether `tags` name the same cluster and owner.
-    pub(super) fn is_on(&self, tags: &Tags) -> bool {
+    pub(super) fn matches(&self, tags: &Tags) -> bool {
         let names_owner = |key: &str| key.starts_with(CLUSTER_PREFIX) || [CLUSTER_UID, OWNER_UID].contains(&key);
         self.0.iter().filter(|(key, _)| names_owner(key)).all(|(key, value)| tags.get(key) == Some(value))
     }
 }
 
-/// What tells whose a resource is.
+/// The fields of a resource from which its owner is read.
 #[derive(Clone, Copy)]
-pub(super) struct Marks<'a> {
+pub(super) struct ResourceMetadata<'a> {
     pub(super) cluster: &'a str,
     pub(super) tags: &'a Tags,
     pub(super) name: &'a str,
     pub(super) description: &'a str,
 }
 
-impl Marks<'_> {
+impl ResourceMetadata<'_> {
     pub(super) fn resource(self, kind: Kind, id: &str) -> Resource {
         let mut resource = Resource {
             owner: self.owner(kind),
@@ -81,9 +100,10 @@ impl Marks<'_> {
         };
         let mut clusters = self.tags.keys().filter_map(|key| key.strip_prefix(CLUSTER_PREFIX));
         resource.hold_if(clusters.any(|name| name != self.cluster), "it is tagged for another cluster too");
-        if let Some(Owner::ProviderService { balancer: Some(name), .. }) = &resource.owner {
-            let fits = name.len() == 32 && name.starts_with('a') && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-            resource.hold_if(!fits, "its name is not one that the cloud provider gives");
+        if let Some(Owner::ProviderService { load_balancer: Some(name), .. }) = &resource.owner {
+            let is_generated =
+                name.len() == 32 && name.starts_with('a') && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+            resource.hold_if(!is_generated, "its name is not one that the cloud provider gives");
         }
         resource.hold_if(self.tag(RECLAIM_POLICY) == Some("Retain"), "its reclaim policy is Retain");
         resource
@@ -99,56 +119,58 @@ impl Marks<'_> {
     }
 
     fn owner(self, kind: Kind) -> Option<Owner> {
-        let ours = self.tag(OWNER_UID).filter(|_| self.is_owned() && self.tag(CLUSTER_UID).is_some());
-        match (kind, ours, self.tag("elbv2.k8s.aws/cluster")) {
-            (Kind::Volume, Some(uid), _) => Some(Owner::Claim { volume: format!("pvc-{uid}") }),
+        let owner_uid = self.tag(OWNER_UID).filter(|_| self.is_owned() && self.tag(CLUSTER_UID).is_some());
+        match (kind, owner_uid, self.tag("elbv2.k8s.aws/cluster")) {
+            (Kind::Volume, Some(uid), _) => Some(Owner::Claim { volume: volume_name_for(uid) }),
             (Kind::Volume, None, _) => {
                 let volume = self.tag("CSIVolumeName").filter(|name| self.is_owned() && name.starts_with("pvc-"))?;
                 Some(Owner::Claim { volume: volume.into() })
             }
-            (_, Some(uid), _) => Some(Owner::OurService { uid: uid.into(), path: self.tag(SERVICE).and_then(path) }),
+            (_, Some(uid), _) => {
+                Some(Owner::SextonService { uid: uid.into(), path: self.tag(SERVICE).and_then(parse_path) })
+            }
             (Kind::Address, None, _) => None,
-            (_, None, Some(cluster)) => self.by_controller().filter(|_| cluster == self.cluster),
-            (_, None, None) => self.by_provider(kind),
+            (_, None, Some(cluster)) => self.controller_owner().filter(|_| cluster == self.cluster),
+            (_, None, None) => self.provider_owner(kind),
         }
     }
 
-    fn by_controller(self) -> Option<Owner> {
+    fn controller_owner(self) -> Option<Owner> {
         let gateway = self.tag("gateway.k8s.aws.alb/stack").or(self.tag("gateway.k8s.aws.nlb/stack"));
         if self.tag("elbv2.k8s.aws/resource") == Some("backend-sg") {
             Some(Owner::Untracked { what: "aws-load-balancer-controller".into() })
         } else if let Some(stack) = gateway {
             Some(Owner::Untracked { what: format!("Gateway {stack}") })
         } else if let Some(stack) = self.tag("service.k8s.aws/stack") {
-            Some(Owner::ControllerService { path: path(stack)? })
+            Some(Owner::ControllerService { path: parse_path(stack)? })
         } else {
             let stack = self.tag("ingress.k8s.aws/stack")?;
             Some(match stack.contains('/') {
-                true => Owner::Ingress { path: path(stack)? },
+                true => Owner::Ingress { path: parse_path(stack)? },
                 false => Owner::IngressGroup { name: stack.into() },
             })
         }
     }
 
-    fn by_provider(self, kind: Kind) -> Option<Owner> {
-        let is_old_style =
+    fn provider_owner(self, kind: Kind) -> Option<Owner> {
+        let has_legacy_tag =
             !self.tags.contains_key(&cluster_key(self.cluster)) && self.tag("KubernetesCluster") == Some(self.cluster);
-        if !self.is_owned() && !is_old_style {
+        if !self.is_owned() && !has_legacy_tag {
             return None;
         }
-        let (service, balancer) = match kind {
-            Kind::SecurityGroup if self.description == MANAGED_GROUP => return Some(Owner::Balancers),
+        let (service, load_balancer) = match kind {
+            Kind::SecurityGroup if self.description == MANAGED_GROUP_DESCRIPTION => return Some(Owner::LoadBalancers),
             Kind::SecurityGroup => {
                 (self.description.strip_suffix(')')?.rsplit_once('(')?.1, Some(self.name.strip_prefix("k8s-elb-")?))
             }
-            _ => (self.tag(SERVICE)?, kind.is_balancer().then_some(self.name)),
+            _ => (self.tag(SERVICE)?, kind.is_load_balancer().then_some(self.name)),
         };
-        Some(Owner::ProviderService { path: path(service)?, balancer: balancer.map(Into::into) })
+        Some(Owner::ProviderService { path: parse_path(service)?, load_balancer: load_balancer.map(Into::into) })
     }
 }
 
-/// `namespace/name`, if that is what `text` is. Anything else names no object, and so could never be found alive.
-fn path(text: &str) -> Option<String> {
+/// Accepts only a valid `namespace/name`. Any other text names no object, so its owner would always look deleted.
+fn parse_path(text: &str) -> Option<String> {
     let is_name = |part: &str| {
         part.starts_with(char::is_alphanumeric)
             && part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte))
@@ -163,36 +185,42 @@ mod tests {
     const BALANCER: &str = "a0123456789abcdef0123456789abcde";
 
     #[test]
-    fn only_a_makers_whole_marks_give_an_owner() {
-        use Kind::{Address, Balancer, SecurityGroup, TargetGroup, Volume};
+    fn only_a_complete_set_of_tags_gives_an_owner() {
+        use Kind::{Address, LoadBalancer, SecurityGroup, TargetGroup, Volume};
         let (classic, about) = (format!("k8s-elb-{BALANCER}"), "Security group for Kubernetes ELB x (ns/web)");
         let table = [
-            (Balancer, "OWNED SERVICE=ns/web", BALANCER, "", Some("Service ns/web")),
-            (Balancer, "KubernetesCluster=lab SERVICE=ns/web", BALANCER, "", Some("Service ns/web")),
-            (Balancer, "OWNED SERVICE=ns/web", "by-hand", "", Some("held Service ns/web")),
+            (LoadBalancer, "OWNED SERVICE=ns/web", BALANCER, "", Some("Service ns/web")),
+            (LoadBalancer, "KubernetesCluster=lab SERVICE=ns/web", BALANCER, "", Some("Service ns/web")),
+            (LoadBalancer, "OWNED SERVICE=ns/web", "by-hand", "", Some("held Service ns/web")),
             (
-                Balancer,
+                LoadBalancer,
                 "OWNED SERVICE=ns/web kubernetes.io/cluster/b=shared",
                 BALANCER,
                 "",
                 Some("held Service ns/web"),
             ),
-            (Balancer, "OWNED", BALANCER, "", None),
-            (Balancer, "OWNED SERVICE=web", BALANCER, "", None),
-            (Balancer, "OWNED SERVICE=ns/..", BALANCER, "", None),
-            (Balancer, "kubernetes.io/cluster/lab=shared KubernetesCluster=lab SERVICE=ns/web", BALANCER, "", None),
-            (Balancer, "kubernetes.io/cluster/lab-2=owned SERVICE=ns/web", BALANCER, "", None),
+            (LoadBalancer, "OWNED", BALANCER, "", None),
+            (LoadBalancer, "OWNED SERVICE=web", BALANCER, "", None),
+            (LoadBalancer, "OWNED SERVICE=ns/..", BALANCER, "", None),
+            (LoadBalancer, "kubernetes.io/cluster/lab=shared KubernetesCluster=lab SERVICE=ns/web", BALANCER, "", None),
+            (LoadBalancer, "kubernetes.io/cluster/lab-2=owned SERVICE=ns/web", BALANCER, "", None),
             (TargetGroup, "OWNED SERVICE=ns/web", "any", "", Some("Service ns/web")),
             (SecurityGroup, "OWNED", &classic, about, Some("Service ns/web")),
             (SecurityGroup, "OWNED SERVICE=ns/web", "nodes", about, None),
-            (SecurityGroup, "OWNED", "any", MANAGED_GROUP, Some("its load balancers")),
-            (SecurityGroup, "", "any", MANAGED_GROUP, None),
-            (Balancer, "elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=ns/web", "", "", Some("Service ns/web")),
-            (Balancer, "elbv2.k8s.aws/cluster=lab ingress.k8s.aws/stack=ns/web", "", "", Some("Ingress ns/web")),
-            (Balancer, "elbv2.k8s.aws/cluster=lab ingress.k8s.aws/stack=shop", "", "", Some("Ingress group shop")),
-            (Balancer, "elbv2.k8s.aws/cluster=lab gateway.k8s.aws.alb/stack=a/b", "", "", Some("Gateway a/b")),
-            (Balancer, "elbv2.k8s.aws/cluster=lab", "", "", None),
-            (Balancer, "elbv2.k8s.aws/cluster=b service.k8s.aws/stack=ns/web OWNED SERVICE=ns/web", BALANCER, "", None),
+            (SecurityGroup, "OWNED", "any", MANAGED_GROUP_DESCRIPTION, Some("its load balancers")),
+            (SecurityGroup, "", "any", MANAGED_GROUP_DESCRIPTION, None),
+            (LoadBalancer, "elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=ns/web", "", "", Some("Service ns/web")),
+            (LoadBalancer, "elbv2.k8s.aws/cluster=lab ingress.k8s.aws/stack=ns/web", "", "", Some("Ingress ns/web")),
+            (LoadBalancer, "elbv2.k8s.aws/cluster=lab ingress.k8s.aws/stack=shop", "", "", Some("Ingress group shop")),
+            (LoadBalancer, "elbv2.k8s.aws/cluster=lab gateway.k8s.aws.alb/stack=a/b", "", "", Some("Gateway a/b")),
+            (LoadBalancer, "elbv2.k8s.aws/cluster=lab", "", "", None),
+            (
+                LoadBalancer,
+                "elbv2.k8s.aws/cluster=b service.k8s.aws/stack=ns/web OWNED SERVICE=ns/web",
+                BALANCER,
+                "",
+                None,
+            ),
             (Address, "OWNED sexton/cluster-uid=c sexton/owner-uid=u", "", "", Some("Service u")),
             (Address, "sexton/cluster-uid=c sexton/owner-uid=u", "", "", None),
             (Address, "OWNED SERVICE=ns/web", "", "", None),
@@ -212,7 +240,7 @@ mod tests {
             let text = text.replace("OWNED", "kubernetes.io/cluster/lab=owned").replace("SERVICE", SERVICE);
             let tags = collect(text.split(' ').map(|pair| pair.split_once('=').unzip()));
             let Resource { owner, hold, .. } =
-                Marks { cluster: "lab", tags: &tags, name, description }.resource(kind, "");
+                ResourceMetadata { cluster: "lab", tags: &tags, name, description }.resource(kind, "");
             let found = owner.map(|owner| format!("{}{owner}", hold.map_or("", |_| "held ")));
             assert_eq!(found.as_deref(), expected, "{kind} {text}");
         }

@@ -1,4 +1,4 @@
-//! A Service, read as a request for a load balancer.
+//! The load balancer that a Service asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -11,20 +11,21 @@ const SCHEME: &str = "sexton/scheme";
 const ELASTIC_IPS: &str = "sexton/elastic-ips";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
-/// Other controllers take TLS, access logs and much else from annotations that start so.
+/// The prefix of other controllers' annotations, for TLS, access logs and more. Sexton refuses them rather than ignore
+/// them.
 const FOREIGN_PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 
 /// An NLB's quota, which cannot be raised.
-const MOST_LISTENERS: usize = 50;
+const MAX_LISTENERS: usize = 50;
 
 /// kube-proxy's own health port. A UDP node port cannot be probed.
-const KUBE_PROXY_HEALTH: i32 = 10256;
+const KUBE_PROXY_HEALTH_PORT: i32 = 10256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protocol {
     Tcp,
     Udp,
-    Both,
+    TcpUdp,
 }
 
 impl Protocol {
@@ -32,15 +33,15 @@ impl Protocol {
         match self {
             Self::Tcp => "TCP",
             Self::Udp => "UDP",
-            Self::Both => "TCP_UDP",
+            Self::TcpUdp => "TCP_UDP",
         }
     }
 
-    fn transports(self) -> &'static [&'static str] {
+    fn ip_protocols(self) -> &'static [&'static str] {
         match self {
             Self::Tcp => &["tcp"],
             Self::Udp => &["udp"],
-            Self::Both => &["tcp", "udp"],
+            Self::TcpUdp => &["tcp", "udp"],
         }
     }
 }
@@ -55,64 +56,71 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
-    /// Any change gives another name, so a target group is never modified.
-    pub(crate) fn group_name(&self, balancer: &str) -> String {
-        let shape = format!("{} {} {}", self.protocol.name(), self.node_port, self.health_port.unwrap_or_default());
-        format!("{balancer}-{:.8}", digest(&shape))
+    /// The name covers every field, so a change creates a new target group and none is ever modified.
+    pub(crate) fn target_group_name(&self, load_balancer: &str) -> String {
+        let fields = format!("{} {} {}", self.protocol.name(), self.node_port, self.health_port.unwrap_or_default());
+        format!("{load_balancer}-{:.8}", digest(&fields))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Addresses {
+pub(crate) enum ElasticIps {
     None,
     Allocate,
     /// The user's allocation ids, in the order of the subnets.
     Supplied(Vec<String>),
 }
 
-/// Lets one range of clients reach some ports.
+/// A security group rule that lets one CIDR block reach a range of ports.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Opening {
-    pub(crate) transport: String,
-    pub(crate) ports: Option<(i32, i32)>,
-    pub(crate) range: String,
+pub(crate) struct IngressRule {
+    pub(crate) ip_protocol: String,
+    pub(crate) ports: Option<PortRange>,
+    pub(crate) cidr: String,
+}
+
+/// Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PortRange {
+    pub(crate) from: i32,
+    pub(crate) to: i32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Wish {
-    pub(crate) public: bool,
-    pub(crate) addresses: Addresses,
+pub(crate) struct LoadBalancerSpec {
+    pub(crate) internet_facing: bool,
+    pub(crate) addresses: ElasticIps,
     /// By the port that clients use.
-    pub(crate) routes: BTreeMap<i32, Backend>,
-    pub(crate) openings: BTreeSet<Opening>,
+    pub(crate) backends: BTreeMap<i32, Backend>,
+    pub(crate) ingress_rules: BTreeSet<IngressRule>,
 }
 
-impl Wish {
-    /// Fails with the reason if any part cannot be honoured.
-    pub(crate) fn of(service: &Service, public_subnets: usize) -> Result<Self, String> {
+impl LoadBalancerSpec {
+    /// Fails with the reason if the Service asks for anything that is not supported.
+    pub(crate) fn from_service(service: &Service, public_subnets: usize) -> Result<Self, String> {
         let (spec, none) = (service.spec.as_ref().ok_or("it has no spec")?, BTreeMap::new());
         let annotations = service.metadata.annotations.as_ref().unwrap_or(&none);
         check_support(spec, annotations)?;
         let addresses = addresses(annotations.get(ELASTIC_IPS), public_subnets)?;
-        let public = match (annotations.get(SCHEME).map(String::as_str), &addresses) {
-            (None | Some("internal"), Addresses::None) => false,
+        let internet_facing = match (annotations.get(SCHEME).map(String::as_str), &addresses) {
+            (None | Some("internal"), ElasticIps::None) => false,
             (None | Some("internet-facing"), _) => true,
             (Some("internal"), _) => return Err(format!("an internal load balancer cannot have {ELASTIC_IPS}")),
             (Some(other), _) => return Err(format!("{SCHEME} is {other:?}, and must be internal or internet-facing")),
         };
-        let (routes, ranges) = (routes(spec)?, source_ranges(spec, annotations.get(SOURCE_RANGES))?);
-        let mut openings = BTreeSet::new();
-        for (port, backend) in &routes {
-            for transport in backend.protocol.transports() {
-                let opening = |range: &String| Opening {
-                    transport: (*transport).into(),
-                    ports: Some((*port, *port)),
-                    range: range.clone(),
+        let (backends, ranges) = (backends(spec)?, source_ranges(spec, annotations.get(SOURCE_RANGES))?);
+        let mut ingress_rules = BTreeSet::new();
+        for (port, backend) in &backends {
+            for ip_protocol in backend.protocol.ip_protocols() {
+                let rule = |range: &String| IngressRule {
+                    ip_protocol: (*ip_protocol).into(),
+                    ports: Some(PortRange { from: *port, to: *port }),
+                    cidr: range.clone(),
                 };
-                openings.extend(ranges.iter().map(opening));
+                ingress_rules.extend(ranges.iter().map(rule));
             }
         }
-        Ok(Self { public, addresses, routes, openings })
+        Ok(Self { internet_facing, addresses, backends, ingress_rules })
     }
 }
 
@@ -123,21 +131,21 @@ fn check_support(spec: &ServiceSpec, annotations: &BTreeMap<String, String>) -> 
     if let Some(key) = annotations.keys().find(is_unknown) {
         return Err(format!("the annotation {key} is not supported; Sexton reads {SCHEME} and {ELASTIC_IPS}"));
     }
-    let limits = [
-        (
-            spec.load_balancer_ip.as_ref().is_some_and(|address| !address.is_empty()),
-            "loadBalancerIP is not supported; use the annotation sexton/elastic-ips",
-        ),
-        (spec.ip_families.iter().flatten().any(|family| family != "IPv4"), "only IPv4 is supported"),
-        (spec.session_affinity.as_ref().is_some_and(|affinity| affinity != "None"), "sessionAffinity is not supported"),
-    ];
-    limits.into_iter().find(|(is_met, _)| *is_met).map_or(Ok(()), |(_, limit)| Err(limit.into()))
+    if spec.load_balancer_ip.as_ref().is_some_and(|address| !address.is_empty()) {
+        Err(format!("loadBalancerIP is not supported; use the annotation {ELASTIC_IPS}"))
+    } else if spec.ip_families.iter().flatten().any(|family| family != "IPv4") {
+        Err("only IPv4 is supported".into())
+    } else if spec.session_affinity.as_ref().is_some_and(|affinity| affinity != "None") {
+        Err("sessionAffinity is not supported".into())
+    } else {
+        Ok(())
+    }
 }
 
-fn addresses(annotation: Option<&String>, subnets: usize) -> Result<Addresses, String> {
+fn addresses(annotation: Option<&String>, subnets: usize) -> Result<ElasticIps, String> {
     let ids: Vec<String> = match annotation.map(|text| text.trim()) {
-        None => return Ok(Addresses::None),
-        Some("allocate") => return Ok(Addresses::Allocate),
+        None => return Ok(ElasticIps::None),
+        Some("allocate") => return Ok(ElasticIps::Allocate),
         Some(list) => list.split(',').map(|id| id.trim().into()).collect(),
     };
     let is_id = |id: &&String| {
@@ -149,33 +157,34 @@ fn addresses(annotation: Option<&String>, subnets: usize) -> Result<Addresses, S
     if ids.len() != subnets || ids.iter().collect::<BTreeSet<_>>().len() != subnets {
         return Err(format!("{ELASTIC_IPS} must name a different address for each of the {subnets} subnets"));
     }
-    Ok(Addresses::Supplied(ids))
+    Ok(ElasticIps::Supplied(ids))
 }
 
-fn routes(spec: &ServiceSpec) -> Result<BTreeMap<i32, Backend>, String> {
-    let mut routes = BTreeMap::<i32, Backend>::new();
+fn backends(spec: &ServiceSpec) -> Result<BTreeMap<i32, Backend>, String> {
+    let mut backends = BTreeMap::<i32, Backend>::new();
     let local_health = spec.health_check_node_port.filter(|port| *port != 0);
     for entry in spec.ports.iter().flatten() {
         let port = entry.port;
         let node_port = entry.node_port.filter(|port| *port != 0);
         let node_port = node_port.ok_or_else(|| format!("port {port} has no node port to send traffic to"))?;
-        let protocol = match (entry.protocol.as_deref().unwrap_or("TCP"), routes.get(&port)) {
+        let protocol = match (entry.protocol.as_deref().unwrap_or("TCP"), backends.get(&port)) {
             ("TCP", None) => Protocol::Tcp,
             ("UDP", None) => Protocol::Udp,
-            ("TCP" | "UDP", Some(twin)) if twin.node_port == node_port => Protocol::Both,
+            ("TCP" | "UDP", Some(other)) if other.node_port == node_port => Protocol::TcpUdp,
             ("TCP" | "UDP", Some(_)) => return Err(format!("TCP and UDP on port {port} must share one node port")),
             (other, _) => return Err(format!("port {port} uses {other}; only TCP and UDP are supported")),
         };
-        let health_port = local_health.or((protocol == Protocol::Udp).then_some(KUBE_PROXY_HEALTH));
-        routes.insert(port, Backend { protocol, node_port, health_port });
+        let health_port = local_health.or((protocol == Protocol::Udp).then_some(KUBE_PROXY_HEALTH_PORT));
+        backends.insert(port, Backend { protocol, node_port, health_port });
     }
-    match routes.len() {
-        1..=MOST_LISTENERS => Ok(routes),
-        count => Err(format!("it has {count} ports, and a load balancer takes from 1 to {MOST_LISTENERS}")),
+    match backends.len() {
+        1..=MAX_LISTENERS => Ok(backends),
+        count => Err(format!("it has {count} ports, and a load balancer takes from 1 to {MAX_LISTENERS}")),
     }
 }
 
-/// In the form that the cloud gives back. An IPv6 range admits no client of an IPv4 balancer, so it needs no rule.
+/// The IPv4 source ranges, normalised as AWS returns them. IPv6 ranges are left out, because the load balancer is IPv4
+/// only.
 fn source_ranges(spec: &ServiceSpec, annotation: Option<&String>) -> Result<BTreeSet<String>, String> {
     let mut listed: Vec<&str> = spec.load_balancer_source_ranges.iter().flatten().map(String::as_str).collect();
     if listed.is_empty() {

@@ -1,6 +1,6 @@
-//! A claim and its class, read as an order for a volume.
+//! The volume that a claim and its StorageClass ask for.
 
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 use sexton_core::Quantity;
@@ -13,17 +13,19 @@ const ZONE_KEYS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.ebs.csi.a
 pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const GIBIBYTE: i64 = 1 << 30;
 
-/// A node's name and its zone.
-pub(crate) type Place = (String, String);
+pub(crate) struct NodeZone {
+    pub(crate) node: String,
+    pub(crate) zone: String,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Order {
+pub(crate) struct VolumeSpec {
     pub(crate) gibibytes: i32,
     pub(crate) volume_type: Option<String>,
     pub(crate) iops: Option<i32>,
     pub(crate) throughput: Option<i32>,
     pub(crate) encrypted: Option<bool>,
-    pub(crate) key: Option<String>,
+    pub(crate) kms_key_id: Option<String>,
     pub(crate) reclaim_policy: String,
     file_system: Option<String>,
     mount_options: Option<Vec<String>>,
@@ -38,27 +40,12 @@ pub(crate) fn class_name(claim: &PersistentVolumeClaim) -> &str {
     annotation(&claim.metadata, "volume.beta.kubernetes.io/storage-class").or_else(field).unwrap_or_default()
 }
 
-impl Order {
-    /// Fails with the reason if any part cannot be honoured.
-    pub(crate) fn of(claim: &PersistentVolumeClaim, class: &StorageClass) -> Result<Self, String> {
+impl VolumeSpec {
+    /// Fails with the reason if the claim or the class asks for anything that is not supported.
+    pub(crate) fn from_claim(claim: &PersistentVolumeClaim, class: &StorageClass) -> Result<Self, String> {
         let spec = claim.spec.as_ref().ok_or("it has no spec")?;
-        let limits = [
-            (class.provisioner != PROVISIONER, "its StorageClass now names another provisioner"),
-            (spec.data_source.is_some() || spec.data_source_ref.is_some(), "a data source is not supported"),
-            (spec.selector.is_some(), "a selector is not supported"),
-            (
-                spec.volume_attributes_class_name.as_ref().is_some_and(|name| !name.is_empty()),
-                "volumeAttributesClassName is not supported",
-            ),
-            (
-                spec.access_modes.iter().flatten().any(|mode| !mode.starts_with("ReadWriteOnce")),
-                "only the access modes ReadWriteOnce and ReadWriteOncePod are supported",
-            ),
-        ];
-        if let Some((_, limit)) = limits.into_iter().find(|(is_met, _)| *is_met) {
-            return Err(limit.into());
-        }
-        let mut order = Self {
+        check_support(spec, class)?;
+        let mut volume = Self {
             gibibytes: size(claim)?,
             reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
             mount_options: class.mount_options.clone(),
@@ -66,30 +53,30 @@ impl Order {
             waits_for_consumer: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             ..Self::default()
         };
-        class.parameters.iter().flatten().try_for_each(|(name, value)| order.take_parameter(name, value))?;
-        if order.key.is_some() && order.encrypted != Some(true) {
+        class.parameters.iter().flatten().try_for_each(|(name, value)| volume.set_parameter(name, value))?;
+        if volume.kms_key_id.is_some() && volume.encrypted != Some(true) {
             return Err("the parameter kmsKeyId needs encrypted: \"true\"".into());
         }
         for term in class.allowed_topologies.iter().flatten() {
             match term.match_label_expressions.as_deref() {
                 Some([only]) if ZONE_KEYS.contains(&only.key.as_str()) => {
-                    order.allowed_zones.extend(only.values.clone())
+                    volume.allowed_zones.extend(only.values.clone())
                 }
                 _ => return Err(format!("each term of allowedTopologies must have the one key {}", ZONE_KEYS[0])),
             }
         }
-        Ok(order)
+        Ok(volume)
     }
 
     /// The names are the EBS CSI driver's, which ignores their case.
-    fn take_parameter(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let unreadable = || format!("the parameter {name} cannot be {value:?}");
+    fn set_parameter(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let invalid = || format!("the parameter {name} cannot be {value:?}");
         match name.to_lowercase().as_str() {
             "type" => self.volume_type = Some(value.into()),
-            "iops" => self.iops = Some(value.parse().map_err(|_| unreadable())?),
-            "throughput" => self.throughput = Some(value.parse().map_err(|_| unreadable())?),
-            "encrypted" => self.encrypted = Some(value.parse().map_err(|_| unreadable())?),
-            "kmskeyid" => self.key = Some(value.into()),
+            "iops" => self.iops = Some(value.parse().map_err(|_| invalid())?),
+            "throughput" => self.throughput = Some(value.parse().map_err(|_| invalid())?),
+            "encrypted" => self.encrypted = Some(value.parse().map_err(|_| invalid())?),
+            "kmskeyid" => self.kms_key_id = Some(value.into()),
             "csi.storage.k8s.io/fstype" | "fstype" => self.file_system = Some(value.into()),
             _ => return Err(format!("the parameter {name} is not supported")),
         }
@@ -101,18 +88,18 @@ impl Order {
     }
 
     /// The selected node's zone, else one that has a node. `seed` spreads claims over the zones.
-    pub(crate) fn zone<'a>(&self, nodes: &'a [Place], seed: &str) -> Result<&'a str, String> {
+    pub(crate) fn zone<'a>(&self, nodes: &'a [NodeZone], seed: &str) -> Result<&'a str, String> {
         let is_allowed = |zone: &String| self.allowed_zones.is_empty() || self.allowed_zones.contains(zone);
         let is_selected = |node: &String| self.selected_node.as_ref().is_none_or(|selected| selected == node);
-        let fitting = nodes.iter().filter(|(node, zone)| is_selected(node) && is_allowed(zone));
-        let zone = fitting.map(|(_, zone)| zone.as_str()).min_by_key(|zone| digest(&format!("{seed} {zone}")));
+        let candidates = nodes.iter().filter(|each| is_selected(&each.node) && is_allowed(&each.zone));
+        let zone = candidates.map(|each| each.zone.as_str()).min_by_key(|zone| digest(&format!("{seed} {zone}")));
         zone.ok_or_else(|| match &self.selected_node {
             Some(node) => format!("the selected node {node} is not in a zone that its StorageClass allows"),
             None => "no node is in a zone that its StorageClass allows".into(),
         })
     }
 
-    /// The PersistentVolume that hands `disk` over to the claim.
+    /// The PersistentVolume that binds `disk` to the claim.
     pub(crate) fn persistent_volume(&self, claim: &PersistentVolumeClaim, disk: &Disk) -> Value {
         let (metadata, spec) = (&claim.metadata, claim.spec.clone().unwrap_or_default());
         let is_block = spec.volume_mode.as_deref() == Some("Block");
@@ -142,6 +129,22 @@ impl Order {
                 "volumeMode": spec.volume_mode,
             },
         })
+    }
+}
+
+fn check_support(spec: &PersistentVolumeClaimSpec, class: &StorageClass) -> Result<(), &'static str> {
+    if class.provisioner != PROVISIONER {
+        Err("its StorageClass now names another provisioner")
+    } else if spec.data_source.is_some() || spec.data_source_ref.is_some() {
+        Err("a data source is not supported")
+    } else if spec.selector.is_some() {
+        Err("a selector is not supported")
+    } else if spec.volume_attributes_class_name.as_ref().is_some_and(|name| !name.is_empty()) {
+        Err("volumeAttributesClassName is not supported")
+    } else if spec.access_modes.iter().flatten().any(|mode| !mode.starts_with("ReadWriteOnce")) {
+        Err("only the access modes ReadWriteOnce and ReadWriteOncePod are supported")
+    } else {
+        Ok(())
     }
 }
 
