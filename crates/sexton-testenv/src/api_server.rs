@@ -7,16 +7,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::api::Api;
-use crate::credentials::{Authority, generate_key};
+use crate::credentials::{CertificateAuthority, generate_key};
 use crate::sandbox::Sandbox;
 use crate::server::Server;
 use crate::{Error, Result, etcd};
 
 /// Below the range from which outgoing connections take their ports.
 const PORTS: Range<u16> = 10_000..32_000;
-/// A port is lost only to a bind in the moment between our probe and the server's own.
+/// Another process can take a port only between our test bind and the server's bind, so a few attempts are enough.
 const PORT_ATTEMPTS: usize = 5;
-/// With another value for one of these, the server would not be found.
+/// If the user overrode one of these, the cluster could not reach its server.
 const RESERVED_FLAGS: [&str; 1] = ["--secure-port"];
 
 const RBAC_HOOK: &str = "/readyz/poststarthook/rbac/bootstrap-roles";
@@ -79,7 +79,7 @@ impl fmt::Debug for ApiServer {
     }
 }
 
-/// What a handle shares with its cluster, which restarts every server after a restore.
+/// The state that an [`ApiServer`] shares with its cluster, which restarts every server after a restore.
 pub(crate) struct Instance {
     pub(crate) server: Server,
     pub(crate) address: SocketAddr,
@@ -93,29 +93,31 @@ impl Instance {
     }
 
     pub(crate) async fn ready(&self) -> Result<()> {
-        // The hook ends last, and asking after it alone does not slow it as the checks of etcd in /readyz do.
-        self.answers(&[RBAC_HOOK, "/readyz", DEFAULT_NAMESPACE]).await
+        // The RBAC hook finishes last. It is polled alone first, because the etcd checks of /readyz would slow it down.
+        self.wait_for_paths(&[RBAC_HOOK, "/readyz", DEFAULT_NAMESPACE]).await
     }
 
-    /// Waits for each path in turn.
-    async fn answers(&self, paths: &[&str]) -> Result<()> {
-        // The probe trusts only this cluster's authority, so it cannot take another's server for ours.
+    /// Waits until a GET of each path succeeds, in order.
+    async fn wait_for_paths(&self, paths: &[&str]) -> Result<()> {
+        // The probe trusts only this cluster's CA, so another cluster's server on this port cannot pass it.
         let api = Api::new(&self.config)?;
         for path in paths {
-            // A flag may have left out RBAC, and with it the hook.
-            let passes =
-                |reason: &String| *path == RBAC_HOOK && (reason.starts_with("404") || reason.contains("not found"));
-            self.server
-                .ready(|| async { api.get(path).await.err().filter(|reason| !passes(reason)).map_or(Ok(()), Err) })
-                .await?;
+            let probe = || async {
+                match api.get(path).await {
+                    // A flag may have turned RBAC off, which removes the hook.
+                    Err(error) if *path == RBAC_HOOK && error.is_not_found() => Ok(()),
+                    outcome => outcome.map(drop),
+                }
+            };
+            self.server.wait_until(probe).await?;
         }
         Ok(())
     }
 }
 
-/// What the API servers of one cluster have in common.
+/// Starts the API servers of one cluster, all with the same flags and credentials.
 pub(crate) struct Launcher {
-    pub(crate) authority: Authority,
+    pub(crate) authority: CertificateAuthority,
     program: PathBuf,
     extra_flags: Vec<String>,
 }
@@ -123,7 +125,7 @@ pub(crate) struct Launcher {
 impl Launcher {
     /// Writes the keys and certificates that the flags name.
     pub(crate) fn prepare(sandbox: &Sandbox, program: PathBuf, extra_flags: Vec<String>) -> Result<Self> {
-        let authority = Authority::generate()?;
+        let authority = CertificateAuthority::generate()?;
         let (serving, token_key) = (authority.server("kube-apiserver")?, generate_key()?);
         sandbox.write("ca.crt", &authority.certificate())?;
         sandbox.write("serving.crt", &serving.certificate)?;
@@ -134,7 +136,7 @@ impl Launcher {
     }
 
     /// Starts a server on a port from `choose_port`, and on another if that is taken by then.
-    /// It answers on return, but may not be ready.
+    /// On return the server answers requests, but may not be ready.
     pub(crate) async fn start(
         &self,
         sandbox: &Sandbox,
@@ -143,6 +145,7 @@ impl Launcher {
     ) -> Result<ApiServer> {
         for _ in 1..PORT_ATTEMPTS {
             match self.start_on(sandbox, name, choose_port()).await {
+                // The exit status is the same for every failure, so only the log tells this one apart.
                 Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
                 outcome => return outcome,
             }
@@ -155,13 +158,13 @@ impl Launcher {
         command.args(FLAGS).arg(format!("--etcd-servers={}", etcd::CLIENT_URL)).arg(format!("--secure-port={port}"));
         command.args(&self.extra_flags);
         if std::env::var_os("GOGC").is_none() {
-            // Starts a fifth sooner, for 85 MiB.
+            // The server starts 20% sooner, and uses 85 MiB more.
             command.env("GOGC", "400");
         }
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let config = self.authority.superuser("admin", address)?.config().await?;
         let instance = Instance { server: Server::spawn(sandbox, name, command)?, address, config };
-        instance.answers(&[DEFAULT_NAMESPACE]).await?;
+        instance.wait_for_paths(&[DEFAULT_NAMESPACE]).await?;
         Ok(ApiServer(Arc::new(instance)))
     }
 }
@@ -189,8 +192,8 @@ mod tests {
         let binaries = Binaries::locate(&Default::default()).await.unwrap();
         let sandbox = Sandbox::create().unwrap();
         let _etcd = etcd::start(&sandbox, &binaries.etcd).await.unwrap();
-        let silent_rival = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let taken = silent_rival.local_addr().unwrap();
+        let other_listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let taken = other_listener.local_addr().unwrap();
 
         let mut first_choice = Some(taken.port());
         let launcher = Launcher::prepare(&sandbox, binaries.api_server, Vec::new()).unwrap();

@@ -1,4 +1,4 @@
-//! Finding etcd, kube-apiserver, kubectl and helm, in the order that `docs/binaries.md` gives.
+//! Finds etcd, kube-apiserver, kubectl and helm, in the order that `docs/binaries.md` gives.
 
 #[cfg(feature = "download")]
 mod conda;
@@ -8,19 +8,21 @@ mod environment;
 #[cfg(feature = "download")]
 mod index;
 mod inventory;
+mod options;
 mod store;
+#[cfg(feature = "download")]
+mod transfer;
 #[cfg(feature = "download")]
 mod unpack;
 mod version;
-mod wanted;
 
 use std::path::{Path, PathBuf};
 
 use self::environment::Environment;
 pub use self::inventory::{Pruned, StoredBinaries};
+pub(crate) use self::options::BinaryOptions;
 use self::store::Store;
-use self::version::Choice;
-pub(crate) use self::wanted::Wanted;
+use self::version::VersionSelector;
 use crate::{Error, Result};
 
 /// What every cluster needs.
@@ -49,25 +51,25 @@ impl Binaries {
         if path.is_file() { Ok(path) } else { Err(Error::Binaries { reason }) }
     }
 
-    pub(crate) async fn locate(wanted: &Wanted) -> Result<Self> {
-        Self::locate_in(wanted, &Environment::of_process()).await
+    pub(crate) async fn locate(options: &BinaryOptions) -> Result<Self> {
+        Self::locate_in(options, &Environment::of_process()).await
     }
 
-    async fn locate_in(wanted: &Wanted, environment: &Environment) -> Result<Self> {
-        let choice = wanted.check()?;
+    async fn locate_in(options: &BinaryOptions, environment: &Environment) -> Result<Self> {
+        let selector = options.check()?;
         let [etcd, api_server, kubectl] = PROGRAMS.map(|program| environment.named(program));
         let (etcd, api_server, kubectl) = (etcd?, api_server?, kubectl?);
-        if let (Some(named), Some(_)) = (&api_server, &wanted.version) {
-            named.check_version(choice).await?;
+        if let (Some(named), Some(_)) = (&api_server, &options.version) {
+            named.check_version(selector).await?;
         }
         let [etcd, api_server, kubectl] = [etcd, api_server, kubectl].map(|named| named.map(|named| named.path));
         if let (Some(etcd), Some(api_server), Some(kubectl)) = (etcd.clone(), api_server.clone(), kubectl.clone()) {
             return Ok(Self { etcd, api_server, kubectl });
         }
 
-        let folder = match stores(wanted, environment).iter().find_map(|store| store.newest(choice)) {
+        let folder = match stores(options, environment).iter().find_map(|store| store.newest(selector)) {
             Some(folder) => folder,
-            None => fetch(wanted, environment).await?,
+            None => fetch(options, environment).await?,
         };
         Ok(Self {
             etcd: etcd.unwrap_or_else(|| folder.join("etcd")),
@@ -77,10 +79,10 @@ impl Binaries {
     }
 }
 
-/// Where to look before a download. Whoever names an index gets that index's binaries and no others.
-fn stores(wanted: &Wanted, environment: &Environment) -> Vec<Store> {
+/// The stores to search before a download. With an index, only that index's binaries are used.
+fn stores(options: &BinaryOptions, environment: &Environment) -> Vec<Store> {
     let cache = environment.cache().ok();
-    match &wanted.index {
+    match &options.index {
         Some(url) => cache.iter().map(|cache| Store::of_index(cache, url)).collect(),
         None => {
             let own = cache.iter().flat_map(|cache| [Store::pinned(cache), Store::envtest(cache)]);
@@ -89,28 +91,28 @@ fn stores(wanted: &Wanted, environment: &Environment) -> Vec<Store> {
     }
 }
 
-/// The cache's entry for what is wanted, which is downloaded if need be.
-async fn fetch(wanted: &Wanted, environment: &Environment) -> Result<PathBuf> {
-    let (choice, cache) = (wanted.check()?, environment.cache()?);
-    let cached = match &wanted.index {
-        Some(url) => Store::of_index(&cache, url).newest(choice),
-        // Only the pinned packages have kube-controller-manager, so no other entry stands in for them.
-        None if version::pinned(choice).is_some() => Store::pinned(&cache).newest(choice),
-        None => Store::pinned(&cache).newest(choice).or_else(|| Store::envtest(&cache).newest(choice)),
+/// Returns the cache entry for `options`, and downloads it first if necessary.
+async fn fetch(options: &BinaryOptions, environment: &Environment) -> Result<PathBuf> {
+    let (selector, cache) = (options.check()?, environment.cache()?);
+    let cached = match &options.index {
+        Some(url) => Store::of_index(&cache, url).newest(selector),
+        // Only the pinned packages have kube-controller-manager, so no other entry can replace them.
+        None if version::pinned(selector).is_some() => Store::pinned(&cache).newest(selector),
+        None => Store::pinned(&cache).newest(selector).or_else(|| Store::envtest(&cache).newest(selector)),
     };
     match cached {
         Some(entry) => Ok(entry),
-        None if wanted.offline => Err(not_cached(choice, &cache, "offline nothing is downloaded")),
-        None => download_kubernetes(choice, wanted.index.as_deref(), &cache).await,
+        None if options.offline => Err(not_cached(selector, &cache, "offline nothing is downloaded")),
+        None => download_kubernetes(selector, options.index.as_deref(), &cache).await,
     }
 }
 
 #[cfg(feature = "download")]
-async fn download_kubernetes(choice: Choice, index: Option<&str>, cache: &Path) -> Result<PathBuf> {
-    let (store, (version, packages)) = match (index, version::pinned(choice)) {
-        (Some(url), _) => (Store::of_index(cache, url), index::look_up(url, choice).await?),
+async fn download_kubernetes(selector: VersionSelector, index: Option<&str>, cache: &Path) -> Result<PathBuf> {
+    let (store, (version, packages)) = match (index, version::pinned(selector)) {
+        (Some(url), _) => (Store::of_index(cache, url), index::look_up(url, selector).await?),
         (None, Some(version)) => (Store::pinned(cache), (version, conda::kubernetes(version))),
-        (None, None) => (Store::envtest(cache), index::look_up(index::ENVTEST, choice).await?),
+        (None, None) => (Store::envtest(cache), index::look_up(index::ENVTEST, selector).await?),
     };
     let entry = store.entry(version);
     download::download(format!("Kubernetes {version} and etcd"), packages, entry.clone()).await?;
@@ -118,14 +120,14 @@ async fn download_kubernetes(choice: Choice, index: Option<&str>, cache: &Path) 
 }
 
 #[cfg(not(feature = "download"))]
-async fn download_kubernetes(choice: Choice, _: Option<&str>, cache: &Path) -> Result<PathBuf> {
-    Err(not_cached(choice, cache, "the `download` feature is off"))
+async fn download_kubernetes(selector: VersionSelector, _: Option<&str>, cache: &Path) -> Result<PathBuf> {
+    Err(not_cached(selector, cache, "the `download` feature is off"))
 }
 
-fn not_cached(choice: Choice, cache: &Path, obstacle: &str) -> Error {
+fn not_cached(selector: VersionSelector, cache: &Path, obstacle: &str) -> Error {
     let cache = cache.display();
     let advice = format!("run `sexton binaries fetch` with the same version and index, or {ASSETS_HINT}");
-    Error::Binaries { reason: format!("Kubernetes {choice} is not cached in {cache}, and {obstacle}; {advice}") }
+    Error::Binaries { reason: format!("Kubernetes {selector} is not cached in {cache}, and {obstacle}; {advice}") }
 }
 
 /// The helm that `HELM` names, else the cached one, which is downloaded once. Only for Sexton's own chart test.

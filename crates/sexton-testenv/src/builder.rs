@@ -1,4 +1,4 @@
-//! The choices about a cluster, and the order in which it starts.
+//! A cluster's options, and its start-up sequence.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::Api;
 use crate::api_server::{self, Launcher};
-use crate::binaries::{Binaries, Wanted};
+use crate::binaries::{Binaries, BinaryOptions};
 use crate::choice::Choice;
 use crate::controllers::ControllerThread;
 use crate::sandbox::Sandbox;
@@ -17,7 +17,7 @@ use crate::{Cluster, Controller, Result, Webhooks, crd, etcd, webhooks, workload
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing runs until `start` is awaited"]
 pub struct Builder {
-    pub(crate) binaries: Wanted,
+    pub(crate) binaries: BinaryOptions,
     pub(crate) crd_paths: Vec<PathBuf>,
     pub(crate) crds: Vec<Value>,
     pub(crate) controllers: Choice,
@@ -121,11 +121,11 @@ impl Builder {
     }
 
     /// Starts the cluster. On return the API server is ready, the CRDs are served, the webhook configurations are in
-    /// force and the controllers are at work.
+    /// force and the controllers are running.
     ///
     /// A start that fails or is cancelled leaves nothing behind.
     pub async fn start(self) -> Result<Cluster> {
-        // Mistakes in the input show before anything slow happens.
+        // Check the input before anything slow happens.
         api_server::check_flags(&self.api_server_flags)?;
         let mut crds = crd::read(&self.crd_paths, &self.crds)?;
         let configurations = webhooks::read(&self.webhook_paths, &self.webhooks)?;
@@ -135,29 +135,34 @@ impl Builder {
         let mut cluster = self.launch(binaries).await?;
         let (api, api_server) = (Api::new(&cluster.config())?, cluster.api_server.0.clone());
         let credentials = |user| cluster.launcher.authority.superuser(user, api_server.address);
-        let (ours, theirs) =
+        let (controllers_config, manager_kubeconfig) =
             (credentials("sexton-controllers")?.config().await?, credentials("kube-controller-manager")?);
         crds.iter_mut().filter_map(crd::Crd::conversion_webhook).for_each(|config| cluster.webhooks.redirect(config));
 
-        // The server answers a second before it calls itself ready, which is time enough for the controllers.
+        // The server answers a second before it calls itself ready, so the controllers start during that second.
         let controllers = async {
             let Some(options) = self.controllers.options() else { return Ok(None) };
-            ControllerThread::start(ours, options).await.map(Some)
+            ControllerThread::start(controllers_config, options).await.map(Some)
         };
         let definitions = async {
             api_server.ready().await?;
             crd::install(&api, &crds).await
         };
-        cluster.controllers = cluster.unless_it_fails(futures::future::try_join(controllers, definitions)).await?.0;
+        cluster.controllers = cluster.or_failure(futures::future::try_join(controllers, definitions)).await?.0;
 
         if let Some(program) = manager_program {
-            let manager =
-                cluster.manager.insert(workloads::spawn(&cluster.sandbox, &program, &theirs, &self.feature_gates)?);
+            let manager = cluster.manager.insert(workloads::spawn(
+                &cluster.sandbox,
+                &program,
+                &manager_kubeconfig,
+                &self.feature_gates,
+            )?);
             workloads::ready(manager, &api).await?;
         }
         if self.controllers.runs(Controller::ServiceAccount) {
-            let account = || async { api.get("/api/v1/namespaces/default/serviceaccounts/default").await.map(drop) };
-            api_server.server.ready(account).await?;
+            let has_account =
+                || async { api.get("/api/v1/namespaces/default/serviceaccounts/default").await.map(drop) };
+            api_server.server.wait_until(has_account).await?;
         }
         // Last, since the test does not serve them yet and they may match what the steps above create.
         cluster.webhooks.install(&api, &api_server.server, configurations).await?;

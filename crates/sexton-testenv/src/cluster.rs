@@ -14,7 +14,7 @@ use crate::{Builder, Error, Result, Snapshot, User, Webhooks, etcd};
 
 /// etcd and kube-apiserver on loopback, with Sexton's controllers on a thread of this process.
 ///
-/// It belongs to no tokio runtime, so tests can share one in a `static`. A drop stops it and removes its files; if
+/// It does not depend on any tokio runtime, so tests can share one in a `static`. A drop stops it and removes its files; if
 /// the process ends without one, even by SIGKILL, the same happens a moment later.
 #[must_use = "the cluster stops when it is dropped"]
 pub struct Cluster {
@@ -38,7 +38,7 @@ impl Cluster {
         Self::builder().start().await
     }
 
-    /// Begins to describe a cluster.
+    /// Returns a builder for a cluster with options.
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -97,18 +97,18 @@ impl Cluster {
 
     /// Starts one more API server on the same etcd, with the same flags and credentials, and waits until it is ready.
     pub async fn add_api_server(&self) -> Result<ApiServer> {
-        let place = {
+        let index = {
             let mut added = self.added();
             added.push(Weak::new());
             added.len() - 1
         };
-        let server = self.launcher.start(&self.sandbox, &format!("kube-apiserver-{}", place + 2), free_port).await?;
+        let server = self.launcher.start(&self.sandbox, &format!("kube-apiserver-{}", index + 2), free_port).await?;
         server.0.ready().await?;
-        self.added()[place] = Arc::downgrade(&server.0);
+        self.added()[index] = Arc::downgrade(&server.0);
         Ok(server)
     }
 
-    /// Saves etcd's state. etcd and the calling thread stand still while it is copied, and no connection breaks.
+    /// Saves etcd's state. etcd and the calling thread are paused while it is copied, and no connection breaks.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         // etcd can confirm a write just before it logs it, but answers no later read until it has.
         if let Some(running) = self.running_api_servers().first() {
@@ -153,12 +153,12 @@ impl Cluster {
 
     /// Stops the controllers, the API servers and etcd, and removes the files. Open watches do not delay it.
     ///
-    /// Unlike a drop, it reports a part that had died or would not go. If cancelled, it finishes in the background.
+    /// Unlike a drop, it reports a part that had died or could not be removed. If cancelled, it finishes in the background.
     pub async fn stop(self) -> Result<()> {
-        off_the_runtime(move || Self::stop_all(vec![self])).await
+        stop_blocking(move || Self::stop_all(vec![self])).await
     }
 
-    /// Each step is taken for every cluster before the next, whatever fails.
+    /// Runs each step of the shutdown for all clusters before the next step, even if one fails.
     pub(crate) fn stop_all(mut clusters: Vec<Self>) -> Result<()> {
         let mut outcome = clusters.iter().try_for_each(Self::check_servers);
         for cluster in &mut clusters {
@@ -177,7 +177,7 @@ impl Cluster {
         self.added.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Those that are meant to run, whether or not they do.
+    /// The API servers that were not stopped on purpose, including any that have crashed.
     fn running_api_servers(&self) -> Vec<Arc<Instance>> {
         let added = self.added();
         let all = std::iter::once(self.api_server.0.clone()).chain(added.iter().filter_map(Weak::upgrade));
@@ -189,7 +189,8 @@ impl Cluster {
         self.running_api_servers().iter().try_for_each(|each| each.server.check_running())
     }
 
-    pub(crate) async fn unless_it_fails<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs `step`, but fails as soon as a server or the controllers die.
+    pub(crate) async fn or_failure<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
             error = self.failure() => Err(error),
@@ -198,8 +199,8 @@ impl Cluster {
     }
 }
 
-/// Runs a stop, which blocks. If cancelled, it finishes in the background.
-pub(crate) async fn off_the_runtime(stop: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+/// Runs a blocking stop on another thread. If cancelled, it finishes in the background.
+pub(crate) async fn stop_blocking(stop: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
     match tokio::task::spawn_blocking(stop).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

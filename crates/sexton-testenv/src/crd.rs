@@ -1,6 +1,5 @@
-//! CustomResourceDefinitions, from files to an API server that serves them.
+//! Reads CustomResourceDefinitions, and installs them in an API server.
 
-mod documents;
 mod files;
 mod install;
 
@@ -8,12 +7,9 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-pub(crate) use self::files::{documents_under, read};
+pub(crate) use self::files::read;
 pub(crate) use self::install::install;
 use crate::Error;
-
-/// Stands for the file of an object that the builder was given as a value.
-pub(crate) const FROM_CODE: &str = "a value given to the builder";
 
 #[derive(Debug)]
 pub(crate) struct Crd {

@@ -1,5 +1,7 @@
 //! The cluster's certificate authority, and the identities that it signs.
 
+mod groups;
+
 use std::net::SocketAddr;
 
 use base64::Engine;
@@ -11,13 +13,13 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 
-use crate::{Error, Result, groups};
+use crate::{Error, Result};
 
 /// The name of the cluster and of the context in a kubeconfig.
 const CONTEXT: &str = "sexton";
 
-/// Its key stays in memory.
-pub(crate) struct Authority {
+/// The CA of one cluster. Its private key is never written to disk.
+pub(crate) struct CertificateAuthority {
     params: CertificateParams,
     key: KeyPair,
     certificate: String,
@@ -29,7 +31,7 @@ pub(crate) struct Identity {
     pub(crate) key: String,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub(crate) fn generate() -> Result<Self> {
         let mut params = CertificateParams::default();
         params.distinguished_name = subject("sexton-ca");
@@ -63,7 +65,7 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name = subject(user);
         groups::add(&mut params.distinguished_name, groups)
-            .map_err(|most| Error::Invalid { reason: format!("{user} is in more than {most} groups") })?;
+            .map_err(|max| Error::Invalid { reason: format!("{user} is in more than {max} groups") })?;
         let identity = self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)?;
         Ok(Kubeconfig(json!({
             "apiVersion": "v1",
@@ -105,13 +107,17 @@ impl Kubeconfig {
     }
 
     pub(crate) async fn config(&self) -> Result<kube::Config> {
-        let parsed = serde_json::from_value(self.0.clone()).map_err(Error::credentials)?;
-        let config = kube::Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default()).await;
-        let mut config = config.map_err(Error::credentials)?;
-        // kube would send even loopback traffic to HTTPS_PROXY.
-        config.proxy_url = None;
-        Ok(config)
+        client_config(serde_json::from_value(self.0.clone()).map_err(Error::credentials)?).await
     }
+}
+
+/// The client configuration for the current context of a test cluster's kubeconfig.
+pub(crate) async fn client_config(kubeconfig: kube::config::Kubeconfig) -> Result<kube::Config> {
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+    let mut config = config.map_err(Error::credentials)?;
+    // kube would send even loopback traffic to HTTPS_PROXY.
+    config.proxy_url = None;
+    Ok(config)
 }
 
 /// An ECDSA P-256 key, which unlike RSA takes no time to make.

@@ -1,4 +1,4 @@
-//! envtest's variables about running the servers.
+//! envtest's environment variables that control how the servers run.
 
 use std::time::Duration;
 

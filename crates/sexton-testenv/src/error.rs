@@ -1,9 +1,11 @@
-//! What can go wrong, in words that are safe to print.
+//! The crate's error type.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
+use std::{fmt, io};
+
+use sexton_runtime::printable;
 
 /// The result of starting or stopping a cluster.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,14 +14,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The control plane's binaries are not to be had.
+    /// The control plane's binaries are not available.
     #[error("{}", printable(.reason))]
     #[non_exhaustive]
     Binaries {
         /// What is missing.
         reason: String,
     },
-    /// A package could not be fetched, verified or unpacked. The cache is as it was.
+    /// A package could not be fetched, verified or unpacked. The cache is unchanged.
     #[error("cannot download {url}: {}", printable(.reason))]
     #[non_exhaustive]
     Download {
@@ -28,7 +30,7 @@ pub enum Error {
         /// What went wrong.
         reason: String,
     },
-    /// A CRD could not be read, or the API server did not take it.
+    /// A CRD could not be read, or the API server rejected it.
     #[error("cannot install CRDs from {}: {}", printable_path(.path), printable(.reason))]
     #[non_exhaustive]
     Crd {
@@ -37,7 +39,7 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// A webhook configuration could not be read, or the API server did not take it.
+    /// A webhook configuration could not be read, or the API server rejected it.
     #[error("cannot install webhooks from {}: {}", printable_path(.path), printable(.reason))]
     #[non_exhaustive]
     Webhook {
@@ -46,33 +48,30 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-
-    /// An argument or a variable makes no sense.
+    /// An argument or an environment variable is invalid.
     #[error("{}", printable(.reason))]
     #[non_exhaustive]
     Invalid {
         /// Which, and why.
         reason: String,
     },
-
     /// A request to the API server failed.
     #[error("cannot {}: {}", printable(.action), printable(.reason))]
     #[non_exhaustive]
     Request {
         /// What was tried.
         action: String,
-        /// What came of it.
+        /// Why it failed.
         reason: String,
     },
-
-    /// An API server flag would cut the cluster off from its own server.
+    /// An API server flag is one that the cluster must set itself.
     #[error("the API server flag {flag} cannot be set: the cluster chooses it")]
     #[non_exhaustive]
     ReservedFlag {
         /// The flag's name.
         flag: &'static str,
     },
-    /// A server ended by itself.
+    /// A server exited unexpectedly.
     #[error("{server} ended ({status}); the end of its log:\n{}", printable_lines(.log))]
     #[non_exhaustive]
     Exited {
@@ -106,7 +105,7 @@ pub enum Error {
     /// Keys, certificates or a client that uses them could not be made.
     #[error("cannot make the cluster's credentials")]
     Credentials(#[source] Box<dyn std::error::Error + Send + Sync>),
-    /// The operating system refused something.
+    /// A call to the operating system failed.
     #[error("cannot {action} {}", printable_path(.path))]
     #[non_exhaustive]
     Io {
@@ -114,7 +113,7 @@ pub enum Error {
         action: &'static str,
         /// What it was tried on.
         path: PathBuf,
-        /// The refusal.
+        /// The operating system's error.
         source: io::Error,
     },
 }
@@ -124,8 +123,8 @@ impl Error {
         move |source| Self::Io { action, path: path.into(), source }
     }
 
-    pub(crate) fn request(action: String) -> impl FnOnce(String) -> Self {
-        move |reason| Self::Request { action, reason }
+    pub(crate) fn request<E: fmt::Display>(action: String) -> impl FnOnce(E) -> Self {
+        move |error| Self::Request { action, reason: error.to_string() }
     }
 
     pub(crate) fn credentials(source: impl std::error::Error + Send + Sync + 'static) -> Self {
@@ -144,20 +143,6 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     line
 }
 
-/// Escapes what a terminal would obey rather than show.
-pub(crate) fn printable(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders_text {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
-}
-
 pub(crate) fn printable_path(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
@@ -171,7 +156,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quoted_text_cannot_steer_the_terminal() {
+    fn control_characters_in_quoted_text_are_escaped() {
         let error = Error::Crd { path: "a\x1b[2J.yaml".into(), reason: "größe\r\n\u{9b}\u{202e}".into() };
         assert_eq!(error.to_string(), r"cannot install CRDs from a\u{1b}[2J.yaml: größe\r\n\u{9b}\u{202e}");
     }

@@ -17,7 +17,7 @@ const DATA: &str = "etcd";
 
 /// All that a cluster stored at one moment. Made by [`Cluster::snapshot`](crate::Cluster::snapshot).
 ///
-/// Its files are in the cluster's folder, and go when it or the cluster is dropped.
+/// Its files are in the cluster's folder, and are removed when it or the cluster is dropped.
 #[derive(Debug)]
 #[must_use = "the saved state is removed when this is dropped"]
 pub struct Snapshot(TempDir);
@@ -28,7 +28,8 @@ pub(crate) async fn start(sandbox: &Sandbox, program: &Path) -> Result<Server> {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ETCD_")) {
         command.env_remove(name);
     }
-    // Without it a watch with no resourceVersion times out on 3.4. As a flag, versions that lack it would refuse it.
+    // Without this, a watch with no resourceVersion times out on etcd 3.4. It is set as a variable, because a version
+    // that lacks the flag would refuse to start.
     command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms");
     command.args([
         &format!("--data-dir={DATA}"),
@@ -58,7 +59,7 @@ pub(crate) fn save(sandbox: &Sandbox, etcd: &Server) -> Result<Snapshot> {
 pub(crate) async fn restore(sandbox: &Sandbox, etcd: &Server, snapshot: &Snapshot) -> Result<()> {
     let (saved, data) = (snapshot.0.path().join(DATA), sandbox.path().join(DATA));
     etcd.stop();
-    // The old socket would pass for the new one.
+    // Otherwise the old socket file would be mistaken for the new one.
     let _ = fs::remove_file(socket(sandbox));
     fs::remove_dir_all(&data).and_then(|()| copy_folder(&saved, &data)).map_err(Error::io("restore", &saved))?;
     etcd.respawn()?;
@@ -68,7 +69,7 @@ pub(crate) async fn restore(sandbox: &Sandbox, etcd: &Server, snapshot: &Snapsho
 /// Connections queue from the moment the socket exists; one that is refused costs kube-apiserver a second.
 async fn listening(sandbox: &Sandbox, etcd: &Server) -> Result<()> {
     let socket = socket(sandbox);
-    etcd.ready(|| ready(if socket.exists() { Ok(()) } else { Err("it has opened no socket".to_owned()) })).await
+    etcd.wait_until(|| ready(if socket.exists() { Ok(()) } else { Err("it has opened no socket") })).await
 }
 
 fn socket(sandbox: &Sandbox) -> PathBuf {
@@ -83,7 +84,7 @@ fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
         if entry.file_type()?.is_dir() {
             copy_folder(&from, &to)?;
         } else if from.extension().is_none_or(|extension| extension != "tmp") {
-            // What is skipped is 64 MB of zeros, set aside for the next log.
+            // A .tmp file is 64 MB of zeros that etcd preallocates for its next write-ahead log.
             fs::copy(from, to)?;
         }
     }

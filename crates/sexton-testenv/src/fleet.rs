@@ -14,14 +14,14 @@ use crate::{Builder, Cluster, Result};
 pub struct Fleet(Vec<Cluster>);
 
 impl Fleet {
-    /// Starts all at once. If one fails, none is left.
+    /// Starts all at once. If one fails, the others are stopped.
     pub async fn start(builders: impl IntoIterator<Item = Builder>) -> Result<Self> {
         futures::future::try_join_all(builders.into_iter().map(Builder::start)).await.map(Self)
     }
 
-    /// Stops as a drop does, and reports the first part that had died or would not go.
+    /// Stops as a drop does, and reports the first part that had died or could not be removed.
     pub async fn stop(mut self) -> Result<()> {
-        crate::cluster::off_the_runtime(move || Cluster::stop_all(std::mem::take(&mut self.0))).await
+        crate::cluster::stop_blocking(move || Cluster::stop_all(std::mem::take(&mut self.0))).await
     }
 }
 

@@ -5,13 +5,12 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use sexton_runtime::Tasks;
+use sexton_runtime::{Tasks, printable};
 
 use crate::api::Api;
-use crate::error::printable;
 
-/// Each look lists every kind.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// Not shorter, because each poll of a namespace lists every kind.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// An object that a namespace still holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,37 +29,38 @@ pub struct Leftover {
 impl fmt::Display for Leftover {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.deleting { ", being deleted" } else { "" };
-        let held = if self.finalizers.is_empty() {
+        let finalizers = if self.finalizers.is_empty() {
             String::new()
         } else {
             format!(", with the finalizers {}", self.finalizers.join(", "))
         };
-        formatter.write_str(&printable(&format!("{}/{}{state}{held}", self.resource, self.name)))
+        formatter.write_str(&printable(&format!("{}/{}{state}{finalizers}", self.resource, self.name)))
     }
 }
 
-/// Waits for up to `patience` until every task of the group has ended by itself.
+/// Waits for up to `timeout` until every task of the group has ended by itself.
 ///
 /// # Panics
 ///
 /// If some still run, naming each.
-pub async fn assert_no_tasks(tasks: &Tasks, patience: Duration) {
-    assert_none("tasks are still running", patience, || std::future::ready(tasks.running())).await;
+pub async fn assert_no_tasks(tasks: &Tasks, timeout: Duration) {
+    assert_none("tasks are still running", timeout, || std::future::ready(tasks.running())).await;
 }
 
+/// Polls `list` until it is empty, and panics with `message` and the items after `timeout`.
 pub(crate) async fn assert_none<T: fmt::Display, F: Future<Output = Vec<T>>>(
-    complaint: &str,
-    patience: Duration,
-    look: impl Fn() -> F,
+    message: &str,
+    timeout: Duration,
+    list: impl Fn() -> F,
 ) {
-    let began = Instant::now();
+    let started = Instant::now();
     loop {
-        let left: Vec<String> = look().await.iter().map(ToString::to_string).collect();
+        let left: Vec<String> = list().await.iter().map(ToString::to_string).collect();
         if left.is_empty() {
             return;
         }
-        assert!(began.elapsed() < patience, "{complaint}:\n  {}", left.join("\n  "));
-        tokio::time::sleep(LOOK_INTERVAL).await;
+        assert!(started.elapsed() < timeout, "{message}:\n  {}", left.join("\n  "));
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -73,7 +73,9 @@ fn text(value: &Value) -> String {
 }
 
 pub(crate) async fn leftovers(api: &Api, namespace: &str) -> Result<Vec<Leftover>, String> {
-    let (core, others) = futures::future::try_join(api.discovery("/api"), api.discovery("/apis")).await?;
+    let (core, others) = futures::future::try_join(api.discovery("/api"), api.discovery("/apis"))
+        .await
+        .map_err(|error| error.to_string())?;
     let (mut seen, mut lists) = (BTreeSet::new(), Vec::new());
     for group in items(&core["items"]).chain(items(&others["items"])) {
         let group_name = text(&group["metadata"]["name"]);
@@ -113,5 +115,5 @@ async fn list(api: &Api, path: String, resource: String) -> Result<Vec<Leftover>
             (items(&metadata["finalizers"]).map(text).collect(), metadata["deletionTimestamp"].is_string());
         Leftover { resource: resource.clone(), name: text(&metadata["name"]), finalizers, deleting }
     };
-    Ok(items(&api.get(&path).await.map_err(|reason| format!("{resource}: {reason}"))?["items"]).map(leftover).collect())
+    Ok(items(&api.get(&path).await.map_err(|error| format!("{resource}: {error}"))?["items"]).map(leftover).collect())
 }

@@ -10,19 +10,19 @@ use crate::leaks::{self, Leftover};
 use crate::{Error, Result};
 
 /// A drop must not hang on a cluster that has stopped answering.
-const DROP_PATIENCE: Duration = Duration::from_secs(2);
+const DROP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A cache that is later than this only costs time.
+/// How often to check that the server's cache has a new namespace. Giving up only makes the first create slower.
 const CACHE_PROBES: usize = 20;
 
-/// A namespace of one test's own. A drop deletes it, without waiting for it to go.
+/// A namespace of one test's own. A drop deletes it, without waiting for the deletion to finish.
 #[must_use = "the namespace is deleted when this is dropped"]
 pub struct TestNamespace {
     config: kube::Config,
 }
 
 impl TestNamespace {
-    pub(crate) async fn create(mut config: kube::Config, with_account: bool) -> Result<Self> {
+    pub(crate) async fn create(mut config: kube::Config, with_service_account: bool) -> Result<Self> {
         // Not the thread's generator, which tests seed.
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         config.default_namespace = format!("test-{:012x}", random >> 16);
@@ -35,7 +35,7 @@ impl TestNamespace {
                 break;
             }
         }
-        if with_account {
+        if with_service_account {
             // Quicker than waiting for the controller, which may win the race.
             let account = json!({ "metadata": { "name": "default" } });
             let created = api.ensure(&format!("/api/v1/namespaces/{name}/serviceaccounts"), &account).await;
@@ -70,14 +70,14 @@ impl TestNamespace {
             .map_err(Error::request(format!("list the content of {}", self.name())))
     }
 
-    /// Waits for up to `patience` until it has no [`leftovers`](Self::leftovers).
+    /// Waits for up to `timeout` until it has no [`leftovers`](Self::leftovers).
     ///
     /// # Panics
     ///
     /// If some remain, naming each with its finalizers; or if they cannot be listed.
-    pub async fn assert_empty(&self, patience: Duration) {
-        let look = || async { self.leftovers().await.unwrap_or_else(|error| panic!("{error}")) };
-        leaks::assert_none(&format!("objects are left in the namespace {}", self.name()), patience, look).await;
+    pub async fn assert_empty(&self, timeout: Duration) {
+        let list = || async { self.leftovers().await.unwrap_or_else(|error| panic!("{error}")) };
+        leaks::assert_none(&format!("objects are left in the namespace {}", self.name()), timeout, list).await;
     }
 }
 
@@ -85,7 +85,7 @@ impl Drop for TestNamespace {
     fn drop(&mut self) {
         let delete = async {
             let api = Api::new(&self.config).ok()?;
-            tokio::time::timeout(DROP_PATIENCE, api.delete(&format!("/api/v1/namespaces/{}", self.name()))).await.ok()
+            tokio::time::timeout(DROP_TIMEOUT, api.delete(&format!("/api/v1/namespaces/{}", self.name()))).await.ok()
         };
         // On a thread of its own, since this one may belong to a runtime, which cannot be blocked on.
         let run = || {

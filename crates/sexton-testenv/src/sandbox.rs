@@ -1,8 +1,8 @@
 //! A private folder and a process group that both end with their owner, even if it is killed.
 //!
-//! Two shells do what a dead process cannot. The guardian leads the group and waits on a pipe that only this process
-//! holds; at end of file it kills the group. The janitor waits for the guardian to go, then removes the folder.
-//! `PR_SET_PDEATHSIG` would not do: it follows the spawning thread, and test threads end.
+//! Two watchdog shells clean up if this process dies. The killer leads the process group and waits on a pipe that only
+//! this process holds; at end of file it kills the group. The cleaner waits for the killer to exit, then removes the
+//! folder. `PR_SET_PDEATHSIG` does not work here: it fires when the spawning thread ends, and test threads end early.
 
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Write};
@@ -17,16 +17,16 @@ use tempfile::TempDir;
 use crate::{Error, Result};
 
 const SHELL: &str = "/bin/sh";
-const GUARDIAN: &str = "kill -s KILL 0";
+const KILLER_SCRIPT: &str = "kill -s KILL 0";
 /// A dying server may finish one more write, hence the second try.
-const JANITOR: &str = r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
+const CLEANER_SCRIPT: &str = r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
 
-/// Fields drop in order, so the shells stand by until the folder is gone.
+/// Fields drop in order, so the watchdogs keep running until the folder is gone.
 #[derive(Debug)]
 pub(crate) struct Sandbox {
     folder: TempDir,
-    _janitor: Group,
-    guardian: Group,
+    _cleaner: ProcessGroup,
+    killer: ProcessGroup,
     kept_logs: Option<PathBuf>,
 }
 
@@ -38,10 +38,10 @@ impl Sandbox {
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(&parent)
             .map_err(Error::io("create a temporary folder in", &parent))?;
-        let mut guardian = Group::start(after_end_of_input(GUARDIAN).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-        let guardian_output = guardian.0.stdout.take().expect("the guardian's output is piped");
-        let janitor = Group::start(after_end_of_input(JANITOR).arg(folder.path()).stdin(guardian_output))?;
-        Ok(Self { folder, _janitor: janitor, guardian, kept_logs: None })
+        let mut killer = ProcessGroup::start(watchdog(KILLER_SCRIPT).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let killer_output = killer.0.stdout.take().expect("the killer's output is piped");
+        let cleaner = ProcessGroup::start(watchdog(CLEANER_SCRIPT).arg(folder.path()).stdin(killer_output))?;
+        Ok(Self { folder, _cleaner: cleaner, killer, kept_logs: None })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -64,7 +64,7 @@ impl Sandbox {
     /// A command that runs in the folder and dies with the sandbox.
     pub(crate) fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.path()).process_group(self.guardian.id().as_raw_pid());
+        command.current_dir(self.path()).process_group(self.killer.id().as_raw_pid());
         command
     }
 
@@ -85,7 +85,7 @@ impl Sandbox {
         Ok(link)
     }
 
-    /// Does what a drop does, and says if the folder stays.
+    /// Like a drop, but reports a folder that could not be removed.
     pub(crate) fn remove(self) -> Result<()> {
         let path = self.path().to_owned();
         match self.folder.close() {
@@ -95,8 +95,9 @@ impl Sandbox {
     }
 }
 
-/// A shell that sits out signals until its input ends. It holds none of our streams, so it delays no reader of them.
-fn after_end_of_input(script: &str) -> Command {
+/// A shell that ignores signals, and runs `script` when its input ends. It inherits none of this process's streams, so
+/// it keeps no reader of them waiting.
+fn watchdog(script: &str) -> Command {
     let mut command = Command::new(SHELL);
     command.arg("-c").arg(format!("trap '' HUP INT QUIT TERM; read -r _; {script}")).arg("sandbox");
     command.current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());
@@ -105,9 +106,9 @@ fn after_end_of_input(script: &str) -> Command {
 
 /// A process group, by its leader. A drop kills every member.
 #[derive(Debug)]
-struct Group(Child);
+struct ProcessGroup(Child);
 
-impl Group {
+impl ProcessGroup {
     fn start(leader: &mut Command) -> Result<Self> {
         leader.process_group(0).spawn().map(Self).map_err(Error::io("run", SHELL))
     }
@@ -117,7 +118,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         // The leader is not reaped yet, so the id cannot have passed to another group.
         let _ = kill_process_group(self.id(), Signal::KILL);

@@ -1,5 +1,6 @@
 //! One server process and its log.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use crate::sandbox::Sandbox;
 use crate::{Error, Result, environment};
 
-/// Short beside a start, and long enough that probes do not slow it.
+/// Short compared with a start, and long enough that probes do not slow it.
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 /// Exits are polled for, because a server outlives the runtime that started it.
 pub(crate) const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -22,7 +23,8 @@ pub(crate) const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_TAIL_LINES: usize = 15;
 const LOG_TAIL_BYTES: u64 = 8 * 1024;
 
-/// A drop kills it: its data is thrown away anyway, and a graceful stop waits for clients' watches.
+/// A server process that is killed on drop. Its data is discarded anyway, and a graceful stop would wait for open
+/// watches.
 #[derive(Debug)]
 pub(crate) struct Server {
     name: String,
@@ -67,7 +69,7 @@ impl Server {
         server.respawn().map(|()| server)
     }
 
-    /// Kills it, and does not count that as a failure.
+    /// Kills the process. This does not count as a failure.
     pub(crate) fn stop(&self) {
         self.process().kill();
     }
@@ -76,7 +78,7 @@ impl Server {
         self.process().child.is_none()
     }
 
-    /// Runs the same command anew. The log goes on.
+    /// Runs the same command again, appending to the same log.
     pub(crate) fn respawn(&self) -> Result<()> {
         let process = &mut *self.process();
         process.kill();
@@ -84,11 +86,11 @@ impl Server {
         Ok(())
     }
 
-    /// Runs `step` while the process stands still.
+    /// Runs `step` while the process is suspended with SIGSTOP.
     pub(crate) fn paused<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
         let failed = |error: rustix::io::Errno| Error::io("pause", &self.name)(error.into());
         let mut process = self.process();
-        // Once a process is reaped its id may be another's. The lock keeps it from being reaped meanwhile.
+        // A reaped process's id can be reused. Holding the lock keeps the process from being reaped.
         let running = process.child.as_mut().and_then(|child| matches!(child.try_wait(), Ok(None)).then_some(child));
         let Some(id) = running.map(|child| Pid::from_child(child)) else { return step() };
         kill_process(id, Signal::STOP).map_err(failed)?;
@@ -98,24 +100,23 @@ impl Server {
     }
 
     /// Waits until `probe` succeeds, the server exits or time runs out.
-    pub(crate) async fn ready<F: Future<Output = Result<(), String>>>(&self, probe: impl Fn() -> F) -> Result<()> {
-        let (patience, mut reason) = (environment::start_timeout()?, "no reply".to_owned());
+    pub(crate) async fn wait_until<F, E>(&self, probe: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<(), E>>,
+        E: fmt::Display,
+    {
+        let (limit, mut reason) = (environment::start_timeout()?, "no reply".to_owned());
         let probing = async {
-            while let Err(finding) = probe().await {
-                reason = finding;
+            while let Err(failure) = probe().await.map_err(|error| error.to_string()) {
+                reason = failure;
                 sleep(PROBE_INTERVAL).await;
             }
         };
         let outcome = tokio::select! {
-            outcome = timeout(patience, probing) => outcome,
+            outcome = timeout(limit, probing) => outcome,
             error = self.exited() => return Err(error),
         };
-        outcome.map_err(|_| Error::NotReady {
-            server: self.name.clone(),
-            waited: patience,
-            reason,
-            log: self.log_tail(),
-        })
+        outcome.map_err(|_| Error::NotReady { server: self.name.clone(), waited: limit, reason, log: self.log_tail() })
     }
 
     async fn exited(&self) -> Error {

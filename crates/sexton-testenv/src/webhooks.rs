@@ -8,11 +8,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::api::Api;
-use crate::credentials::{Authority, Identity};
+use crate::api::{Api, ApiError};
+use crate::credentials::{CertificateAuthority, Identity};
+use crate::manifests::{self, FROM_CODE, ManifestError};
 use crate::sandbox::Sandbox;
 use crate::server::Server;
-use crate::{Error, Result, crd};
+use crate::{Error, Result};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
@@ -27,7 +28,7 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    pub(crate) fn prepare(sandbox: &Sandbox, authority: &Authority, port: u16) -> Result<Self> {
+    pub(crate) fn prepare(sandbox: &Sandbox, authority: &CertificateAuthority, port: u16) -> Result<Self> {
         let (identity, folder) = (authority.server("webhooks")?, sandbox.path().join("webhooks"));
         std::fs::create_dir(&folder).map_err(Error::io("create", &folder))?;
         sandbox.write("webhooks/tls.crt", &identity.certificate)?;
@@ -51,13 +52,13 @@ impl Webhooks {
         &self.identity.key
     }
 
-    /// A folder with both, as `tls.crt` and `tls.key`, and with their authority as `ca.crt`.
+    /// A folder with both, as `tls.crt` and `tls.key`, and with their CA as `ca.crt`.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// Points a `clientConfig` that names a Service at the test. One with a URL is only made to trust the test's
-    /// certificate, unless it trusts another.
+    /// Points a `clientConfig` that names a Service at the test. One with a URL keeps it, and gets the cluster's CA
+    /// if it has no `caBundle`.
     pub(crate) fn redirect(&self, client_config: &mut Value) {
         let Some(fields) = client_config.as_object_mut() else { return };
         let service = fields.remove("service").filter(|service| !service.is_null());
@@ -70,7 +71,7 @@ impl Webhooks {
         }
     }
 
-    /// Creates the configurations, and waits until the API server goes by them.
+    /// Creates the configurations, and waits until the API server enforces them.
     pub(crate) async fn install(&self, api: &Api, server: &Server, configurations: Vec<Configuration>) -> Result<()> {
         for kind in KINDS {
             let collection = format!("/apis/{API_VERSION}/{}s", kind.to_lowercase());
@@ -80,28 +81,27 @@ impl Webhooks {
             {
                 let hooks = object["webhooks"].as_array_mut().into_iter().flatten();
                 hooks.filter_map(|hook| hook.get_mut("clientConfig")).for_each(|config| self.redirect(config));
-                api.create(&collection, &object).await.map_err(|reason| blame(&file, reason))?;
+                api.create(&collection, &object).await.map_err(|error| webhook_error(&file, error))?;
                 last = Some(file);
             }
             let Some(file) = last else { continue };
-            // The server takes up configurations in order, so one more that is seen to work vouches for the others.
-            api.create(&collection, &self.canary(kind)).await.map_err(|reason| blame(&file, reason))?;
+            // The server loads configurations in order, so once this last one takes effect, the others have too.
+            api.create(&collection, &self.canary(kind)).await.map_err(|error| webhook_error(&file, error))?;
             let probe = json!({ "metadata": { "name": CANARY, "labels": { CANARY: kind } }, "value": 0 });
-            let refused = || async {
-                let outcome = api.create("/apis/scheduling.k8s.io/v1/priorityclasses?dryRun=All", &probe).await;
-                outcome
-                    .err()
-                    .filter(|reason| reason.contains("webhook"))
-                    .map(drop)
-                    .ok_or("it calls no webhook yet".to_owned())
+            let is_rejected = || async {
+                match api.create("/apis/scheduling.k8s.io/v1/priorityclasses?dryRun=All", &probe).await {
+                    // A failed webhook call is a plain InternalError, so only the message identifies it.
+                    Err(ApiError::Status { message, .. }) if message.contains("webhook") => Ok(()),
+                    _ => Err("it calls no webhook yet"),
+                }
             };
-            server.ready(refused).await?;
-            api.delete(&format!("{collection}/{CANARY}")).await.map_err(|reason| blame(&file, reason))?;
+            server.wait_until(is_rejected).await?;
+            api.delete(&format!("{collection}/{CANARY}")).await.map_err(|error| webhook_error(&file, error))?;
         }
         Ok(())
     }
 
-    /// A webhook that matches only the probe, and fails for want of a trusted certificate.
+    /// A webhook that matches only the probe, and always fails, because it has no CA bundle.
     fn canary(&self, kind: &str) -> Value {
         let hook = json!({
             "name": CANARY,
@@ -135,31 +135,35 @@ pub(crate) struct Configuration {
 
 /// The configurations under `paths`, and those given as values.
 pub(crate) fn read(paths: &[PathBuf], values: &[Value]) -> Result<Vec<Configuration>> {
+    let unreadable = |ManifestError { path, reason }| Error::Webhook { path, reason };
     let mut sources = Vec::new();
     for path in paths {
-        sources.push((path.as_path(), crd::documents_under(path).map_err(|(file, reason)| blame(&file, reason))?));
-    }
-    sources
-        .extend(values.iter().map(|value| (Path::new(crd::FROM_CODE), vec![(crd::FROM_CODE.into(), value.clone())])));
-    let mut configurations = Vec::new();
-    for (path, documents) in sources {
-        let before = configurations.len();
-        for (file, document) in documents {
-            let items = document["items"].as_array().cloned().unwrap_or_else(|| vec![document]);
-            for mut object in items.into_iter().filter(|object| KINDS.iter().any(|kind| object["kind"] == *kind)) {
-                // An export from another cluster has a resourceVersion, which is refused.
-                object["metadata"] =
-                    json!({ "name": object["metadata"]["name"], "labels": object["metadata"]["labels"] });
-                configurations.push(Configuration { file: file.clone(), object });
-            }
+        let mut found = Vec::new();
+        for file in manifests::files(path).map_err(unreadable)? {
+            let documents = manifests::documents(&file).map_err(unreadable)?;
+            found.extend(documents.into_iter().flat_map(|document| configurations_in(&file, document)));
         }
-        if configurations.len() == before {
-            return Err(blame(path, format!("it holds no {}", KINDS.join(" or "))));
-        }
+        sources.push((path.as_path(), found));
     }
-    Ok(configurations)
+    let from_code = Path::new(FROM_CODE);
+    sources.extend(values.iter().map(|value| (from_code, configurations_in(from_code, value.clone()))));
+    match sources.iter().find(|(_, found)| found.is_empty()) {
+        Some((path, _)) => Err(webhook_error(path, format!("it holds no {}", KINDS.join(" or ")))),
+        None => Ok(sources.into_iter().flat_map(|(_, found)| found).collect()),
+    }
 }
 
-fn blame(path: &Path, reason: String) -> Error {
-    Error::Webhook { path: path.to_owned(), reason }
+/// The configurations in a document, which may be a List.
+fn configurations_in(file: &Path, document: Value) -> Vec<Configuration> {
+    let items = document["items"].as_array().cloned().unwrap_or_else(|| vec![document]);
+    let configuration = |mut object: Value| {
+        // An export from another cluster has a resourceVersion, which is refused.
+        object["metadata"] = json!({ "name": object["metadata"]["name"], "labels": object["metadata"]["labels"] });
+        Configuration { file: file.to_owned(), object }
+    };
+    items.into_iter().filter(|object| KINDS.iter().any(|kind| object["kind"] == *kind)).map(configuration).collect()
+}
+
+fn webhook_error(path: &Path, reason: impl ToString) -> Error {
+    Error::Webhook { path: path.to_owned(), reason: reason.to_string() }
 }

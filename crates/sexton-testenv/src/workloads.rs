@@ -33,7 +33,9 @@ pub(crate) fn spawn(
     Server::spawn(sandbox, "kube-controller-manager", command)
 }
 
-/// It serves no port, so its first piece of work stands for readiness.
+/// kube-controller-manager serves no port here, so this waits for the first object that it creates.
 pub(crate) async fn ready(server: &Server, api: &Api) -> Result<()> {
-    server.ready(|| async { api.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await.map(drop) }).await
+    server
+        .wait_until(|| async { api.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await.map(drop) })
+        .await
 }

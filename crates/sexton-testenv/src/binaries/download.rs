@@ -1,36 +1,28 @@
-//! Filling an entry of the cache with verified packages.
+//! Fills a cache entry with verified packages.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Seek, Write};
-use std::net::IpAddr;
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sha2::{Digest, Sha256, Sha512};
-use tokio::sync::oneshot;
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::store::{self, hex};
+use super::transfer::{get, io_error, on_a_thread, with_retries};
 use super::unpack::unpack;
-use crate::error::{printable, printable_path, with_causes};
+use crate::error::printable_path;
 use crate::{Error, Result};
 
-/// A connection that is silent for this long is dead. A slow one may take as long as it needs.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// Rides out a cut connection, without keeping someone who is offline waiting.
-const ATTEMPTS: u32 = 3;
-const RETRY_DELAY: Duration = Duration::from_millis(250);
-/// The lock is polled, so that a wait for it can be given up.
+/// The lock is polled, so that the wait can be cancelled.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The limit for a package of unknown size. envtest's have about 50 MB.
 const MAX_PACKAGE_BYTES: u64 = 1 << 30;
 
 pub(super) struct Package {
     pub(super) url: String,
-    /// Its ending tells the format.
+    /// Its extension gives the format.
     pub(super) file_name: String,
     pub(super) bytes: Option<u64>,
     pub(super) checksum: Checksum,
@@ -43,78 +35,22 @@ pub(super) enum Checksum {
     Sha512(String),
 }
 
+impl Checksum {
+    fn verify(&self, actual: &str) -> io::Result<()> {
+        let (algorithm, expected) = match self {
+            Self::Sha256(expected) => ("SHA-256", expected),
+            Self::Sha512(expected) => ("SHA-512", expected),
+        };
+        if actual != expected {
+            return Err(io::Error::other(format!("its {algorithm} is {actual}, and should be {expected}")));
+        }
+        Ok(())
+    }
+}
+
 /// Fills the cache entry `entry`. If cancelled, the work ends at its next step.
 pub(super) async fn download(title: String, packages: Vec<Package>, entry: PathBuf) -> Result<()> {
     on_a_thread(move |is_cancelled| Download { title: &title, packages: &packages, is_cancelled }.fill(&entry)).await
-}
-
-/// Reads a small document whole.
-pub(super) async fn read(url: String, max_bytes: u64) -> Result<Vec<u8>> {
-    on_a_thread(move |is_cancelled| {
-        let attempt = || {
-            let mut content = Vec::new();
-            get(&url)?.take(max_bytes + 1).read_to_end(&mut content)?;
-            if content.len() as u64 > max_bytes {
-                return Err(io::Error::other(format!("it has more than {max_bytes} bytes")));
-            }
-            Ok(content)
-        };
-        with_retries(is_cancelled, attempt).map_err(|error| blame(&url, &error))
-    })
-    .await
-}
-
-/// Not a blocking task: a runtime that shuts down waits for those, so a stalled read would hold up Ctrl-C.
-async fn on_a_thread<T: Send + 'static>(
-    work: impl FnOnce(&dyn Fn() -> bool) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (finished, outcome) = oneshot::channel();
-    let worker = thread::Builder::new().name("sexton-download".to_owned()).spawn(move || {
-        let outcome = work(&|| finished.is_closed());
-        let _ = finished.send(outcome);
-    });
-    let worker = worker.map_err(Error::io("start a thread for", "the download"))?;
-    let outcome = outcome.await;
-    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    outcome.expect("a worker that did not panic has sent its outcome")
-}
-
-fn get(url: &str) -> io::Result<impl Read + use<>> {
-    let uri: http::Uri = url.parse().map_err(io::Error::other)?;
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let mut config = ureq::Agent::config_builder().tls_config(tls.build());
-    // A proxy's loopback is not ours.
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-        config = config.proxy(None);
-    }
-    let agent = config.timeout_connect(Some(STALL_TIMEOUT)).timeout_per_read(Some(STALL_TIMEOUT)).build().new_agent();
-    Ok(agent.get(uri).call().map_err(ureq::Error::into_io)?.into_body().into_reader())
-}
-
-fn with_retries<T>(is_cancelled: &dyn Fn() -> bool, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    for failures in 1..ATTEMPTS {
-        match attempt() {
-            Err(_) if !is_cancelled() => thread::sleep(RETRY_DELAY * failures),
-            outcome => return outcome,
-        }
-    }
-    attempt()
-}
-
-/// The address may come from an index, and may hold a password or a signed query.
-pub(super) fn refuse(url: &str, reason: String) -> Error {
-    let url = url.split('?').next().unwrap_or_default();
-    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |end| end + 3));
-    let authority = rest.split('/').next().unwrap_or_default();
-    let host_and_path = &rest[authority.rfind('@').map_or(0, |end| end + 1)..];
-    Error::Download { url: printable(&format!("{scheme}{host_and_path}")), reason }
-}
-
-fn blame(url: &str, error: &io::Error) -> Error {
-    refuse(url, with_causes(error))
 }
 
 struct Download<'a> {
@@ -148,7 +84,7 @@ impl Download<'_> {
             if let Some(lock) = store::try_lock(entry)? {
                 return Ok(lock);
             }
-            self.check_wanted()?;
+            self.check_cancelled()?;
             if let Some(notice) = notice.take() {
                 eprintln!("{notice}");
             }
@@ -160,9 +96,6 @@ impl Download<'_> {
         let bytes: Option<u64> = self.packages.iter().map(|package| package.bytes).sum();
         let size = bytes.map(|bytes| format!("{} MB, ", bytes / 1_000_000)).unwrap_or_default();
         eprintln!("Downloading {} ({size}once) into {}", self.title, printable_path(entry));
-        if !io::stderr().is_terminal() {
-            return ProgressBar::hidden();
-        }
         let (bar, template) = match bytes {
             Some(bytes) => (ProgressBar::new(bytes), "{msg:11} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}"),
             None => (ProgressBar::no_length(), "{msg:11} {decimal_bytes}"),
@@ -176,54 +109,45 @@ impl Download<'_> {
         let attempt = || {
             progress.set_position(start);
             match &package.checksum {
-                Checksum::Sha256(due) => self.fetch::<Sha256>(package, ("SHA-256", due), cache, progress),
-                Checksum::Sha512(due) => self.fetch::<Sha512>(package, ("SHA-512", due), cache, progress),
+                Checksum::Sha256(_) => self.fetch::<Sha256>(package, cache, progress),
+                Checksum::Sha512(_) => self.fetch::<Sha512>(package, cache, progress),
             }
         };
-        with_retries(self.is_cancelled, attempt).map_err(|error| blame(&package.url, &error))
+        with_retries(self.is_cancelled, attempt).map_err(|error| io_error(&package.url, &error))
     }
 
-    /// Returns the verified package in a file without a name, which no interruption can leave behind.
-    fn fetch<Hasher: Digest>(
-        &self,
-        package: &Package,
-        (algorithm, due): (&str, &str),
-        cache: &Path,
-        progress: &ProgressBar,
-    ) -> io::Result<File> {
+    /// Returns the verified package in an unlinked file, so that an interruption leaves nothing behind.
+    fn fetch<Hasher: Digest>(&self, package: &Package, cache: &Path, progress: &ProgressBar) -> io::Result<File> {
         let mut file = tempfile::tempfile_in(cache)?;
-        // One byte more than is due spoils the digest, and an endless reply cannot fill the disk.
+        // The limit keeps an endless reply from filling the disk. The extra byte makes a long reply fail the checksum.
         let mut body = get(&package.url)?.take(package.bytes.unwrap_or(MAX_PACKAGE_BYTES) + 1);
         let (mut hasher, mut buffer) = (Hasher::new(), vec![0; 64 * 1024]);
         while let length @ 1.. = body.read(&mut buffer)? {
-            self.check_wanted()?;
+            self.check_cancelled()?;
             hasher.update(&buffer[..length]);
             file.write_all(&buffer[..length])?;
             progress.inc(length as u64);
         }
-        let digest = hex(&hasher.finalize());
-        if digest != due {
-            return Err(io::Error::other(format!("its {algorithm} is {digest}, and should be {due}")));
-        }
+        package.checksum.verify(&hex(&hasher.finalize()))?;
         file.rewind()?;
         Ok(file)
     }
 
     fn install(&self, files: Vec<File>, staging: &Path, entry: &Path) -> Result<()> {
-        // We hold the lock, so these are what a killed run left and an entry that has lost a program.
+        // We hold the lock, so these can only be a killed run's staging folder and an incomplete entry.
         for leftover in [staging, entry].into_iter().filter(|path| path.exists()) {
             fs::remove_dir_all(leftover).map_err(Error::io("remove", leftover))?;
         }
         fs::create_dir(staging).map_err(Error::io("create", staging))?;
         for (package, file) in self.packages.iter().zip(files) {
             let unpacked =
-                self.check_wanted().and_then(|()| unpack(&package.file_name, file, package.programs, staging));
-            unpacked.map_err(|error| blame(&package.url, &error))?;
+                self.check_cancelled().and_then(|()| unpack(&package.file_name, file, package.programs, staging));
+            unpacked.map_err(|error| io_error(&package.url, &error))?;
         }
         fs::rename(staging, entry).map_err(Error::io("create", entry))
     }
 
-    fn check_wanted(&self) -> io::Result<()> {
+    fn check_cancelled(&self) -> io::Result<()> {
         if (self.is_cancelled)() { Err(io::Error::other("cancelled")) } else { Ok(()) }
     }
 }

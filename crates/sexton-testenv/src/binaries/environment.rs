@@ -1,4 +1,4 @@
-//! What environment variables say about binaries.
+//! The environment variables that locate binaries and the cache.
 
 use std::collections::HashMap;
 use std::env;
@@ -11,10 +11,10 @@ use tokio::process::Command;
 
 use super::ASSETS_HINT;
 use super::store::Store;
-use super::version::{Choice, Version};
+use super::version::{Version, VersionSelector};
 use crate::{Error, Result};
 
-/// It takes a tenth of a second on an idle machine.
+/// `--version` takes a tenth of a second on an idle machine.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A copy of the variables, so that tests can each have their own.
@@ -52,7 +52,7 @@ impl Environment {
     }
 
     /// The program that envtest's variables name. One that is named and missing is an error.
-    pub(super) fn named(&self, program: &str) -> Result<Option<Named>> {
+    pub(super) fn named(&self, program: &str) -> Result<Option<NamedProgram>> {
         let own = format!("TEST_ASSET_{}", program.to_uppercase().replace('-', "_"));
         let resolve = |path: &Path| std::path::absolute(path).map_err(Error::io("resolve", path));
         let (path, reason, variable) = if let Some(value) = self.get(&own) {
@@ -65,7 +65,7 @@ impl Environment {
         } else {
             return Ok(None);
         };
-        if path.is_file() { Ok(Some(Named { path, variable })) } else { Err(Error::Binaries { reason }) }
+        if path.is_file() { Ok(Some(NamedProgram { path, variable })) } else { Err(Error::Binaries { reason }) }
     }
 
     /// envtest runs a name without a slash from `PATH`.
@@ -76,21 +76,21 @@ impl Environment {
 }
 
 /// A program, and the variable that led to it.
-pub(super) struct Named {
+pub(super) struct NamedProgram {
     pub(super) path: PathBuf,
     variable: String,
 }
 
-impl Named {
-    /// Asks an API server for its version, since its path proves nothing.
-    pub(super) async fn check_version(&self, choice: Choice) -> Result<()> {
+impl NamedProgram {
+    /// Runs the API server with `--version`, because its path does not tell the version.
+    pub(super) async fn check_version(&self, selector: VersionSelector) -> Result<()> {
         let (path, variable) = (self.path.display(), &self.variable);
         let found = match self.version().await? {
-            Some(version) if choice.admits(version) => return Ok(()),
+            Some(version) if selector.matches(version) => return Ok(()),
             Some(version) => format!("is {version}"),
             None => "does not tell its version".to_owned(),
         };
-        let conflict = format!("Kubernetes {choice} is chosen, but {path} {found}");
+        let conflict = format!("Kubernetes {selector} is chosen, but {path} {found}");
         Err(Error::Binaries { reason: format!("{conflict}; unset {variable}, or choose no version") })
     }
 

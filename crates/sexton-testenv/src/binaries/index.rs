@@ -1,13 +1,14 @@
-//! Reading a release index in envtest's format.
+//! Reads a release index in envtest's format.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use super::PROGRAMS;
-use super::download::{self, Checksum, Package};
-use super::version::{Choice, Version, go_platform};
-use super::wanted::is_web_address;
+use super::download::{Checksum, Package};
+use super::options::is_web_address;
+use super::transfer;
+use super::version::{Version, VersionSelector, go_platform};
 use crate::Result;
 
 pub(super) const ENVTEST: &str =
@@ -28,23 +29,23 @@ struct Archive {
     self_link: String,
 }
 
-/// The newest release that fits the choice and has an archive for this platform.
-pub(super) async fn look_up(url: &str, choice: Choice) -> Result<(Version, Vec<Package>)> {
-    let content = download::read(url.to_owned(), MAX_BYTES).await?;
-    choose(&content, choice, &go_platform()).map_err(|reason| download::refuse(url, reason))
+/// The newest release that matches the selector and has an archive for this platform.
+pub(super) async fn look_up(url: &str, selector: VersionSelector) -> Result<(Version, Vec<Package>)> {
+    let content = transfer::read(url.to_owned(), MAX_BYTES).await?;
+    choose(&content, selector, &go_platform()).map_err(|reason| transfer::download_error(url, reason))
 }
 
-fn choose(content: &[u8], choice: Choice, platform: &str) -> Result<(Version, Vec<Package>), String> {
+fn choose(content: &[u8], selector: VersionSelector, platform: &str) -> Result<(Version, Vec<Package>), String> {
     let index: Index = serde_saphyr::from_slice(content).map_err(|error| {
         // The further lines are an excerpt.
         format!("it is not a release index: {}", error.to_string().lines().next().unwrap_or_default())
     })?;
-    let offers = index.releases.into_iter().filter_map(|(version, mut archives)| {
-        let version = Version::parse(&version).filter(|version| choice.admits(*version))?;
+    let releases = index.releases.into_iter().filter_map(|(version, mut archives)| {
+        let version = Version::parse(&version).filter(|version| selector.matches(*version))?;
         Some((version, archives.remove_entry(&format!("envtest-v{version}-{platform}.tar.gz"))?))
     });
-    let Some((version, (file_name, Archive { hash, self_link }))) = offers.max_by_key(|(version, _)| *version) else {
-        return Err(format!("the index has no Kubernetes {choice} for {platform}"));
+    let Some((version, (file_name, Archive { hash, self_link }))) = releases.max_by_key(|(version, _)| *version) else {
+        return Err(format!("the index has no Kubernetes {selector} for {platform}"));
     };
     if hash.len() != 128 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return Err(format!("the hash of {file_name} is not a SHA-512 digest in hexadecimal"));

@@ -1,4 +1,4 @@
-//! Listing and pruning the binaries on this machine.
+//! Lists and prunes the binaries on this machine.
 
 use std::fs;
 use std::io;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
 use super::store::{self, Store};
-use super::version::Choice;
+use super::version::VersionSelector;
 use crate::{Error, Result};
 
 /// One version of the control plane for this platform, in the cache or in setup-envtest's store.
@@ -41,7 +41,7 @@ impl StoredBinaries {
         for store in Store::all_in(&environment.cache()?)?.into_iter().chain(environment.setup_envtest_store()) {
             for version in store.versions()? {
                 let folder = store.entry(version);
-                if store::is_whole(&folder) {
+                if store::is_complete(&folder) {
                     let bytes = size(&folder).map_err(Error::io("read", &folder))?;
                     list.push(Self { version: version.to_string(), source: store.source.clone(), folder, bytes });
                 }
@@ -54,10 +54,10 @@ impl StoredBinaries {
     ///
     /// setup-envtest's store, and an entry that is being downloaded, stay as they are.
     pub fn prune(keep: &[&str]) -> Result<Pruned> {
-        let keep = keep.iter().map(|text| Choice::parse(text)).collect::<Result<Vec<_>>>()?;
+        let keep = keep.iter().map(|text| VersionSelector::parse(text)).collect::<Result<Vec<_>>>()?;
         let mut pruned = Pruned::default();
         for store in Store::all_in(&Environment::of_process().cache()?)? {
-            let unwanted = store.versions()?.into_iter().filter(|version| !keep.iter().any(|k| k.admits(*version)));
+            let unwanted = store.versions()?.into_iter().filter(|version| !keep.iter().any(|k| k.matches(*version)));
             for entry in unwanted.map(|version| store.entry(version)) {
                 let Some(_lock) = store::try_lock(&entry).map_err(Error::io("lock", &entry))? else {
                     pruned.busy.push(entry);
@@ -76,7 +76,7 @@ fn size(folder: &Path) -> io::Result<u64> {
     fs::read_dir(folder)?.map(|file| Ok(file?.metadata()?.len())).sum()
 }
 
-/// Says if there was anything. The entry leaves by a rename, so that nobody finds half of it.
+/// Returns whether anything was removed. The entry is renamed first, so that no reader finds half of it.
 fn remove(entry: &Path) -> io::Result<bool> {
     let found = |outcome: io::Result<()>| match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

@@ -1,7 +1,7 @@
 //! Folders that hold one entry for each version: the cache's, and setup-envtest's.
 //!
 //! The cache is a stored format: `sexton/<source>/<version>-<os>-<arch>/` in the user's cache folder holds the programs
-//! side by side, and appears there whole, by a rename. Whoever changes an entry holds the lock beside it.
+//! side by side, and is put in place atomically by a rename. A process that changes an entry holds its lock.
 
 use std::collections::BTreeSet;
 use std::env::consts;
@@ -12,13 +12,13 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::PROGRAMS;
-use super::version::{Choice, Version, go_platform};
+use super::version::{Version, VersionSelector, go_platform};
 use crate::{Error, Result};
 
 const INDEX_PREFIX: &str = "index-";
 
 pub(super) struct Store {
-    /// Where its entries came from, for people.
+    /// Where its entries came from, for display.
     pub(super) source: String,
     folder: PathBuf,
     platform: String,
@@ -64,7 +64,7 @@ impl Store {
         self.folder.join(format!("{version}-{}", self.platform))
     }
 
-    /// The versions that have left any trace for this platform, oldest first.
+    /// The versions with an entry, a lock or a staging folder for this platform, oldest first.
     pub(super) fn versions(&self) -> Result<BTreeSet<Version>> {
         let version = |name: &String| {
             let (version, rest) = name.split_once('-')?;
@@ -73,14 +73,14 @@ impl Store {
         Ok(names_in(&self.folder)?.iter().filter_map(version).collect())
     }
 
-    /// A store that cannot be read has nothing to offer, which must not stop a start.
-    pub(super) fn newest(&self, choice: Choice) -> Option<PathBuf> {
-        let admitted = self.versions().ok()?.into_iter().rev().filter(|version| choice.admits(*version));
-        admitted.map(|version| self.entry(version)).find(|entry| is_whole(entry))
+    /// The newest complete entry that matches. An unreadable store counts as empty, so that it cannot fail a start.
+    pub(super) fn newest(&self, selector: VersionSelector) -> Option<PathBuf> {
+        let matching = self.versions().ok()?.into_iter().rev().filter(|version| selector.matches(*version));
+        matching.map(|version| self.entry(version)).find(|entry| is_complete(entry))
     }
 }
 
-pub(super) fn is_whole(entry: &Path) -> bool {
+pub(super) fn is_complete(entry: &Path) -> bool {
     PROGRAMS.iter().all(|program| entry.join(program).is_file())
 }
 
@@ -89,7 +89,8 @@ pub(super) fn staging(entry: &Path) -> PathBuf {
     entry.with_added_extension("partial")
 }
 
-/// The lock ends with its holder, however that ends. Its file is never removed, or two could hold it.
+/// The lock is released when its process ends, even by a crash. The lock file is never removed, because two processes
+/// could then each lock a different file.
 pub(super) fn try_lock(entry: &Path) -> io::Result<Option<File>> {
     let file = File::options().append(true).create(true).open(entry.with_added_extension("lock"))?;
     match file.try_lock() {

@@ -1,4 +1,4 @@
-//! Taking programs out of conda packages and envtest's archives.
+//! Extracts programs from conda packages and envtest's archives.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Read};
@@ -41,17 +41,17 @@ fn extract(tar: impl Read, programs: &[&str], folder: &Path) -> io::Result<()> {
             return Ok(());
         }
     }
-    Err(lacks(&missing))
+    Err(missing_programs(&missing))
 }
 
 /// Takes the programs from any folder, as envtest does, and kube-controller-manager if it is there.
 fn extract_by_name(tar: impl Read, programs: &[&str], folder: &Path) -> io::Result<()> {
-    let leaves = |path: &Path| path.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir));
+    let escapes = |path: &Path| path.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir));
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        // It could do no harm here, but what else such an archive holds is not fit to be run.
-        if leaves(&path) || entry.link_name()?.is_some_and(|target| leaves(&target)) {
+        // Such a path is never written to, but it shows that the archive cannot be trusted.
+        if escapes(&path) || entry.link_name()?.is_some_and(|target| escapes(&target)) {
             return Err(io::Error::other(format!("{} leads out of the archive's folder", path.display())));
         }
         let wanted = programs.iter().chain(&[CONTROLLER_MANAGER]).find(|program| path.ends_with(program));
@@ -60,7 +60,7 @@ fn extract_by_name(tar: impl Read, programs: &[&str], folder: &Path) -> io::Resu
         }
     }
     let missing: Vec<_> = programs.iter().copied().filter(|program| !folder.join(program).is_file()).collect();
-    if missing.is_empty() { Ok(()) } else { Err(lacks(&missing)) }
+    if missing.is_empty() { Ok(()) } else { Err(missing_programs(&missing)) }
 }
 
 fn write_program(entry: &mut tar::Entry<impl Read>, name: &str, folder: &Path) -> io::Result<()> {
@@ -75,10 +75,10 @@ fn write_program(entry: &mut tar::Entry<impl Read>, name: &str, folder: &Path) -
     if io::copy(entry, &mut program)? != entry.size() {
         return Err(io::Error::other(format!("the package ends in the middle of {name}")));
     }
-    // Else a crash could keep the folder's rename and lose the content.
+    // Otherwise a crash could keep the folder's rename and lose the content.
     program.sync_all()
 }
 
-fn lacks(programs: &[&str]) -> io::Error {
+fn missing_programs(programs: &[&str]) -> io::Error {
     io::Error::other(format!("the package has no {}", programs.join(" and no ")))
 }

@@ -1,4 +1,4 @@
-//! Versions of Kubernetes: those that exist, and those that are asked for.
+//! Kubernetes versions, and the selectors that users choose them with.
 
 use std::env::consts;
 use std::fmt;
@@ -17,7 +17,7 @@ pub(super) const HAS_PINNED_PACKAGES: bool = cfg!(all(target_os = "linux", targe
 pub(super) struct Version(pub(super) u32, pub(super) u32, pub(super) u32);
 
 impl Version {
-    /// A pre-release is not a version.
+    /// Returns `None` for a pre-release.
     pub(super) fn parse(text: &str) -> Option<Self> {
         match numbers(text)?[..] {
             [major, minor, patch] => Some(Self(major, minor, patch)),
@@ -34,12 +34,12 @@ impl fmt::Display for Version {
 
 /// A supported minor, or one of its patch releases.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Choice {
+pub(super) struct VersionSelector {
     minor: u32,
     patch: Option<u32>,
 }
 
-impl Choice {
+impl VersionSelector {
     pub(super) const DEFAULT: Self = Self { minor: *MINORS.end(), patch: None };
 
     pub(super) fn parse(text: &str) -> Result<Self> {
@@ -57,21 +57,21 @@ impl Choice {
         }
     }
 
-    pub(super) fn admits(self, Version(major, minor, patch): Version) -> bool {
+    pub(super) fn matches(self, Version(major, minor, patch): Version) -> bool {
         (major, minor) == (1, self.minor) && self.patch.is_none_or(|chosen| chosen == patch)
     }
 }
 
-impl fmt::Display for Choice {
+impl fmt::Display for VersionSelector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "1.{}", self.minor)?;
         self.patch.map_or(Ok(()), |patch| write!(f, ".{patch}"))
     }
 }
 
-/// The version that conda-forge supplies for this choice on this platform.
-pub(super) fn pinned(choice: Choice) -> Option<Version> {
-    PINNED.into_iter().find(|version| HAS_PINNED_PACKAGES && choice.admits(*version))
+/// The version that conda-forge supplies for this selector on this platform.
+pub(super) fn pinned(selector: VersionSelector) -> Option<Version> {
+    PINNED.into_iter().find(|version| HAS_PINNED_PACKAGES && selector.matches(*version))
 }
 
 /// This platform as Go, and so envtest, names it.

@@ -1,18 +1,17 @@
-//! Finding the CRDs in files and folders.
+//! Finds the CRDs in files and folders.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use sexton_runtime::printable;
 
-use super::{Crd, FROM_CODE, documents};
-use crate::error::{printable, printable_path};
+use super::Crd;
+use crate::error::printable_path;
+use crate::manifests::{self, FROM_CODE, ManifestError};
 use crate::{Error, Result};
 
 const KIND: &str = "CustomResourceDefinition";
 const API_VERSION: &str = "apiextensions.k8s.io/v1";
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Reads every CRD under `paths` and in `values`. One that is given twice counts once.
 pub(crate) fn read(paths: &[PathBuf], values: &[Value]) -> Result<Vec<Crd>> {
@@ -25,7 +24,7 @@ pub(crate) fn read(paths: &[PathBuf], values: &[Value]) -> Result<Vec<Crd>> {
         let found = found?;
         if found.is_empty() {
             let hint = if path.is_dir() { " (subfolders are not searched)" } else { "" };
-            return Err(blame(path, format!("it holds no {KIND}{hint}")));
+            return Err(crd_error(path, format!("it holds no {KIND}{hint}")));
         }
         for crd in found {
             match crds.iter().find(|earlier| earlier.name == crd.name) {
@@ -40,7 +39,7 @@ pub(crate) fn read(paths: &[PathBuf], values: &[Value]) -> Result<Vec<Crd>> {
 
 fn read_folder(folder: &Path) -> Result<Vec<Crd>> {
     let mut crds = Vec::new();
-    for file in manifests_in(folder).map_err(|error| blame(folder, error))? {
+    for file in manifests::files(folder).map_err(unreadable)? {
         match read_file(&file) {
             Ok(found) => crds.extend(found),
             Err(Error::Crd { reason, .. }) if is_unrelated(&file) => {
@@ -52,58 +51,13 @@ fn read_folder(folder: &Path) -> Result<Vec<Crd>> {
     Ok(crds)
 }
 
-fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let path = entry.path();
-        // Editors' locks and macOS's `._` files bear the extension of the file that they accompany.
-        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        let is_manifest =
-            path.extension().is_some_and(|found| EXTENSIONS.iter().any(|e| found.eq_ignore_ascii_case(e)));
-        // A broken link stays in, to be reported.
-        if is_manifest && !is_hidden && (path.is_file() || !path.exists()) {
-            files.push(path);
-        }
-    }
-    files.sort();
-    Ok(files)
-}
-
 /// Whether a file that does not parse is certain to hold no CRD, like a chart's template for a Deployment.
 fn is_unrelated(file: &Path) -> bool {
-    text_of(file).is_ok_and(|text| !text.contains(KIND) && !text.contains(API_VERSION))
-}
-
-fn text_of(file: &Path) -> Result<String> {
-    documents::decode(&fs::read(file).map_err(|error| blame(file, error))?).map_err(|reason| blame(file, reason))
-}
-
-fn documents_in(file: &Path) -> Result<Vec<Value>> {
-    let named_json = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    documents::parse(&text_of(file)?, named_json).map_err(|reason| blame(file, reason))
-}
-
-/// Every document in a file or a folder, with its file. An error is the path at fault and the reason.
-pub(crate) fn documents_under(path: &Path) -> Result<Vec<(PathBuf, Value)>, (PathBuf, String)> {
-    let files = if path.is_dir() {
-        manifests_in(path).map_err(|error| (path.to_owned(), error.to_string()))?
-    } else {
-        vec![path.to_owned()]
-    };
-    let mut all = Vec::new();
-    for file in files {
-        match documents_in(&file) {
-            Ok(documents) => all.extend(documents.into_iter().map(|document| (file.clone(), document))),
-            Err(Error::Crd { path, reason }) => return Err((path, reason)),
-            Err(other) => return Err((file, other.to_string())),
-        }
-    }
-    Ok(all)
+    manifests::text(file).is_ok_and(|text| !text.contains(KIND) && !text.contains(API_VERSION))
 }
 
 fn read_file(file: &Path) -> Result<Vec<Crd>> {
-    crds_in(file, documents_in(file)?)
+    crds_in(file, manifests::documents(file).map_err(unreadable)?)
 }
 
 fn crds_in(file: &Path, documents: Vec<Value>) -> Result<Vec<Crd>> {
@@ -135,13 +89,13 @@ fn collect(mut document: Value, crds: &mut Vec<Value>) {
 
 fn to_crd(file: &Path, mut object: Value) -> Result<Crd> {
     let Some(name) = object["metadata"]["name"].as_str().map(str::to_owned) else {
-        return Err(blame(file, format!("a {KIND} has no metadata.name")));
+        return Err(crd_error(file, format!("a {KIND} has no metadata.name")));
     };
     // An export from another cluster has a resourceVersion, which is refused, and maybe owners, which are absent here.
     let metadata = &object["metadata"];
     object["metadata"] = json!({"name": name, "labels": metadata["labels"], "annotations": metadata["annotations"]});
     object["status"] = Value::Null;
-    documents::normalise_whole_numbers(&mut object);
+    normalise_whole_numbers(&mut object);
 
     let crd = Crd { name, file: file.to_owned(), object };
     match &crd.object["apiVersion"] {
@@ -150,7 +104,25 @@ fn to_crd(file: &Path, mut object: Value) -> Result<Crd> {
     }
 }
 
-fn blame(path: &Path, reason: impl ToString) -> Error {
+/// Turns 10.0 into 10, as kubectl does: the API server refuses the former where it expects an integer.
+fn normalise_whole_numbers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(normalise_whole_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(normalise_whole_numbers),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < i64::MAX as f64) {
+                *value = Value::from(whole as i64);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn unreadable(ManifestError { path, reason }: ManifestError) -> Error {
+    Error::Crd { path, reason }
+}
+
+fn crd_error(path: &Path, reason: impl ToString) -> Error {
     Error::Crd { path: path.to_owned(), reason: reason.to_string() }
 }
 

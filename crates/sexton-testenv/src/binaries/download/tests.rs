@@ -162,7 +162,7 @@ fn a_bad_download_caches_nothing_and_the_next_succeeds() {
 }
 
 #[test]
-fn one_cut_connection_is_ridden_out() {
+fn one_dropped_connection_is_retried() {
     let fixture = Fixture::new();
     fixture.serving(|request| if request == 0 { Reply::Cut } else { Reply::Whole }, || fixture.fill()).unwrap();
     fixture.assert_filled();

@@ -10,13 +10,13 @@ use tar::EntryType::{self, Link, Regular, Symlink};
 
 use super::*;
 use crate::binaries::store::{Store, hex};
-use crate::binaries::tests::{Machine, fill};
-use crate::binaries::{Binaries, Wanted};
+use crate::binaries::tests::{TestHome, fill};
+use crate::binaries::{Binaries, BinaryOptions};
 
 /// A kind, a path, and the content or the link's target.
 type Member<'a> = (EntryType, &'a str, &'a str);
 
-const SOUND: [Member; 3] = [
+const VALID: [Member; 3] = [
     (Regular, "controller-tools/envtest/etcd", "etcd"),
     (Regular, "controller-tools/envtest/kube-apiserver", "kube-apiserver"),
     (Regular, "controller-tools/envtest/kubectl", "kubectl"),
@@ -43,14 +43,14 @@ fn release(version: &str, platform: &str, hash: &str, link: &str) -> String {
 }
 
 /// An index with Kubernetes 1.34.3, on loopback.
-struct Site {
+struct IndexServer {
     address: SocketAddr,
     requests: Arc<AtomicUsize>,
     server: Option<JoinHandle<()>>,
 }
 
-impl Site {
-    fn sound(members: &[Member]) -> Self {
+impl IndexServer {
+    fn serving(members: &[Member]) -> Self {
         Self::new(archive(members), archive(members))
     }
 
@@ -84,21 +84,21 @@ impl Site {
         format!("http://{}/index.yaml", self.address)
     }
 
-    async fn locate(&self, machine: &Machine, offline: bool) -> Result<Binaries> {
-        Binaries::locate_in(&Wanted { version: None, offline, index: Some(self.url()) }, &machine.environment).await
+    async fn locate(&self, home: &TestHome, offline: bool) -> Result<Binaries> {
+        Binaries::locate_in(&BinaryOptions { version: None, offline, index: Some(self.url()) }, &home.environment).await
     }
 
     async fn assert_refused(&self, cause: &str) {
-        let machine = Machine::new();
-        let message = self.locate(&machine, false).await.unwrap_err().to_string();
+        let home = TestHome::new();
+        let message = self.locate(&home, false).await.unwrap_err().to_string();
         assert!(message.contains(cause) && !message.contains("secret"), "{message}");
-        let entry = Store::of_index(&machine.cache(), &self.url()).entry(Version(1, 34, 3));
+        let entry = Store::of_index(&home.cache(), &self.url()).entry(Version(1, 34, 3));
         let left: Vec<_> = entry.parent().unwrap().read_dir().unwrap().map(|file| file.unwrap().path()).collect();
         assert_eq!(left, [entry.with_added_extension("lock")]);
     }
 }
 
-impl Drop for Site {
+impl Drop for IndexServer {
     fn drop(&mut self) {
         // A connection without a request ends the server.
         let _ = TcpStream::connect(self.address);
@@ -108,44 +108,44 @@ impl Drop for Site {
 
 #[tokio::test]
 async fn an_index_is_asked_once_and_never_offline() {
-    let (site, machine) = (Site::sound(&SOUND), Machine::new());
-    assert!(site.locate(&machine, true).await.unwrap_err().to_string().contains("offline"));
-    assert_eq!(site.requests.load(SeqCst), 0);
+    let (index, home) = (IndexServer::serving(&VALID), TestHome::new());
+    assert!(index.locate(&home, true).await.unwrap_err().to_string().contains("offline"));
+    assert_eq!(index.requests.load(SeqCst), 0);
 
     for offline in [false, false, true] {
-        let found = site.locate(&machine, offline).await.unwrap();
+        let found = index.locate(&home, offline).await.unwrap();
         assert!(found.controller_manager().is_err());
         let contents = [found.etcd, found.api_server, found.kubectl].map(|path| fs::read_to_string(path).unwrap());
         assert_eq!(contents, PROGRAMS);
-        assert_eq!(site.requests.load(SeqCst), 2);
+        assert_eq!(index.requests.load(SeqCst), 2);
     }
 }
 
 #[tokio::test]
 async fn an_index_shares_its_binaries_with_no_other_source() {
-    let machine = Machine::new();
-    let first = Site::sound(&SOUND);
-    first.locate(&machine, false).await.unwrap();
-    let without_index = Wanted { offline: true, ..Wanted::default() };
-    assert!(Binaries::locate_in(&without_index, &machine.environment).await.is_err());
+    let home = TestHome::new();
+    let first = IndexServer::serving(&VALID);
+    first.locate(&home, false).await.unwrap();
+    let without_index = BinaryOptions { offline: true, ..BinaryOptions::default() };
+    assert!(Binaries::locate_in(&without_index, &home.environment).await.is_err());
 
-    fill(Store::pinned(&machine.cache()).entry(Version(1, 34, 3)));
-    fill(machine.environment.setup_envtest_store().unwrap().entry(Version(1, 34, 3)));
-    let second = Site::sound(&[&SOUND[..], &[(Regular, "./kube-controller-manager", "patched")]].concat());
-    let found = second.locate(&machine, false).await.unwrap();
+    fill(Store::pinned(&home.cache()).entry(Version(1, 34, 3)));
+    fill(home.environment.setup_envtest_store().unwrap().entry(Version(1, 34, 3)));
+    let second = IndexServer::serving(&[&VALID[..], &[(Regular, "./kube-controller-manager", "patched")]].concat());
+    let found = second.locate(&home, false).await.unwrap();
     assert_eq!(fs::read_to_string(found.controller_manager().unwrap()).unwrap(), "patched");
 }
 
 #[tokio::test]
 async fn a_wrong_hash_caches_nothing() {
-    let mut other = archive(&SOUND);
+    let mut other = archive(&VALID);
     other[4] ^= 1;
-    Site::new(other, archive(&SOUND)).assert_refused("its SHA-512 is").await;
+    IndexServer::new(other, archive(&VALID)).assert_refused("its SHA-512 is").await;
 }
 
 #[tokio::test]
 async fn a_cut_download_caches_nothing() {
-    Site::new(archive(&SOUND), archive(&SOUND)[..50].to_vec()).assert_refused("disconnected").await;
+    IndexServer::new(archive(&VALID), archive(&VALID)[..50].to_vec()).assert_refused("disconnected").await;
 }
 
 #[tokio::test]
@@ -161,16 +161,18 @@ async fn an_archive_that_leaves_its_folder_is_refused() {
         (Link, "link", "../x"),
     ];
     for escape in escapes {
-        Site::sound(&[&SOUND[..], &[escape]].concat()).assert_refused("leads out of the archive's folder").await;
+        IndexServer::serving(&[&VALID[..], &[escape]].concat())
+            .assert_refused("leads out of the archive's folder")
+            .await;
     }
-    Site::sound(&[(Regular, "../\x1b[2J", "x")]).assert_refused(r"../\u{1b}[2J leads out").await;
+    IndexServer::serving(&[(Regular, "../\x1b[2J", "x")]).assert_refused(r"../\u{1b}[2J leads out").await;
     assert_eq!(outside.path().read_dir().unwrap().count(), 0);
 }
 
 #[tokio::test]
 async fn each_program_must_be_one_plain_file() {
-    Site::sound(&[SOUND[0], SOUND[1], (Symlink, "kubectl", "etcd")]).assert_refused("has no kubectl").await;
-    Site::sound(&[&SOUND[..], &[(Regular, "etcd", "x")]].concat()).assert_refused("has etcd twice").await;
+    IndexServer::serving(&[VALID[0], VALID[1], (Symlink, "kubectl", "etcd")]).assert_refused("has no kubectl").await;
+    IndexServer::serving(&[&VALID[..], &[(Regular, "etcd", "x")]].concat()).assert_refused("has etcd twice").await;
 }
 
 #[test]
@@ -185,7 +187,8 @@ fn the_newest_release_for_the_platform_is_chosen() {
     ];
     let releases = offers.map(|(version, platform)| release(version, platform, &"A".repeat(128), "https://a.test/"));
     let index = format!("releases:\n{}", releases.concat());
-    let chosen = |text| choose(index.as_bytes(), Choice::parse(text).unwrap(), "darwin-arm64").map(|found| found.0);
+    let chosen =
+        |text| choose(index.as_bytes(), VersionSelector::parse(text).unwrap(), "darwin-arm64").map(|found| found.0);
     assert_eq!(chosen("1.33"), Ok(Version(1, 33, 10)));
     assert_eq!(chosen("1.33.2"), Ok(Version(1, 33, 2)));
     assert_eq!(chosen("1.33.11").unwrap_err(), "the index has no Kubernetes 1.33.11 for darwin-arm64");
@@ -200,7 +203,7 @@ fn a_malformed_index_is_refused() {
         (with(&"a".repeat(128), "file:///archive.tar.gz"), "not an http:// or https:// URL"),
     ];
     for (index, cause) in cases {
-        let reason = choose(index.as_bytes(), Choice::DEFAULT, "linux-arm64").err().unwrap();
+        let reason = choose(index.as_bytes(), VersionSelector::DEFAULT, "linux-arm64").err().unwrap();
         assert!(reason.contains(cause), "{reason}");
     }
 }

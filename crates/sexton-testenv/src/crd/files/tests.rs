@@ -1,3 +1,5 @@
+use std::fs;
+
 use super::*;
 
 fn yaml(name: &str) -> String {
@@ -110,6 +112,8 @@ fn a_bad_file_is_named_with_its_fault() {
         (format!("{a}{a}").into(), "duplicate"),
         (object("a").to_string().trim_end_matches('}').into(), "invalid JSON"),
         ([a.as_bytes(), b"# gr\xf6\xdfe"].concat(), "line 7 is not UTF-8"),
+        ([utf16(&a, u16::to_le_bytes), vec![0x00, 0xd8]].concat(), "line 7 is not UTF-16"),
+        (utf16(&a, u16::to_le_bytes)[2..].into(), "NUL bytes"),
         (format!("{a}  deep: {}{}", "[".repeat(200), "]".repeat(200)).into(), "depth"),
         (a.replace("/v1", "/v1beta1").into(), "v1beta1"),
         (a.replace("name:", "title:").into(), "no metadata.name"),

@@ -1,4 +1,4 @@
-//! From a file's bytes to the YAML or JSON documents in it.
+//! Turns a file's bytes into YAML or JSON documents.
 
 use std::{panic, thread};
 
@@ -11,37 +11,30 @@ const PARSER_STACK_BYTES: usize = 32 << 20;
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "it is not valid UTF-16".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let valid = &bytes[..error.utf8_error().valid_up_to()];
-            format!("line {} is not UTF-8", valid.split(|&byte| byte == b'\n').count())
-        })?,
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(format!("line {} is not {}", valid.split('\n').count(), encoding.name()));
+    }
     if text.contains('\0') {
         return Err("it holds NUL bytes; save it as UTF-8".to_owned());
     }
-    // Files joined with `cat` have a mark at the start of each part.
+    // Files joined with `cat` have a byte order mark at the start of each part.
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
 /// Either format is read whatever the file is called; `named_json` only chooses whose error is reported.
 pub(super) fn parse(text: &str, named_json: bool) -> Result<Vec<Value>, String> {
     thread::scope(|scope| {
-        let parser =
-            thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, || parse_here(text, named_json));
+        let parser = thread::Builder::new()
+            .stack_size(PARSER_STACK_BYTES)
+            .spawn_scoped(scope, || parse_on_this_thread(text, named_json));
         let parser = parser.map_err(|error| format!("cannot start a thread to parse it: {error}"))?;
         parser.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
     })
 }
 
-fn parse_here(text: &str, named_json: bool) -> Result<Vec<Value>, String> {
+fn parse_on_this_thread(text: &str, named_json: bool) -> Result<Vec<Value>, String> {
     // JSON goes first, since several values in a row are not YAML.
     let json_error = match serde_json::Deserializer::from_str(text).into_iter().collect() {
         Ok(documents) => return Ok(documents),
@@ -58,20 +51,6 @@ fn parse_here(text: &str, named_json: bool) -> Result<Vec<Value>, String> {
             format!("invalid YAML: {yaml_error}")
         }
     })
-}
-
-/// Turns 10.0 into 10, as kubectl does: the API server refuses the former where it expects an integer.
-pub(super) fn normalise_whole_numbers(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(normalise_whole_numbers),
-        Value::Object(fields) => fields.values_mut().for_each(normalise_whole_numbers),
-        Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < i64::MAX as f64) {
-                *value = Value::from(whole as i64);
-            }
-        }
-        _ => {}
-    }
 }
 
 fn yaml_options() -> serde_saphyr::Options {

@@ -10,7 +10,7 @@ const ORGANIZATION: u8 = 10;
 const SPARE: std::ops::RangeInclusive<u8> = 108..=127;
 
 /// Adds the groups under spare numbers. Fails with the limit if there are too many.
-pub(crate) fn add(name: &mut DistinguishedName, groups: &[&str]) -> Result<(), usize> {
+pub(super) fn add(name: &mut DistinguishedName, groups: &[&str]) -> Result<(), usize> {
     for (group, number) in groups.iter().zip(SPARE) {
         name.push(DnType::CustomDnType(vec![2, 5, 4, number.into()]), *group);
     }
@@ -18,7 +18,7 @@ pub(crate) fn add(name: &mut DistinguishedName, groups: &[&str]) -> Result<(), u
 }
 
 /// Turns each spare number in a certificate's DER into Organization's.
-pub(crate) fn renumber(der: &[u8]) -> Vec<u8> {
+pub(super) fn renumber(der: &[u8]) -> Vec<u8> {
     let mut renumbered = der.to_vec();
     for (position, window) in der.windows(6).enumerate() {
         // The object identifier 2.5.4.n, followed by a UTF8String.
@@ -30,7 +30,7 @@ pub(crate) fn renumber(der: &[u8]) -> Vec<u8> {
 }
 
 /// Signs a certificate as it will be once it is renumbered.
-pub(crate) struct Signer<'a>(pub(crate) &'a KeyPair);
+pub(super) struct Signer<'a>(pub(super) &'a KeyPair);
 
 impl PublicKeyData for Signer<'_> {
     fn der_bytes(&self) -> &[u8] {

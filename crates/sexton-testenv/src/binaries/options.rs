@@ -1,26 +1,25 @@
-//! The builder's choices about binaries.
+//! The builder's options for binaries.
 
 use std::path::PathBuf;
 
 use super::environment::Environment;
-use super::version::Choice;
+use super::version::VersionSelector;
 use crate::{Builder, Error, Result};
 
-/// What the user has asked of the binaries.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Wanted {
+pub(crate) struct BinaryOptions {
     pub(super) version: Option<String>,
     pub(super) offline: bool,
     pub(super) index: Option<String>,
 }
 
-impl Wanted {
-    /// Refuses bad input, even where this machine would not need it.
-    pub(super) fn check(&self) -> Result<Choice> {
+impl BinaryOptions {
+    /// Rejects invalid options, even those that this machine would not use.
+    pub(super) fn check(&self) -> Result<VersionSelector> {
         if self.index.as_deref().is_some_and(|url| !is_web_address(url)) {
             return Err(Error::Binaries { reason: "the assets index is not an http:// or https:// URL".into() });
         }
-        self.version.as_deref().map_or(Ok(Choice::DEFAULT), Choice::parse)
+        self.version.as_deref().map_or(Ok(VersionSelector::DEFAULT), VersionSelector::parse)
     }
 }
 
@@ -51,7 +50,7 @@ impl Builder {
 
     /// Puts the chosen binaries into the cache, unless they are there, and returns their folder. Starts nothing.
     ///
-    /// envtest's variables and setup-envtest's store play no part in this.
+    /// envtest's variables and setup-envtest's store are ignored.
     pub async fn fetch_binaries(&self) -> Result<PathBuf> {
         super::fetch(&self.binaries, &Environment::of_process()).await
     }
