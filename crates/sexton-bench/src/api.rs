@@ -1,4 +1,4 @@
-//! A bare client: JSON in, JSON out, and as many requests at once as help.
+//! The benchmark's own API client, which sends JSON and limits the requests in flight.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -10,19 +10,39 @@ use serde_json::Value;
 use sexton_runtime::{Caches, Call, Client, Tasks};
 use sexton_testenv::Cluster;
 
-use crate::specimens::{self, Specimen};
+use crate::objects::{self, Object};
 use crate::watch::Watch;
 
 /// More gains nothing on two cores.
 const IN_FLIGHT: usize = 16;
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(600);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
-const QUIET: Duration = Duration::from_millis(100);
+/// The server counts as idle if it serves nothing else for this long.
+const IDLE_TIME: Duration = Duration::from_millis(100);
 
-/// The reply that costs the server least.
+/// The encoding that costs the server least.
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+/// A DELETE's `propagationPolicy`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Propagation {
+    Background,
+    Foreground,
+    Orphan,
+}
+
+/// The API server's metrics, in the Prometheus text format.
+pub(crate) struct Metrics(String);
+
+impl Metrics {
+    /// Adds up the samples whose line starts with `prefix` and passes `filter`.
+    pub(crate) fn sum(&self, prefix: &str, filter: impl Fn(&str) -> bool) -> f64 {
+        let samples = self.0.lines().filter(|line| line.starts_with(prefix) && filter(line));
+        samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    }
+}
 
 pub(crate) struct Api {
     caches: Caches,
@@ -46,72 +66,60 @@ impl Api {
         Ok(serde_json::from_slice(&self.send(call).await?)?)
     }
 
-    pub(crate) async fn flood(&self, calls: impl IntoIterator<Item = Call>) -> Result<()> {
+    pub(crate) async fn send_all(&self, calls: impl IntoIterator<Item = Call>) -> Result<()> {
         let replies = stream::iter(calls).map(|call| self.send(call.accept(PROTOBUF))).buffer_unordered(IN_FLIGHT);
         replies.try_for_each(async |_| Ok(())).await
     }
 
-    pub(crate) async fn delete_all(&self, objects: impl IntoIterator<Item = &Specimen>) -> Result<()> {
-        self.flood(objects.into_iter().map(|object| Call::new("DELETE", object.path()))).await
+    pub(crate) async fn delete_all(&self, objects: impl IntoIterator<Item = &Object>) -> Result<()> {
+        self.send_all(objects.into_iter().map(|object| Call::new("DELETE", object.path()))).await
     }
 
-    /// Each is a path and a merge patch.
-    pub(crate) async fn patch_all(&self, patches: impl IntoIterator<Item = (String, Value)>) -> Result<()> {
-        let call = |(path, patch): (String, Value)| {
-            Call::new("PATCH", path).body("application/merge-patch+json", patch.to_string())
-        };
-        self.flood(patches.into_iter().map(call)).await
-    }
-
-    /// The objects' metadata, sorted by name.
-    pub(crate) async fn list(&self, kind: &str, namespace: &str) -> Result<Vec<Specimen>> {
+    /// The objects' metadata, sorted by name. An empty namespace means all.
+    pub(crate) async fn list(&self, kind: &str, namespace: &str) -> Result<Vec<Object>> {
         let mut all = Vec::new();
         let mut page = String::new();
         loop {
-            let path = format!("{}?limit=5000&continue={page}", specimens::collection(kind, namespace));
+            let path = format!("{}?limit=5000&continue={page}", objects::collection(kind).path(namespace, ""));
             let mut list = self.json(Call::new("GET", path).accept(METADATA_LIST)).await?;
-            all.extend(list["items"].as_array_mut().into_iter().flat_map(std::mem::take).map(Specimen));
+            all.extend(list["items"].as_array_mut().into_iter().flat_map(std::mem::take).map(Object));
             let Some(next) = list["metadata"]["continue"].as_str() else { return Ok(all) };
             page = next.into();
         }
     }
 
     pub(crate) async fn watch(&self, kind: &str, namespace: &str) -> Result<Watch<PartialObjectMeta>> {
-        Watch::open(self.caches.metadata(specimens::watchable(kind, namespace))).await
+        Watch::open(self.caches.metadata(objects::collection(kind).in_namespace(namespace))).await
     }
 
-    pub(crate) async fn watch_whole(&self, kind: &str, namespace: &str) -> Result<Watch<DynamicObject>> {
-        Watch::open(self.caches.dynamic(specimens::watchable(kind, namespace))).await
+    pub(crate) async fn watch_full(&self, kind: &str, namespace: &str) -> Result<Watch<DynamicObject>> {
+        Watch::open(self.caches.dynamic(objects::collection(kind).in_namespace(namespace))).await
     }
 
-    /// An owner and its one dependent.
-    pub(crate) async fn pair(&self, name: &str) -> Result<[Specimen; 2]> {
-        let owner = self.create(Specimen::new("ConfigMap", "default", &format!("{name}-owner"))).await?;
-        let dependent = self
-            .create(Specimen::new("ConfigMap", "default", &format!("{name}-dependent")).owned_by(&[&owner]))
-            .await?;
+    /// Creates an owner and one dependent, in that order.
+    pub(crate) async fn create_pair(&self, name: &str) -> Result<[Object; 2]> {
+        let owner = self.create(Object::new("ConfigMap", "default", &format!("{name}-owner"))).await?;
+        let dependent =
+            self.create(Object::new("ConfigMap", "default", &format!("{name}-dependent")).owned_by(&[&owner])).await?;
         Ok([owner, dependent])
     }
 
-    pub(crate) async fn metrics(&self) -> Result<String> {
-        Ok(String::from_utf8(self.caches.client().send(Call::new("GET", "/metrics").accept("text/plain")).await?)?)
+    pub(crate) async fn metrics(&self) -> Result<Metrics> {
+        let text = self.caches.client().send(Call::new("GET", "/metrics").accept("text/plain")).await?;
+        Ok(Metrics(String::from_utf8(text)?))
     }
 
-    /// How many requests of others the server has answered, watches apart, once that has stopped rising. Only a
-    /// difference means anything.
-    pub(crate) async fn served_when_quiet(&self) -> Result<u64> {
+    /// Waits until the server is idle, and returns how many requests it has served to other clients, not counting
+    /// watches. Only the difference between two results is meaningful.
+    pub(crate) async fn requests_when_idle(&self) -> Result<u64> {
         let mut last = None;
         loop {
-            let metrics = self.metrics().await?;
-            let counters = metrics
-                .lines()
-                .filter(|line| line.starts_with("apiserver_request_total{") && !line.contains("\"WATCH\""));
-            let all: f64 = counters.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum();
+            let all = self.metrics().await?.sum("apiserver_request_total{", |line| !line.contains("\"WATCH\""));
             let served = (all as u64).saturating_sub(self.sent.get());
             if last.replace(served).is_some_and(|last| served <= last + 1) {
                 return Ok(served);
             }
-            tokio::time::sleep(QUIET).await;
+            tokio::time::sleep(IDLE_TIME).await;
         }
     }
 
@@ -119,41 +127,42 @@ impl Api {
         self.json(Call::new("GET", path)).await.with_context(|| format!("cannot read {path}"))
     }
 
-    /// An apply, since the server holds a POST to a new kind for two seconds. Only what names the object is kept.
-    pub(crate) async fn create(&self, specimen: Specimen) -> Result<Specimen> {
-        let path = specimen.path();
+    /// Creates by server-side apply, because the server delays a POST to a new kind by two seconds. Returns only a
+    /// reference to the object.
+    pub(crate) async fn create(&self, object: Object) -> Result<Object> {
+        let path = object.path();
         let call = Call::new("PATCH", format!("{path}?fieldManager=bench"));
-        let made = self.json(call.body("application/apply-patch+yaml", specimen.0.to_string())).await;
-        Ok(Specimen::reference_to(&made.with_context(|| format!("cannot create {path}"))?))
+        let created = self.json(call.body("application/apply-patch+yaml", object.0.to_string())).await;
+        Ok(Object::reference_to(&created.with_context(|| format!("cannot create {path}"))?))
     }
 
-    pub(crate) async fn create_all(&self, specimens: impl IntoIterator<Item = Specimen>) -> Result<Vec<Specimen>> {
-        stream::iter(specimens).map(|each| self.create(each)).buffered(IN_FLIGHT).try_collect().await
+    pub(crate) async fn create_all(&self, objects: impl IntoIterator<Item = Object>) -> Result<Vec<Object>> {
+        stream::iter(objects).map(|each| self.create(each)).buffered(IN_FLIGHT).try_collect().await
     }
 
-    pub(crate) async fn delete(&self, object: &Specimen, policy: &str) -> Result<()> {
-        self.send(Call::new("DELETE", format!("{}?propagationPolicy={policy}", object.path()))).await?;
+    pub(crate) async fn delete(&self, object: &Object, policy: Propagation) -> Result<()> {
+        self.send(Call::new("DELETE", format!("{}?propagationPolicy={policy:?}", object.path()))).await?;
         Ok(())
     }
 
     /// Installs custom kinds, and returns once each can be listed.
-    pub(crate) async fn define(&self, kinds: &[String]) -> Result<()> {
-        self.create_all(kinds.iter().map(|kind| specimens::definition(kind))).await?;
+    pub(crate) async fn install_crds(&self, kinds: &[String]) -> Result<()> {
+        self.create_all(kinds.iter().map(|kind| objects::crd(kind))).await?;
         for kind in kinds {
-            let path = specimens::collection(kind, "");
-            until("a new kind is served", async || Ok(self.get(&path).await.is_ok())).await?;
+            let path = objects::collection(kind).path("", "");
+            wait_until("a new kind is served", async || Ok(self.get(&path).await.is_ok())).await?;
         }
         Ok(())
     }
 }
 
-/// Polls, so it is for set-up and checks and not for what is timed.
-pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+/// Polls `condition`. Use it for set-up and checks, and use a watch for anything that is timed.
+pub(crate) async fn wait_until(what: &str, mut condition: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     let wait = async {
-        while !holds().await? {
+        while !condition().await? {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     };
-    tokio::time::timeout(PATIENCE, wait).await.with_context(|| format!("gave up waiting until {what}"))?
+    tokio::time::timeout(WAIT_TIMEOUT, wait).await.with_context(|| format!("gave up waiting until {what}"))?
 }

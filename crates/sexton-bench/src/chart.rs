@@ -11,9 +11,15 @@ const TOP: f64 = 44.0;
 const PARITY: f64 = 330.0;
 const PER_TENFOLD: f64 = 125.0;
 
-pub(crate) fn draw(ratios: &[(&str, f64)]) -> String {
-    let (bottom, place) =
-        (TOP + ROW * ratios.len() as f64, |ratio: f64| PARITY + PER_TENFOLD * ratio.clamp(0.5, 1000.0).log10());
+#[derive(Debug, PartialEq)]
+pub(crate) struct Bar<'a> {
+    pub(crate) metric: &'a str,
+    pub(crate) ratio: f64,
+}
+
+pub(crate) fn draw(bars: &[Bar<'_>]) -> String {
+    let (bottom, x_of) =
+        (TOP + ROW * bars.len() as f64, |ratio: f64| PARITY + PER_TENFOLD * ratio.clamp(0.5, 1000.0).log10());
     let title = "How many times Sexton is faster or smaller than an unthrottled kube-controller-manager";
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {}\" font-family=\"sans-serif\" font-size=\"13\">\n\
@@ -22,16 +28,16 @@ pub(crate) fn draw(ratios: &[(&str, f64)]) -> String {
         bottom + 28.0
     );
     for ratio in [1.0, 10.0, 100.0, 1000.0] {
-        let x = place(ratio);
+        let x = x_of(ratio);
         _ = writeln!(svg, r##"<path d="M{x} {TOP}V{bottom}" stroke="#ccc"/>"##);
         _ = writeln!(svg, r##"<text x="{x}" y="{}" text-anchor="middle" fill="#555">{ratio}×</text>"##, bottom + 16.0);
     }
-    for (row, (figure, ratio)) in ratios.iter().enumerate() {
-        let (y, end) = (TOP + ROW * row as f64, place(*ratio));
+    for (row, Bar { metric, ratio }) in bars.iter().enumerate() {
+        let (y, end) = (TOP + ROW * row as f64, x_of(*ratio));
         let (left, right, colour) =
             (end.min(PARITY), end.max(PARITY), if *ratio < 1.0 { "#b4532a" } else { "#2a6f97" });
         let name =
-            figure.rsplit_once(", ").map_or(*figure, |(name, _unit)| name).replace('&', "&amp;").replace('<', "&lt;");
+            metric.rsplit_once(", ").map_or(*metric, |(name, _unit)| name).replace('&', "&amp;").replace('<', "&lt;");
         _ = writeln!(svg, r#"<text x="12" y="{}">{name}</text>"#, y + 17.0);
         _ = writeln!(
             svg,
@@ -46,9 +52,11 @@ pub(crate) fn draw(ratios: &[(&str, f64)]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_bar_grows_with_the_logarithm_and_a_loss_points_left() {
-        let svg = super::draw(&[("A < B, ms", 100.0), ("Loss, ms", 0.5)]);
+        let svg = draw(&[Bar { metric: "A < B, ms", ratio: 100.0 }, Bar { metric: "Loss, ms", ratio: 0.5 }]);
         for part in [">A &lt; B<", r#"x="330.0" y="49" width="250.0""#, r#"x="292.4" y="75" width="37.6""#] {
             assert!(svg.contains(part), "{part}: {svg}");
         }

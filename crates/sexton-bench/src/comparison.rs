@@ -1,40 +1,41 @@
-//! Each subject's samples of each figure, side by side. Lower is better for every figure.
+//! The table that compares the subjects. Lower is better for every metric.
 
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
 
+use crate::chart::Bar;
 use crate::report::quantile;
 use crate::trial::Subject;
 
 /// One measurement.
 pub(crate) struct Sample {
-    pub(crate) figure: String,
+    pub(crate) metric: String,
     pub(crate) value: f64,
-    /// Whether the figure belongs in the chart.
+    /// Whether the metric belongs in the chart.
     pub(crate) is_headline: bool,
 }
 
 impl Sample {
     /// The name ends in the unit, as in `Takeover, ms`.
-    pub(crate) fn new(figure: impl Into<String>, value: f64) -> Self {
-        Self { figure: figure.into(), value, is_headline: false }
+    pub(crate) fn new(metric: impl Into<String>, value: f64) -> Self {
+        Self { metric: metric.into(), value, is_headline: false }
     }
 
-    pub(crate) fn headline(figure: impl Into<String>, value: f64) -> Self {
-        Self { is_headline: true, ..Self::new(figure, value) }
+    pub(crate) fn headline(metric: impl Into<String>, value: f64) -> Self {
+        Self { is_headline: true, ..Self::new(metric, value) }
     }
 }
 
 struct Row {
-    figure: String,
+    metric: String,
     is_headline: bool,
     /// Sorted.
     samples: BTreeMap<Subject, Vec<f64>>,
 }
 
 impl Row {
-    /// How many times Sexton's median fits into the unthrottled kube-controller-manager's.
+    /// The unthrottled kube-controller-manager's median divided by Sexton's.
     fn ratio(&self) -> Option<f64> {
         let median = |subject| self.samples.get(&subject).map(|samples| quantile(samples, 0.5));
         Some(median(Subject::Unthrottled)? / median(Subject::Sexton)?).filter(|ratio| ratio.is_finite())
@@ -49,7 +50,7 @@ impl Row {
             }
         };
         let cells: Vec<String> = Subject::value_variants().iter().map(cell).collect();
-        format!("| {} | {} | {} |", self.figure, cells.join(" | "), self.ratio().map(number).unwrap_or_default())
+        format!("| {} | {} | {} |", self.metric, cells.join(" | "), self.ratio().map(number).unwrap_or_default())
     }
 }
 
@@ -72,12 +73,12 @@ pub(crate) fn heading() {
 }
 
 impl Comparison {
-    pub(crate) fn add(&mut self, subject: Subject, Sample { figure, value, is_headline }: Sample) {
-        let place = self.rows.iter().position(|row| row.figure == figure).unwrap_or_else(|| {
-            self.rows.push(Row { figure, is_headline, samples: BTreeMap::new() });
+    pub(crate) fn add(&mut self, subject: Subject, Sample { metric, value, is_headline }: Sample) {
+        let index = self.rows.iter().position(|row| row.metric == metric).unwrap_or_else(|| {
+            self.rows.push(Row { metric, is_headline, samples: BTreeMap::new() });
             self.rows.len() - 1
         });
-        let samples = self.rows[place].samples.entry(subject).or_default();
+        let samples = self.rows[index].samples.entry(subject).or_default();
         samples.insert(samples.partition_point(|each| *each < value), value);
     }
 
@@ -86,8 +87,9 @@ impl Comparison {
         self.rows[new..].iter().for_each(|row| println!("{}", row.line()));
     }
 
-    pub(crate) fn headlines(&self) -> Vec<(&str, f64)> {
-        self.rows.iter().filter(|row| row.is_headline).filter_map(|row| Some((&*row.figure, row.ratio()?))).collect()
+    pub(crate) fn headlines(&self) -> Vec<Bar<'_>> {
+        let headlines = self.rows.iter().filter(|row| row.is_headline);
+        headlines.filter_map(|row| Some(Bar { metric: &row.metric, ratio: row.ratio()? })).collect()
     }
 }
 
@@ -104,6 +106,6 @@ mod tests {
             comparison.add(subject, Sample::headline("Time, ms", value));
         }
         assert_eq!(comparison.rows[0].line(), "| Time, ms | 2.00 (0.500–4.00) | 250 |  |  | 125 |");
-        assert_eq!(comparison.headlines(), [("Time, ms", 125.0)]);
+        assert_eq!(comparison.headlines(), [Bar { metric: "Time, ms", ratio: 125.0 }]);
     }
 }

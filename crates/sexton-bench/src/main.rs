@@ -1,14 +1,14 @@
 //! The benchmark: `cargo run --release --bin sexton-bench -- [WORKLOAD]...`, on a quiet machine.
 
 mod api;
+mod baseline;
 mod chart;
 mod comparison;
-mod plain;
+mod objects;
 mod population;
 mod process;
-mod relay;
+mod proxy;
 mod report;
-mod specimens;
 mod trial;
 mod watch;
 mod workloads;
@@ -22,18 +22,30 @@ use self::comparison::Comparison;
 use self::trial::Subject;
 use self::workloads::Workload;
 
+const EXAMPLES: &str = "\
+Examples:
+  # Run every workload, and draw the chart
+  sexton-bench --chart docs/performance.svg
+
+  # Compare two subjects on one workload
+  sexton-bench --subjects sexton,unthrottled foreground
+
+  # Take a quick look at two workloads
+  sexton-bench --rounds 3 cascade quota";
+
 /// Give Sexton and kube-controller-manager the same work on real servers, and print medians with their spread
 #[derive(Parser)]
+#[command(after_help = EXAMPLES)]
 struct Args {
     /// How often to take each measurement. A subject that is slow at one gets fewer rounds
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
-    /// Who gets the work [default: all]
+    /// What to compare [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     subjects: Vec<Subject>,
 
-    /// How many objects stand in the cluster of the workload `busy`, for each of its runs
+    /// How many objects the cluster holds in the workload `busy`. Each number is one run
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "2000,20000")]
     busy_objects: Vec<usize>,
 
@@ -46,8 +58,8 @@ struct Args {
     workloads: Vec<Workload>,
 }
 
-/// What every workload is told.
-struct Setup {
+/// The settings that every workload gets.
+struct Settings {
     rounds: u32,
     subjects: Vec<Subject>,
     busy_objects: Vec<usize>,
@@ -64,7 +76,7 @@ async fn main() -> Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build; take figures with --release");
     }
-    let setup = Setup {
+    let settings = Settings {
         rounds: args.rounds,
         subjects: or_all(args.subjects),
         busy_objects: args.busy_objects,
@@ -72,22 +84,38 @@ async fn main() -> Result<()> {
     };
     let (compared, alone): (Vec<_>, Vec<_>) = or_all(args.workloads).into_iter().partition(|each| each.is_compared());
     let mut comparison = Comparison::default();
-    for (place, workload) in compared.into_iter().enumerate() {
-        if place == 0 {
+    for (index, workload) in compared.into_iter().enumerate() {
+        if index == 0 {
             comparison::heading();
         }
-        workload.compare(&setup, &mut comparison).await?;
+        workload.compare(&settings, &mut comparison).await?;
         comparison.print_new_rows();
     }
-    for (place, workload) in alone.into_iter().enumerate() {
-        if place == 0 {
+    for (index, workload) in alone.into_iter().enumerate() {
+        if index == 0 {
             report::heading();
         }
-        workload.run(&setup).await?;
+        workload.run(&settings).await?;
     }
     if let Some(path) = args.chart {
         std::fs::write(&path, chart::draw(&comparison.headlines()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_examples_parse() {
+        let examples: Vec<_> = EXAMPLES.lines().filter(|line| line.starts_with("  sexton-bench ")).collect();
+        assert!(!examples.is_empty());
+        for example in examples {
+            if let Err(error) = Args::try_parse_from(example.split_whitespace()) {
+                panic!("{example}: {error}");
+            }
+        }
+    }
 }

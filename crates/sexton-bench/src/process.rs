@@ -1,4 +1,4 @@
-//! The programs under measurement, and what Linux says of them.
+//! The programs under measurement, and their resource usage from `/proc`.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -27,30 +27,38 @@ pub(crate) fn memory(pid: u32, field: &str) -> Result<f64> {
     Ok(line.trim_matches(|character: char| !character.is_ascii_digit()).parse::<f64>()? / 1024.0)
 }
 
-/// A controller's process, which a drop kills.
-pub(crate) struct Running(Child);
+/// A child process that is killed on drop.
+pub(crate) struct Process(Child);
 
-impl Running {
+impl Process {
     pub(crate) fn start<'a>(program: &Path, arguments: impl IntoIterator<Item = &'a OsStr>) -> Result<Self> {
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        command.spawn().map(Self).with_context(|| format!("cannot run {}", program.display()))
+        Self::spawn(&mut command)
+    }
+
+    pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
+        command.spawn().map(Self).with_context(|| format!("cannot run {}", command.get_program().display()))
+    }
+
+    pub(crate) fn has_exited(&mut self) -> Result<bool> {
+        Ok(self.0.try_wait()?.is_some())
     }
 
     pub(crate) fn memory(&self, field: &str) -> Result<f64> {
         memory(self.0.id(), field)
     }
 
-    /// The time that its threads have run, in milliseconds.
+    /// Its CPU time, in milliseconds.
     pub(crate) fn cpu(&self) -> Result<f64> {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id()))?;
-        let figures = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-        Ok(figures.filter_map(|text| text.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e6)
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        Ok(stats.filter_map(|text| text.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e6)
     }
 
     /// Returns once it has used under a twentieth of a core for a second.
-    pub(crate) async fn settle(&self) -> Result<()> {
-        crate::api::until("the subject is quiet", async || {
+    pub(crate) async fn wait_until_idle(&self) -> Result<()> {
+        crate::api::wait_until("the subject is quiet", async || {
             let before = self.cpu()?;
             tokio::time::sleep(Duration::from_secs(1)).await;
             Ok(self.cpu()? - before < 50.0)
@@ -58,7 +66,7 @@ impl Running {
         .await
     }
 
-    /// What each of its open descriptors leads to.
+    /// The target of each open file descriptor.
     pub(crate) fn descriptors(&self) -> Result<Vec<String>> {
         let files = std::fs::read_dir(format!("/proc/{}/fd", self.0.id()))?;
         Ok(files.filter_map(|file| Some(std::fs::read_link(file.ok()?.path()).ok()?.display().to_string())).collect())
@@ -73,7 +81,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for Process {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();

@@ -1,4 +1,4 @@
-//! Figures of Sexton alone, as a Markdown table.
+//! The Markdown table for the workloads that do not compare subjects.
 
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ pub(crate) fn times(measure: &str, samples: &[Duration]) {
     println!("{}", row(measure, samples.iter().map(|time| time.as_secs_f64() * 1000.0).collect(), 1, " ms"));
 }
 
-pub(crate) fn figures(measure: &str, samples: Vec<f64>, unit: &str) {
+pub(crate) fn values(measure: &str, samples: Vec<f64>, unit: &str) {
     println!("{}", row(measure, samples, 1, unit));
 }
 
-/// Divides round by round, so that a slow spell of the machine cancels out.
+/// Divides round by round, so that a slow period of the machine cancels out.
 pub(crate) fn ratios(measure: &str, ours: &[Duration], theirs: &[Duration]) {
     let ratios = ours.iter().zip(theirs).map(|(ours, theirs)| ours.div_duration_f64(*theirs));
     println!("{}", row(measure, ratios.collect(), 2, ""));
@@ -29,9 +29,9 @@ fn row(measure: &str, mut samples: Vec<f64>, decimals: usize, unit: &str) -> Str
 
 /// Interpolates between the two nearest samples.
 pub(crate) fn quantile(sorted: &[f64], share: f64) -> f64 {
-    let place = share * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
-    below + (above - below) * place.fract()
+    let position = share * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
+    below + (above - below) * position.fract()
 }
 
 #[cfg(test)]

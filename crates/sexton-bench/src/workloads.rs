@@ -13,7 +13,8 @@ mod test_set_up;
 
 use anyhow::{Context, Result};
 
-use crate::Setup;
+use crate::Settings;
+use crate::api::Propagation;
 use crate::comparison::Comparison;
 use crate::trial::{Subject, Trial};
 
@@ -62,23 +63,23 @@ pub(crate) enum Workload {
 }
 
 impl Workload {
-    /// Whether each subject gets it in turn.
+    /// Whether it runs once for each subject.
     pub(crate) fn is_compared(self) -> bool {
         self < Self::Clusters
     }
 
-    pub(crate) async fn compare(self, setup: &Setup, comparison: &mut Comparison) -> Result<()> {
-        // A bare client has no process to weigh.
-        let subjects = setup.subjects.iter().filter(|subject| **subject != Subject::Bare || self < Self::Memory);
+    pub(crate) async fn compare(self, settings: &Settings, comparison: &mut Comparison) -> Result<()> {
+        // A bare client has no process to measure.
+        let subjects = settings.subjects.iter().filter(|subject| **subject != Subject::Bare || self < Self::Memory);
         // The other workloads know their size, and run once.
-        let sizes = if self == Self::Busy { &setup.busy_objects[..] } else { &[0] };
+        let sizes = if self == Self::Busy { &settings.busy_objects[..] } else { &[0] };
         for (&size, &subject) in sizes.iter().flat_map(|size| subjects.clone().map(move |subject| (size, subject))) {
-            let trial = &Trial::new(setup, subject).await?;
+            let trial = &Trial::new(settings, subject).await?;
             let samples = match self {
-                Self::Cascade => cascade::run(trial, "Background", 480).await,
-                Self::CascadeLarge => cascade::run(trial, "Background", 4_800).await,
-                Self::Foreground => cascade::run(trial, "Foreground", 600).await,
-                Self::Orphan => cascade::run(trial, "Orphan", 600).await,
+                Self::Cascade => cascade::run(trial, Propagation::Background, 480).await,
+                Self::CascadeLarge => cascade::run(trial, Propagation::Background, 4_800).await,
+                Self::Foreground => cascade::run(trial, Propagation::Foreground, 600).await,
+                Self::Orphan => cascade::run(trial, Propagation::Orphan, 600).await,
                 Self::Fairness => cascade::fairness(trial, 600).await,
                 Self::NewKind => latency::new_kind(trial).await,
                 Self::Namespaces => namespaces::run(trial, 0).await,
@@ -88,7 +89,8 @@ impl Workload {
                 Self::MemoryLarge => footprint::memory(trial, 50_000).await,
                 Self::Churn => footprint::churn(trial).await,
                 Self::Busy => busy::run(trial, size).await,
-                _ => latency::takeover(trial).await,
+                Self::Takeover => latency::takeover(trial).await,
+                _ => unreachable!("{self:?} is not compared"),
             };
             samples
                 .with_context(|| format!("{self:?}, {subject:?}"))?
@@ -98,14 +100,15 @@ impl Workload {
         Ok(())
     }
 
-    pub(crate) async fn run(self, setup @ Setup { rounds, sexton, .. }: &Setup) -> Result<()> {
+    pub(crate) async fn run(self, settings @ Settings { rounds, sexton, .. }: &Settings) -> Result<()> {
         match self {
             Self::Start => start::run(*rounds).await,
             Self::Stop => stop::run(*rounds).await,
             Self::TestSetUp => test_set_up::run(*rounds).await,
-            Self::Explain => explain::answers(*rounds, sexton).await,
+            Self::Explain => explain::why_and_tree(*rounds, sexton).await,
             Self::Scan => explain::scan(*rounds, sexton).await,
-            _ => clusters::run(setup).await,
+            Self::Clusters => clusters::run(settings).await,
+            _ => unreachable!("{self:?} is compared"),
         }
     }
 }

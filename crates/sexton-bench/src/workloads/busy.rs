@@ -1,4 +1,4 @@
-//! What a subject costs the API server on a cluster that never rests.
+//! What a subject costs the API server on a cluster under constant load.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -6,15 +6,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sexton_runtime::{Call, RequestError};
 
-use crate::api::{Api, until};
+use crate::api::{Api, Propagation, wait_until};
 use crate::comparison::Sample;
-use crate::relay::Relay;
-use crate::specimens::Specimen;
+use crate::objects::Object;
+use crate::proxy::CountingProxy;
 use crate::trial::Trial;
 
 const TEAMS: usize = 10;
 const CUSTOM_KINDS: usize = 50;
-const STANDING_KINDS: [&str; 4] = ["Pod", "Pod", "ConfigMap", "Secret"];
+const STATIC_KINDS: [&str; 4] = ["Pod", "Pod", "ConfigMap", "Secret"];
 
 const LOAD_TIME: Duration = Duration::from_secs(25);
 const POD_INTERVAL: Duration = Duration::from_millis(200);
@@ -22,8 +22,8 @@ const POD_INTERVAL: Duration = Duration::from_millis(200);
 const OWNER_INTERVAL: Duration = Duration::from_secs(2);
 const NAMESPACE_INTERVAL: Duration = Duration::from_secs(4);
 
-/// Lets the server collect the garbage of the set-up and of the subject's first lists.
-const REST: Duration = Duration::from_secs(10);
+/// Lets the server's Go runtime free the memory of the set-up and of the subject's first lists.
+const WARM_UP: Duration = Duration::from_secs(10);
 
 /// Rare, because the server's work for the benchmark's own requests is counted too.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,37 +34,38 @@ fn team(number: usize) -> String {
 
 pub(super) async fn run(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
     let api = &trial.api;
-    api.create_all((0..TEAMS).map(|number| Specimen::new("Namespace", "", &team(number)))).await?;
-    api.define(&Vec::from_iter((0..CUSTOM_KINDS).map(|number| format!("Custom{number}")))).await?;
+    api.create_all((0..TEAMS).map(|number| Object::new("Namespace", "", &team(number)))).await?;
+    api.install_crds(&Vec::from_iter((0..CUSTOM_KINDS).map(|number| format!("Custom{number}")))).await?;
     let standing = (0..size).map(|number| {
-        let (turn, kind) = (number / STANDING_KINDS.len(), STANDING_KINDS[number % STANDING_KINDS.len()]);
-        Specimen::new(kind, &team(turn), &format!("standing-{number}")).filled().post()
+        let (turn, kind) = (number / STATIC_KINDS.len(), STATIC_KINDS[number % STATIC_KINDS.len()]);
+        Object::new(kind, &team(turn), &format!("standing-{number}")).with_payload().post()
     });
-    api.flood(standing).await?;
-    let quotas = api.create_all((0..TEAMS).map(|number| Specimen::quota(&team(number)))).await?;
+    api.send_all(standing).await?;
+    let quotas = api.create_all((0..TEAMS).map(|number| Object::quota(&team(number)))).await?;
 
-    let relay = Relay::to(&trial.cluster).await?;
-    let _running = trial.launch(&[&relay.flag()])?;
-    let load = Load { trial, doomed: RefCell::default(), orphans: RefCell::default() };
+    let proxy = CountingProxy::start(&trial.cluster).await?;
+    let _process = trial.launch(&[&proxy.flag()])?;
+    let load = Load { trial, pending: RefCell::default(), orphans: RefCell::default() };
     for quota in &quotas {
-        until("a quota is counted", async || Ok(api.get(&quota.path()).await?["status"]["used"].is_object())).await?;
+        wait_until("a quota is counted", async || Ok(api.get(&quota.path()).await?["status"]["used"].is_object()))
+            .await?;
     }
-    load.owner(0, "Foreground").await?;
-    load.finish().await?;
-    tokio::time::sleep(REST).await;
+    load.owner(0, Propagation::Foreground).await?;
+    load.wait_for_deletions().await?;
+    tokio::time::sleep(WARM_UP).await;
 
-    let (before, bytes_before) = (Counters::read(api).await?, relay.bytes_returned());
+    let (before, bytes_before) = (Counters::read(api).await?, proxy.bytes_returned());
     tokio::try_join!(
-        steadily(POD_INTERVAL, async |turn| load.pod(turn).await),
-        steadily(OWNER_INTERVAL, async |turn| load.owner(turn, "Orphan").await),
-        steadily(OWNER_INTERVAL, async |turn| load.owner(turn + TEAMS / 2, "Foreground").await),
-        steadily(NAMESPACE_INTERVAL, async |_| load.namespace().await),
+        repeat_every(POD_INTERVAL, async |turn| load.pod(turn).await),
+        repeat_every(OWNER_INTERVAL, async |turn| load.owner(turn, Propagation::Orphan).await),
+        repeat_every(OWNER_INTERVAL, async |turn| load.owner(turn + TEAMS / 2, Propagation::Foreground).await),
+        repeat_every(NAMESPACE_INTERVAL, async |_| load.namespace().await),
     )?;
-    load.finish().await?;
-    let (after, bytes) = (Counters::read(api).await?, relay.bytes_returned() - bytes_before);
+    load.wait_for_deletions().await?;
+    let (after, bytes) = (Counters::read(api).await?, proxy.bytes_returned() - bytes_before);
 
     load.check(size).await?;
-    ensure!(bytes > 0, "the subject went around the relay");
+    ensure!(bytes > 0, "the subject went around the proxy");
     Ok(vec![
         Sample::headline(format!("Busy with {size}, API server's CPU, s"), after.cpu - before.cpu),
         Sample::new(format!("Busy with {size}, returned to the subject, MB"), bytes as f64 / 1e6),
@@ -72,8 +73,8 @@ pub(super) async fn run(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
     ])
 }
 
-/// Acts the same number of times however slow the server is, so that each subject gets the same load.
-async fn steadily(interval: Duration, act: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
+/// Calls `act` a fixed number of times however slow the server is, so that each subject gets the same load.
+async fn repeat_every(interval: Duration, act: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
     let mut ticks = tokio::time::interval(interval);
     for turn in 0..LOAD_TIME.div_duration_f64(interval).ceil() as usize {
         ticks.tick().await;
@@ -85,41 +86,41 @@ async fn steadily(interval: Duration, act: impl AsyncFn(usize) -> Result<()>) ->
 struct Load<'a> {
     trial: &'a Trial<'a>,
     /// What the subject has yet to remove.
-    doomed: RefCell<Vec<Specimen>>,
-    orphans: RefCell<Vec<Specimen>>,
+    pending: RefCell<Vec<Object>>,
+    orphans: RefCell<Vec<Object>>,
 }
 
 impl Load<'_> {
-    async fn create(&self, specimen: Specimen) -> Result<Specimen> {
-        Ok(Specimen::reference_to(&self.trial.api.json(specimen.post()).await?))
+    async fn create(&self, object: Object) -> Result<Object> {
+        Ok(Object::reference_to(&self.trial.api.json(object.post()).await?))
     }
 
     async fn pod(&self, turn: usize) -> Result<()> {
-        let pod = self.create(Specimen::new("Pod", &team(turn), &self.trial.fresh("job")).filled()).await?;
-        self.trial.api.delete(&pod, "Background").await
+        let pod = self.create(Object::new("Pod", &team(turn), &self.trial.unique_name("job")).with_payload()).await?;
+        self.trial.api.delete(&pod, Propagation::Background).await
     }
 
-    async fn owner(&self, turn: usize, policy: &str) -> Result<()> {
-        let map = |prefix| Specimen::new("ConfigMap", &team(turn), &self.trial.fresh(prefix));
+    async fn owner(&self, turn: usize, policy: Propagation) -> Result<()> {
+        let map = |prefix| Object::new("ConfigMap", &team(turn), &self.trial.unique_name(prefix));
         let owner = self.create(map("owner")).await?;
         let dependent = self.create(map("dependent").owned_by(&[&owner])).await?;
         self.trial.api.delete(&owner, policy).await?;
-        self.doomed.borrow_mut().push(owner);
-        if policy == "Orphan" { &self.orphans } else { &self.doomed }.borrow_mut().push(dependent);
+        self.pending.borrow_mut().push(owner);
+        if policy == Propagation::Orphan { &self.orphans } else { &self.pending }.borrow_mut().push(dependent);
         Ok(())
     }
 
     async fn namespace(&self) -> Result<()> {
-        let namespace = self.create(Specimen::new("Namespace", "", &self.trial.fresh("short"))).await?;
-        let content = self.create(Specimen::new("ConfigMap", namespace.name(), "content")).await?;
-        self.trial.api.delete(&namespace, "Background").await?;
-        self.doomed.borrow_mut().extend([namespace, content]);
+        let namespace = self.create(Object::new("Namespace", "", &self.trial.unique_name("short"))).await?;
+        let content = self.create(Object::new("ConfigMap", namespace.name(), "content")).await?;
+        self.trial.api.delete(&namespace, Propagation::Background).await?;
+        self.pending.borrow_mut().extend([namespace, content]);
         Ok(())
     }
 
-    async fn finish(&self) -> Result<()> {
-        for object in self.doomed.take() {
-            until("every deletion has ended", async || {
+    async fn wait_for_deletions(&self) -> Result<()> {
+        for object in self.pending.take() {
+            wait_until("every deletion has ended", async || {
                 match self.trial.api.json(Call::new("GET", object.path())).await {
                     Ok(_) => {
                         tokio::time::sleep(POLL_INTERVAL).await;
@@ -140,7 +141,7 @@ impl Load<'_> {
             let owners = &api.get(&orphan.path()).await?["metadata"]["ownerReferences"];
             ensure!(owners.is_null(), "{} still names its owner", orphan.name());
         }
-        for kind in std::collections::BTreeSet::from(STANDING_KINDS) {
+        for kind in std::collections::BTreeSet::from(STATIC_KINDS) {
             standing += api.list(kind, "").await?.iter().filter(|each| each.name().starts_with("standing")).count();
         }
         ensure!(standing == size, "{standing} of {size} standing objects are left");
@@ -157,11 +158,8 @@ struct Counters {
 impl Counters {
     async fn read(api: &Api) -> Result<Self> {
         let metrics = api.metrics().await?;
-        let sum = |name: &str, label: &str| {
-            let samples = metrics.lines().filter(|line| line.starts_with(name) && line.contains(label));
-            samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
-        };
-        let (cpu, lists) = (sum("process_cpu_seconds_total ", ""), sum("apiserver_request_total{", "\"LIST\""));
+        let cpu = metrics.sum("process_cpu_seconds_total ", |_| true);
+        let lists = metrics.sum("apiserver_request_total{", |line| line.contains("\"LIST\""));
         ensure!(cpu > 0.0, "the API server does not report its CPU time");
         Ok(Self { cpu, lists })
     }

@@ -1,24 +1,25 @@
-//! Cascades of ConfigMaps, among bystanders.
+//! Cascades of ConfigMaps, among bystanders that must not be deleted.
 
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
+use crate::api::Propagation;
 use crate::comparison::Sample;
-use crate::specimens::Specimen;
+use crate::objects::{Object, merge_patch};
 use crate::trial::{Trial, milliseconds};
 
 /// An owner and its dependents, in a namespace of their own.
-struct Family {
-    owner: Specimen,
-    dependents: Vec<Specimen>,
+struct Tree {
+    owner: Object,
+    dependents: Vec<Object>,
 }
 
-impl Family {
-    async fn make(trial: &Trial<'_>, size: usize) -> Result<Self> {
+impl Tree {
+    async fn create(trial: &Trial<'_>, size: usize) -> Result<Self> {
         let (api, namespace) = (&trial.api, trial.namespace("family").await?);
-        let map = |name: &str| Specimen::new("ConfigMap", namespace.name(), name);
+        let map = |name: &str| Object::new("ConfigMap", namespace.name(), name);
         let (owner, other) = (api.create(map("owner")).await?, api.create(map("bystander")).await?);
         api.create_all([map("bystanders-own").owned_by(&[&other]), map("shared").owned_by(&[&owner, &other])]).await?;
         let dependents =
@@ -44,36 +45,35 @@ impl Family {
     }
 }
 
-pub(super) async fn run(trial: &Trial<'_>, policy: &str, size: usize) -> Result<Vec<Sample>> {
-    let (api, _running) = (&trial.api, trial.start().await?);
-    let name = if policy == "Orphan" { format!("Orphaning {size}") } else { format!("{policy} cascade of {size}") };
+pub(super) async fn run(trial: &Trial<'_>, policy: Propagation, size: usize) -> Result<Vec<Sample>> {
+    let (api, _process) = (&trial.api, trial.start().await?);
+    let name = if policy == Propagation::Orphan {
+        format!("Orphaning {size}")
+    } else {
+        format!("{policy:?} cascade of {size}")
+    };
     trial
         .rounds(async || {
-            let family = Family::make(trial, size).await?;
-            let mut watch = api.watch("ConfigMap", family.owner.namespace()).await?;
+            let tree = Tree::create(trial, size).await?;
+            let mut watch = api.watch("ConfigMap", tree.owner.namespace()).await?;
             let cost = trial.cost(async {
                 match (trial.is_bare(), policy) {
-                    (true, "Orphan") => {
-                        api.patch_all(
-                            family
-                                .dependents
-                                .iter()
-                                .map(|each| (each.path(), json!({"metadata": {"ownerReferences": null}}))),
-                        )
-                        .await?
+                    (true, Propagation::Orphan) => {
+                        let patch = json!({"metadata": {"ownerReferences": null}});
+                        api.send_all(tree.dependents.iter().map(|each| merge_patch(each.path(), &patch))).await?
                     }
-                    (true, _) => api.delete_all(&family.dependents).await?,
+                    (true, _) => api.delete_all(&tree.dependents).await?,
                     (false, _) => {}
                 }
-                api.delete(&family.owner, if trial.is_bare() { "Background" } else { policy }).await?;
-                if policy != "Orphan" {
-                    watch.deleted("dependent", size).await?;
+                api.delete(&tree.owner, if trial.is_bare() { Propagation::Background } else { policy }).await?;
+                if policy != Propagation::Orphan {
+                    watch.wait_for_deletions("dependent", size).await?;
                 }
-                // A foreground owner that went too early would never be seen to go here.
-                if policy == "Background" { Ok(()) } else { watch.deleted("owner", 1).await }
+                // If a foreground owner was deleted before its dependents, this wait times out.
+                if policy == Propagation::Background { Ok(()) } else { watch.wait_for_deletions("owner", 1).await }
             });
             let cost = cost.await?;
-            family.check(trial, if policy == "Orphan" { size } else { 0 }).await?;
+            tree.check(trial, if policy == Propagation::Orphan { size } else { 0 }).await?;
             let mut samples =
                 vec![Sample { is_headline: size >= 600, ..Sample::new(format!("{name}, ms"), cost.milliseconds) }];
             samples.extend(
@@ -85,26 +85,26 @@ pub(super) async fn run(trial: &Trial<'_>, policy: &str, size: usize) -> Result<
 }
 
 pub(super) async fn fairness(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
-    let (api, _running) = (&trial.api, trial.start().await?);
+    let (api, _process) = (&trial.api, trial.start().await?);
     trial
         .rounds(async || {
-            let (family, [owner, dependent]) = (Family::make(trial, size).await?, trial.pair().await?);
-            let mut large = api.watch("ConfigMap", family.owner.namespace()).await?;
+            let (tree, [owner, dependent]) = (Tree::create(trial, size).await?, trial.create_pair().await?);
+            let mut large = api.watch("ConfigMap", tree.owner.namespace()).await?;
             let mut small = api.watch("ConfigMap", "default").await?;
-            api.served_when_quiet().await?;
-            api.delete(&family.owner, "Background").await?;
-            let flood = api.delete_all(if trial.is_bare() { &family.dependents[..] } else { &[] });
+            api.requests_when_idle().await?;
+            api.delete(&tree.owner, Propagation::Background).await?;
+            let bare_deletes = api.delete_all(if trial.is_bare() { &tree.dependents[..] } else { &[] });
             let timed = async {
-                large.deleted("dependent", size / 10).await?;
-                let began = Instant::now();
-                api.delete(&owner, "Background").await?;
+                large.wait_for_deletions("dependent", size / 10).await?;
+                let started = Instant::now();
+                api.delete(&owner, Propagation::Background).await?;
                 api.delete_all(trial.is_bare().then_some(&dependent)).await?;
-                small.deleted(dependent.name(), 1).await?;
-                let time = milliseconds(began);
-                large.deleted("dependent", size - size / 10).await.map(|()| time)
+                small.wait_for_deletions(dependent.name(), 1).await?;
+                let time = milliseconds(started);
+                large.wait_for_deletions("dependent", size - size / 10).await.map(|()| time)
             };
-            let ((), time) = tokio::try_join!(flood, timed)?;
-            family.check(trial, 0).await?;
+            let ((), time) = tokio::try_join!(bare_deletes, timed)?;
+            tree.check(trial, 0).await?;
             Ok(vec![Sample::headline("A small cascade during a large one, ms", time)])
         })
         .await

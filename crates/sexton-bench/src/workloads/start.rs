@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use sexton_testenv::Cluster;
 
-use crate::plain::{Plain, Programs};
+use crate::baseline::{Baseline, Programs};
 use crate::report;
 
 pub(super) async fn run(rounds: u32) -> Result<()> {
@@ -32,15 +32,15 @@ pub(super) async fn run(rounds: u32) -> Result<()> {
 }
 
 async fn time_ours() -> Result<Duration> {
-    let began = Instant::now();
+    let started = Instant::now();
     let cluster = Cluster::start().await?;
-    let time = began.elapsed();
+    let time = started.elapsed();
     cluster.stop().await?;
     Ok(time)
 }
 
 async fn time_plain(programs: &Programs) -> Result<Duration> {
-    let began = Instant::now();
-    let _servers = Plain::start(programs).await?;
-    Ok(began.elapsed())
+    let started = Instant::now();
+    let _servers = Baseline::start(programs).await?;
+    Ok(started.elapsed())
 }

@@ -19,9 +19,9 @@ pub(super) async fn run(rounds: u32) -> Result<()> {
         let cluster = Cluster::start().await?;
         let (maps, everything) = (Api::<ConfigMap>::all(cluster.client()), WatchParams::default());
         let _watches = try_join_all((0..WATCHES).map(|_| maps.watch(&everything, "0"))).await?;
-        let began = Instant::now();
+        let started = Instant::now();
         cluster.stop().await?;
-        times.push(began.elapsed());
+        times.push(started.elapsed());
     }
     report::times(&format!("Stopped, with {WATCHES} watches open"), &times);
     Ok(())

@@ -14,10 +14,10 @@ pub(super) async fn run(rounds: u32) -> Result<()> {
     let mut times = Vec::new();
     // No pause: as in a suite, the last test's namespace is being deleted meanwhile.
     for _ in 0..rounds {
-        let began = Instant::now();
+        let started = Instant::now();
         let namespace = sexton_testenv::namespace().await?;
         Api::<ServiceAccount>::default_namespaced(namespace.client()).get("default").await?;
-        times.push(began.elapsed());
+        times.push(started.elapsed());
     }
     report::times("A test's namespace, client and first reply", &times);
     Ok(())

@@ -1,13 +1,13 @@
-//! The objects that the workloads make.
+//! The objects that the workloads create.
 
 use serde_json::{Value, json};
 use sexton_runtime::{Call, Collection};
 
 const GROUP: &str = "bench.sexton.test";
 
-/// An object as JSON. It has a uid once the server has made it.
+/// An object as JSON. It has a uid once the server has created it.
 #[derive(Clone)]
-pub(crate) struct Specimen(pub(crate) Value);
+pub(crate) struct Object(pub(crate) Value);
 
 fn api_version(kind: &str) -> String {
     match kind {
@@ -18,23 +18,22 @@ fn api_version(kind: &str) -> String {
     }
 }
 
-/// An empty namespace stands for all.
-pub(crate) fn collection(kind: &str, namespace: &str) -> String {
-    let version = api_version(kind);
-    let root = if version == "v1" { "api" } else { "apis" };
-    let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
-    format!("/{root}/{version}/{scope}{}s", kind.to_lowercase())
+fn plural(kind: &str) -> String {
+    format!("{}s", kind.to_lowercase())
 }
 
-/// The same, to watch.
-pub(crate) fn watchable(kind: &str, namespace: &str) -> Collection {
+pub(crate) fn collection(kind: &str) -> Collection {
     let version = api_version(kind);
     let (group, version) = version.split_once('/').unwrap_or(("", &version));
-    Collection::new(group, version, format!("{}s", kind.to_lowercase())).in_namespace(namespace)
+    Collection::new(group, version, plural(kind))
 }
 
-impl Specimen {
-    /// One that counts pods and what they ask for, and is never reached.
+pub(crate) fn merge_patch(path: String, patch: &Value) -> Call {
+    Call::new("PATCH", path).body("application/merge-patch+json", patch.to_string())
+}
+
+impl Object {
+    /// A quota that counts pods and their requests, with limits that are never reached.
     pub(crate) fn quota(namespace: &str) -> Self {
         let mut quota = Self::new("ResourceQuota", namespace, "quota");
         quota.0["spec"] =
@@ -42,12 +41,13 @@ impl Specimen {
         quota
     }
 
-    /// With nothing but a name.
+    /// An object with only a name.
     pub(crate) fn new(kind: &str, namespace: &str, name: &str) -> Self {
         let metadata = json!({"namespace": namespace, "name": name});
         Self(json!({"apiVersion": api_version(kind), "kind": kind, "metadata": metadata}))
     }
 
+    /// Keeps only the kind, namespace, name and uid of `object`.
     pub(crate) fn reference_to(object: &Value) -> Self {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let mut reference = Self::new(text("/kind"), text("/metadata/namespace"), text("/metadata/name"));
@@ -76,16 +76,17 @@ impl Specimen {
     }
 
     pub(crate) fn path(&self) -> String {
-        format!("{}/{}", collection(self.kind(), self.namespace()), self.name())
+        collection(self.kind()).path(self.namespace(), self.name())
     }
 
     /// A plain create, which costs the server less than an apply.
     pub(crate) fn post(&self) -> Call {
-        Call::new("POST", collection(self.kind(), self.namespace())).body("application/json", self.0.to_string())
+        Call::new("POST", collection(self.kind()).path(self.namespace(), ""))
+            .body("application/json", self.0.to_string())
     }
 
-    pub(crate) fn owned_by(mut self, owners: &[&Specimen]) -> Self {
-        let reference = |owner: &&Specimen| {
+    pub(crate) fn owned_by(mut self, owners: &[&Object]) -> Self {
+        let reference = |owner: &&Object| {
             let (kind, name, uid) = (owner.kind(), owner.name(), owner.uid());
             json!({"apiVersion": api_version(kind), "kind": kind, "name": name, "uid": uid, "blockOwnerDeletion": true})
         };
@@ -93,13 +94,13 @@ impl Specimen {
         self
     }
 
-    pub(crate) fn held(mut self) -> Self {
+    pub(crate) fn with_finalizer(mut self) -> Self {
         self.0["metadata"]["finalizers"] = json!([format!("{GROUP}/hold")]);
         self
     }
 
-    /// With labels and a body of the size that objects of its kind tend to have. No pod is bound to a node.
-    pub(crate) fn filled(mut self) -> Self {
+    /// Adds labels, and a body of the usual size for its kind. No pod is bound to a node.
+    pub(crate) fn with_payload(mut self) -> Self {
         let labels = json!({"app": self.name(), "team": self.namespace(), "track": "stable"});
         let entries = |count, size: usize| -> Value {
             (0..count).map(|number| (format!("entry{number}"), "abcd".repeat(size / 4))).collect()
@@ -131,13 +132,13 @@ impl Specimen {
     }
 }
 
-pub(crate) fn definition(kind: &str) -> Specimen {
-    let plural = format!("{}s", kind.to_lowercase());
+pub(crate) fn crd(kind: &str) -> Object {
+    let plural = plural(kind);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let mut definition = Specimen::new("CustomResourceDefinition", "", &format!("{plural}.{GROUP}"));
-    definition.0["spec"] = json!({
+    let mut crd = Object::new("CustomResourceDefinition", "", &format!("{plural}.{GROUP}"));
+    crd.0["spec"] = json!({
         "group": GROUP, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     });
-    definition
+    crd
 }

@@ -1,18 +1,20 @@
-//! etcd and kube-apiserver as envtest starts them, to compare with.
+//! The baseline for start-up time: etcd and kube-apiserver, started as envtest starts them.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use sexton_testenv::Cluster;
 use tempfile::TempDir;
 
+use crate::process::Process;
+
 /// As often as the library probes. envtest's 100 ms would count against the plain start.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 const API_SERVER_FLAGS: &[&str] = &[
     "--allow-privileged=true",
@@ -36,7 +38,7 @@ pub(crate) struct Programs {
 }
 
 impl Programs {
-    /// Those that `cluster` runs: its kubectl's neighbours, unless envtest's variables name others.
+    /// The programs that `cluster` runs. They are beside its kubectl, unless envtest's variables name others.
     pub(crate) fn of(cluster: &Cluster) -> Result<Self> {
         let kubectl = cluster.kubectl().read_link().context("cannot find the cluster's programs")?;
         let find = |variable, name| {
@@ -49,20 +51,20 @@ impl Programs {
 }
 
 /// A drop kills the servers, and then removes their folder.
-pub(crate) struct Plain {
+pub(crate) struct Baseline {
     _servers: [Server; 2],
     _folder: TempDir,
 }
 
-impl Plain {
-    /// Returns once `/readyz` says so.
+impl Baseline {
+    /// Returns once `/readyz` succeeds.
     pub(crate) async fn start(programs: &Programs) -> Result<Self> {
         let (folder, [client, peer, secure]) = (tempfile::tempdir()?, free_addresses()?);
         let mut command = Command::new(&programs.etcd);
         command.args(["--data-dir=data", "--unsafe-no-fsync", &format!("--listen-peer-urls=http://{peer}")]);
         command.args(["listen", "advertise"].map(|verb| format!("--{verb}-client-urls=http://{client}")));
         let mut etcd = Server::spawn(command, folder.path(), "etcd")?;
-        etcd.answers(&format!("http://{client}"), "/health").await?;
+        etcd.wait_until_ready(&format!("http://{client}"), "/health").await?;
 
         let key = rcgen::KeyPair::generate()?;
         fs::write(folder.path().join("account.pub"), key.public_key_pem())?;
@@ -71,12 +73,12 @@ impl Plain {
         command.args(API_SERVER_FLAGS);
         command.args([format!("--etcd-servers=http://{client}"), format!("--secure-port={}", secure.port())]);
         let mut api_server = Server::spawn(command, folder.path(), "kube-apiserver")?;
-        api_server.answers(&format!("https://{secure}"), "/readyz").await?;
+        api_server.wait_until_ready(&format!("https://{secure}"), "/readyz").await?;
         Ok(Self { _servers: [api_server, etcd], _folder: folder })
     }
 }
 
-/// All are held at once, so that they differ.
+/// All three are bound at once, so that they differ.
 fn free_addresses() -> Result<[SocketAddr; 3]> {
     let bind = || TcpListener::bind("127.0.0.1:0");
     let [first, second, third] = [bind()?, bind()?, bind()?];
@@ -84,7 +86,7 @@ fn free_addresses() -> Result<[SocketAddr; 3]> {
 }
 
 struct Server {
-    process: Child,
+    process: Process,
     log: PathBuf,
 }
 
@@ -92,30 +94,23 @@ impl Server {
     fn spawn(mut command: Command, folder: &Path, name: &str) -> Result<Self> {
         let log = folder.join(format!("{name}.log"));
         let file = File::create(&log)?;
-        let process = command.current_dir(folder).stdout(file.try_clone()?).stderr(file).spawn();
-        Ok(Self { process: process.with_context(|| format!("cannot run {name}"))?, log })
+        command.current_dir(folder).stdout(file.try_clone()?).stderr(file);
+        Ok(Self { process: Process::spawn(&mut command)?, log })
     }
 
-    async fn answers(&mut self, root: &str, path: &str) -> Result<()> {
+    async fn wait_until_ready(&mut self, root: &str, path: &str) -> Result<()> {
         let mut config = kube::Config::new(root.parse()?);
         // The server makes its own certificate, and the probe carries no secret.
         config.accept_invalid_certs = true;
         config.root_cert = Some(Vec::new());
         config.default_retry = false;
-        let (client, began) = (kube::Client::try_from(config)?, Instant::now());
+        let (client, started) = (kube::Client::try_from(config)?, Instant::now());
         while let Err(error) = client.request_text(http::Request::get(path).body(Vec::new())?).await {
-            if self.process.try_wait()?.is_some() || began.elapsed() > PATIENCE {
+            if self.process.has_exited()? || started.elapsed() > START_TIMEOUT {
                 bail!("{root}{path} is not ready ({error}); the log:\n{}", fs::read_to_string(&self.log)?);
             }
             tokio::time::sleep(PROBE_INTERVAL).await;
         }
         Ok(())
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }

@@ -1,4 +1,4 @@
-//! A relay in front of the API server, which counts the bytes that a subject is sent.
+//! A TCP proxy in front of the API server, which counts the bytes that a subject is sent.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 /// Closes its connections on drop.
-pub(crate) struct Relay {
+pub(crate) struct CountingProxy {
     kubeconfig: NamedTempFile,
     returned: Arc<AtomicU64>,
     _tasks: Tasks,
 }
 
-impl Relay {
-    pub(crate) async fn to(cluster: &Cluster) -> Result<Self> {
+impl CountingProxy {
+    pub(crate) async fn start(cluster: &Cluster) -> Result<Self> {
         let server =
             cluster.config().cluster_url.authority().context("the cluster has no address")?.as_str().parse()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -30,10 +30,10 @@ impl Relay {
         let (kubeconfig, returned, tasks) = (NamedTempFile::new()?, Arc::<AtomicU64>::default(), Tasks::new());
         std::fs::write(&kubeconfig, config.to_string())?;
         let counter = returned.clone();
-        tasks.spawn("relay", async move {
+        tasks.spawn("proxy", async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(carry(client, server, counter.clone()));
+                connections.spawn(forward(client, server, counter.clone()));
             }
         });
         Ok(Self { kubeconfig, returned, _tasks: tasks })
@@ -44,13 +44,13 @@ impl Relay {
         format!("--kubeconfig={}", self.kubeconfig.path().display())
     }
 
-    /// As on the wire: compressed where the server compresses, and with TLS around it.
+    /// The bytes on the wire, after compression and including TLS.
     pub(crate) fn bytes_returned(&self) -> u64 {
         self.returned.load(Ordering::Relaxed)
     }
 }
 
-async fn carry(mut client: TcpStream, server: SocketAddr, returned: Arc<AtomicU64>) -> std::io::Result<()> {
+async fn forward(mut client: TcpStream, server: SocketAddr, returned: Arc<AtomicU64>) -> std::io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((mut requests, mut to_client), (mut replies, mut to_server)) = (client.split(), server.split());
