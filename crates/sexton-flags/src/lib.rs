@@ -6,9 +6,6 @@
 pub mod election;
 #[doc(hidden)]
 pub mod logging;
-#[cfg(test)]
-#[path = "../../sexton-core/tests/parsers/mangle.rs"]
-mod mangle;
 mod values;
 
 #[doc(hidden)]

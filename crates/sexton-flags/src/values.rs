@@ -125,20 +125,16 @@ mod tests {
     #[test]
     fn any_duration_that_is_read_fits_go_and_reads_back() {
         let mut read = 0;
-        crate::mangle::for_mangled(
-            &["1h30m", "+1.5ms", ".5s", "2.m3µs", "2562047h47m16.854775807s"],
-            50_000,
-            |bytes| {
-                let Ok(value) = duration(&String::from_utf8_lossy(bytes)) else { return };
-                assert!(i64::try_from(value.as_nanos()).is_ok());
-                let (seconds, nanos) = (value.as_secs(), value.subsec_nanos());
-                assert_eq!(
-                    duration(&format!("{}h{}m{}.{nanos:09}s", seconds / 3600, seconds / 60 % 60, seconds % 60)),
-                    Ok(value)
-                );
-                read += 1;
-            },
-        );
+        sexton_sim::for_mangled(&["1h30m", "+1.5ms", ".5s", "2.m3µs", "2562047h47m16.854775807s"], 50_000, |bytes| {
+            let Ok(value) = duration(&String::from_utf8_lossy(bytes)) else { return };
+            assert!(i64::try_from(value.as_nanos()).is_ok());
+            let (seconds, nanos) = (value.as_secs(), value.subsec_nanos());
+            assert_eq!(
+                duration(&format!("{}h{}m{}.{nanos:09}s", seconds / 3600, seconds / 60 % 60, seconds % 60)),
+                Ok(value)
+            );
+            read += 1;
+        });
         assert!(read > 1_000, "{read}");
     }
 }

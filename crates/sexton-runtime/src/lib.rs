@@ -9,9 +9,6 @@ mod deprecated;
 mod discovery;
 mod election;
 mod lease;
-#[cfg(test)]
-#[path = "../../sexton-core/tests/parsers/mangle.rs"]
-mod mangle;
 mod metrics;
 mod shards;
 mod signals;

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use sexton_e2e::{LONG_TIMEOUT, wait_within};
 
-use crate::support::{Fate, OWNED, SERVICES, World, provider};
+use crate::support::{Fault, Fixture, OWNED, SERVICES, provider};
 
 const DELETE: &str = "sweep --delete --min-age=0s";
 const MANAGED: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
 
 #[tokio::test]
 async fn leaks_go_in_order_and_everything_else_stays() {
-    let world = World::start().await;
-    let (aws, gone) = (&world.aws, &provider("gone"));
-    world.service("live", json!({}), json!({"loadBalancerClass": null})).await;
+    let fixture = Fixture::start().await;
+    let (aws, gone) = (&fixture.aws, &provider("gone"));
+    fixture.service("live", json!({}), json!({"loadBalancerClass": null})).await;
     let stack = |name: &str| format!("elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/{name}");
     let managed = |name| aws.security_group(OWNED, name, MANAGED);
     let (nodes, stranger, stopped) = (aws.security_group(OWNED, "nodes", "-"), aws.instance(""), aws.instance(""));
@@ -25,7 +26,7 @@ async fn leaks_go_in_order_and_everything_else_stays() {
     aws.admit("Ingress", &nodes, &guard);
     aws.admit("Egress", &nodes, &classic_guard);
     let leaks = BTreeSet::from([
-        aws.target_group(gone, Some(&balancer), Some(&world.nodes[0])),
+        aws.target_group(gone, Some(&balancer), Some(&fixture.nodes[0])),
         aws.target_group(gone, None, Some(&stopped)),
         aws.target_group(&stack("gone"), None, Some("10.1.0.9")),
         managed("unused"),
@@ -60,18 +61,18 @@ async fn leaks_go_in_order_and_everything_else_stays() {
     ]);
     let (volume, before) = (aws.volume(&format!("{OWNED} CSIVolumeName=pvc-gone")), aws.all());
 
-    world.proxy.state().is_paging = true;
-    let report = world.report("sweep --min-age=0s --fail-on-leak");
+    fixture.proxy.state().is_paging = true;
+    let report = fixture.report("sweep --min-age=0s --fail-on-leak");
     assert_eq!((report.those("live"), report.those("held")), (live, held));
     assert_eq!((report.status, report.those("leaked")), (3, &leaks | &[volume.clone()].into()));
-    assert_eq!(world.proxy.writes(), [""; 0]);
+    assert_eq!(fixture.proxy.writes(), [""; 0]);
 
-    world.proxy.state().is_paging = false;
-    let report = world.report(DELETE);
+    fixture.proxy.state().is_paging = false;
+    let report = fixture.report(DELETE);
     assert_eq!((report.status, report.those("deleted"), report.those("leaked")), (0, leaks.clone(), [volume].into()));
     assert_eq!(&before - &aws.all(), leaks);
     assert_eq!(aws.ask("ec2:DescribeSecurityGroups", &[("GroupId.1", &nodes)], "groupId"), [nodes.clone(), in_use]);
-    let mut order = world.proxy.writes();
+    let mut order = fixture.proxy.writes();
     order.retain(|action| action.starts_with("Delete"));
     order.dedup();
     assert_eq!(order, ["DeleteLoadBalancer", "DeleteTargetGroup", "DeleteSecurityGroup"]);
@@ -79,19 +80,19 @@ async fn leaks_go_in_order_and_everything_else_stays() {
 
 #[tokio::test]
 async fn what_has_no_creation_time_ages_from_when_it_was_first_seen() {
-    let world = World::start().await;
-    let ours = format!("{OWNED} sexton/cluster-uid={} sexton/owner-uid=gone", world.cluster_uid().await);
-    let aws = &world.aws;
+    let fixture = Fixture::start().await;
+    let ours = format!("{OWNED} sexton/cluster-uid={} sexton/owner-uid=gone", fixture.cluster_uid().await);
+    let aws = &fixture.aws;
     let undated = BTreeSet::from([
         aws.target_group(&provider("gone"), None, None),
         aws.security_group(OWNED, "a", MANAGED),
         aws.address(&ours),
     ]);
     let old = aws.address(&format!("{ours} sexton/first-seen=2020-01-01T00:00:00Z"));
-    assert_eq!(world.report("sweep").those("held"), undated);
-    assert_eq!(world.proxy.writes(), [""; 0]);
+    assert_eq!(fixture.report("sweep").those("held"), undated);
+    assert_eq!(fixture.proxy.writes(), [""; 0]);
 
-    assert_eq!(world.report("sweep --delete").those("deleted"), [old].into());
+    assert_eq!(fixture.report("sweep --delete").those("deleted"), [old].into());
     let tags = || {
         undated
             .iter()
@@ -100,88 +101,88 @@ async fn what_has_no_creation_time_ages_from_when_it_was_first_seen() {
             .collect::<Vec<_>>()
     };
     let first = tags();
-    assert_eq!(world.report("sweep --delete").those("held"), undated);
+    assert_eq!(fixture.report("sweep --delete").those("held"), undated);
     assert_eq!((first.len(), tags()), (3, first));
-    assert_eq!(world.report("sweep --delete --min-age=1ms").those("deleted"), undated);
+    assert_eq!(fixture.report("sweep --delete --min-age=1ms").those("deleted"), undated);
 }
 
 #[tokio::test]
 async fn a_failed_read_or_a_wrong_cluster_deletes_nothing() {
-    let world = World::start().await;
-    world.aws.target_group(
+    let fixture = Fixture::start().await;
+    fixture.aws.target_group(
         &provider("gone"),
-        Some(&world.aws.balancer(&provider("gone"), None)),
-        Some(&world.nodes[0]),
+        Some(&fixture.aws.balancer(&provider("gone"), None)),
+        Some(&fixture.nodes[0]),
     );
-    world.aws.classic("gone");
-    assert_eq!(world.report("sweep --min-age=0s").those("leaked").len(), 4);
-    let reads = world.proxy.state().calls.len();
+    fixture.aws.classic("gone");
+    assert_eq!(fixture.report("sweep --min-age=0s").those("leaked").len(), 4);
+    let reads = fixture.proxy.state().calls.len();
     for failing in 1..=reads {
         let mut calls = 0;
-        world
-            .proxy
-            .script(move |_| if (calls += 1, calls).1 == failing { Fate::Refuse("AccessDenied") } else { Fate::Pass });
-        world.report(DELETE).assert_refused("AccessDenied");
+        fixture.proxy.script(move |_| {
+            if (calls += 1, calls).1 == failing { Fault::Refuse("AccessDenied") } else { Fault::Pass }
+        });
+        fixture.report(DELETE).assert_refused("AccessDenied");
     }
-    world.proxy.script(|_| Fate::Pass);
+    fixture.proxy.script(|_| Fault::Pass);
 
     let kinds = ["services", "nodes", "persistentvolumes", "persistentvolumeclaims", "ingresses"];
     for kind in kinds {
         let readable: Vec<_> = kinds.into_iter().filter(|each| *each != kind).chain(["namespaces"]).collect();
         let (metadata, rbac) = (json!({"name": kind}), "/apis/rbac.authorization.k8s.io/v1");
         let rule = json!({"apiGroups": ["*"], "resources": readable, "verbs": ["get", "list"]});
-        world.post(&format!("{rbac}/clusterroles"), json!({"metadata": metadata, "rules": [rule]})).await;
+        fixture.api.create(&format!("{rbac}/clusterroles"), json!({"metadata": metadata, "rules": [rule]})).await;
         let binding = json!({"metadata": metadata, "roleRef": {"kind": "ClusterRole", "name": kind}, "subjects": [{"kind": "User", "name": kind}]});
-        world.post(&format!("{rbac}/clusterrolebindings"), binding).await;
-        let user = world.cluster.user(kind, &[]).await.unwrap();
+        fixture.api.create(&format!("{rbac}/clusterrolebindings"), binding).await;
+        let user = fixture.cluster.user(kind, &[]).await.unwrap();
         let sweep = format!("{DELETE} --kubeconfig={}", user.kubeconfig().display());
-        crate::support::wait_until("the list is refused", async || {
-            world.report(&sweep).log.contains(&format!("cannot list {kind}"))
+        wait_within(LONG_TIMEOUT, "the list is refused", async || {
+            fixture.report(&sweep).log.contains(&format!("cannot list {kind}"))
         })
         .await;
     }
-    for node in &world.nodes {
-        world.aws.ask("ec2:DeleteTags", &[("ResourceId.1", node), ("Tag.1.Key", "kubernetes.io/cluster/lab")], "");
+    for node in &fixture.nodes {
+        fixture.aws.ask("ec2:DeleteTags", &[("ResourceId.1", node), ("Tag.1.Key", "kubernetes.io/cluster/lab")], "");
     }
-    world.report(DELETE).assert_refused("no node of this cluster");
-    world.cluster.api_server().stop();
-    world.report(DELETE).assert_refused("cannot read");
-    assert_eq!(world.proxy.writes(), [""; 0]);
+    fixture.report(DELETE).assert_refused("no node of this cluster");
+    fixture.cluster.api_server().stop();
+    fixture.report(DELETE).assert_refused("cannot read");
+    assert_eq!(fixture.proxy.writes(), [""; 0]);
 }
 
 #[tokio::test]
 async fn an_owner_that_appears_at_the_last_moment_keeps_its_resources() {
-    let world = World::start().await;
+    let fixture = Fixture::start().await;
     let tags = "elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/back";
-    let balancer = world.aws.balancer(tags, None);
-    let group = world.aws.target_group(&provider("gone"), Some(&balancer), None);
-    let mut kubectl = std::process::Command::new(world.cluster.kubectl());
-    kubectl.env_clear().env("HOME", world.cluster.folder()).env("KUBECONFIG", world.cluster.kubeconfig());
+    let balancer = fixture.aws.balancer(tags, None);
+    let group = fixture.aws.target_group(&provider("gone"), Some(&balancer), None);
+    let mut kubectl = std::process::Command::new(fixture.cluster.kubectl());
+    kubectl.env_clear().env("HOME", fixture.cluster.folder()).env("KUBECONFIG", fixture.cluster.kubeconfig());
     kubectl.args(["create", "service", "loadbalancer", "back", "--tcp=80"]);
     // By this call the cluster has been listed.
-    world.proxy.script(move |call| {
+    fixture.proxy.script(move |call| {
         assert!(call.action() != "DescribeLoadBalancerAttributes" || kubectl.output().unwrap().status.success());
-        Fate::Pass
+        Fault::Pass
     });
-    assert_eq!(world.report(DELETE).verdicts(), [(balancer, "live".into()), (group, "held".into())].into());
-    assert!(!world.get(SERVICES, "back").await.is_null() && world.proxy.writes().is_empty());
+    assert_eq!(fixture.report(DELETE).verdicts(), [(balancer, "live".into()), (group, "held".into())].into());
+    assert!(!fixture.get(SERVICES, "back").await.is_null() && fixture.proxy.writes().is_empty());
 }
 
 #[tokio::test]
 async fn five_hundred_balancers_are_read_in_batches() {
-    let world = World::start().await;
-    world.service("live", json!({}), json!({"loadBalancerClass": null})).await;
+    let fixture = Fixture::start().await;
+    fixture.service("live", json!({}), json!({"loadBalancerClass": null})).await;
     let all: Vec<_> = (0..500)
-        .map(|_| world.aws.balancer("elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/live", None))
+        .map(|_| fixture.aws.balancer("elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/live", None))
         .collect();
-    assert_eq!(world.report("sweep").those("live").len(), 500);
-    let calls = std::mem::take(&mut world.proxy.state().calls).len();
+    assert_eq!(fixture.report("sweep").those("live").len(), 500);
+    let calls = std::mem::take(&mut fixture.proxy.state().calls).len();
     assert!(calls <= 25 + 10, "{calls}");
 
     // One that has just gone fails its batch, and must not hide the other nineteen.
     let gone = all[7].clone();
-    world
+    fixture
         .proxy
-        .script(move |call| if call.mentions(&gone) { Fate::Refuse("LoadBalancerNotFound") } else { Fate::Pass });
-    assert_eq!(world.report("sweep").those("live").len(), 499);
+        .script(move |call| if call.mentions(&gone) { Fault::Refuse("LoadBalancerNotFound") } else { Fault::Pass });
+    assert_eq!(fixture.report("sweep").those("live").len(), 499);
 }

@@ -1,5 +1,4 @@
 //! No bytes make a parser panic, and what is printed reads back the same.
 
-mod mangle;
 mod replies;
 mod values;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sexton_core::wire::{decode_reply, encode_request};
 use sexton_core::{Edit, Object, Propagation, Reason, Reply, Request, Shape};
-
-use crate::mangle::for_mangled;
+use sexton_sim::for_mangled;
 
 fn object(spec: Value, status: Value) -> Value {
     let owner = json!({"apiVersion": "apps/v1", "kind": "K", "name": "o", "uid": "u", "blockOwnerDeletion": true});

@@ -2,8 +2,7 @@
 
 use fastrand::Rng;
 use sexton_core::{Quantity, Uid};
-
-use crate::mangle::for_mangled;
+use sexton_sim::for_mangled;
 
 #[test]
 fn any_quantity_that_is_read_prints_as_its_value() {

@@ -229,7 +229,7 @@ mod tests {
     fn any_bytes_give_a_printable_status_with_a_bounded_pause() {
         let valid = r#"{"code":404,"message":"gone","details":{"kind":"pods","name":"web","retryAfterSeconds":3}}"#;
         let mut proofs = 0;
-        crate::mangle::for_mangled(&[valid, "<html>404</html>", "120"], 20_000, |bytes| {
+        sexton_sim::for_mangled(&[valid, "<html>404</html>", "120"], 20_000, |bytes| {
             let error = Status::parse(Some(404), http::HeaderValue::from_bytes(bytes).ok().as_ref(), bytes);
             let status = error.status().unwrap();
             assert!(status.code == 404 && status.retry_after <= Some(MAX_RETRY_AFTER));

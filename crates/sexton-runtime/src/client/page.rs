@@ -183,7 +183,7 @@ mod tests {
     #[test]
     fn whatever_passes_has_the_items_that_serde_finds() {
         let mut passed = 0;
-        crate::mangle::for_mangled(&LISTS, 20_000, |bytes| {
+        sexton_sim::for_mangled(&LISTS, 20_000, |bytes| {
             let Some((items, _)) = read(bytes, 1 + bytes.len() % 11) else { return };
             // A number that is out of range fails only when it is read as one.
             assert!(serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok());

@@ -156,7 +156,7 @@ mod tests {
             json!([{ "version": "v2", "freshness": "Stale" }, { "version": "v1", "resources": [pods, pods] }]);
         let valid = json!({ "kind": "APIGroupDiscoveryList", "items": [{ "metadata": { "name": "g" }, "versions": versions }] });
         let mut kinds = 0;
-        crate::mangle::for_mangled(&[&valid.to_string()], 10_000, |bytes| match Groups::parse(bytes) {
+        sexton_sim::for_mangled(&[&valid.to_string()], 10_000, |bytes| match Groups::parse(bytes) {
             Ok(Groups { resources, .. }) => {
                 assert!(resources.iter().all(|resource| !resource.kind.is_empty()));
                 assert!(resources.windows(2).all(|pair| pair[0].collection != pair[1].collection));

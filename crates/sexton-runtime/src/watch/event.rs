@@ -139,7 +139,7 @@ mod tests {
     #[test]
     fn any_bytes_give_the_same_events_however_they_are_cut() {
         let mut events = 0;
-        crate::mangle::for_mangled(&[STREAM], 10_000, |bytes| {
+        sexton_sim::for_mangled(&[STREAM], 10_000, |bytes| {
             let whole = read([bytes]);
             assert_eq!(read(bytes.chunks(1 + bytes.len() % 23)), whole);
             assert!(whole.0.len() <= bytes.iter().filter(|byte| **byte == b'\n').count());

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use serde_json::{Value, json};
+use sexton_e2e::{Api, LONG_TIMEOUT};
 use sexton_runtime::Tasks;
 use sexton_testenv::{Cluster, assert_no_tasks};
-
-use crate::{PATIENCE, send};
 
 async fn panic_of(assertion: impl Future<Output = ()>) -> String {
     *AssertUnwindSafe(assertion).catch_unwind().await.unwrap_err().downcast().unwrap()
@@ -29,17 +28,15 @@ async fn what_is_left_in_a_namespace_is_named() {
     let namespace = sexton_testenv::namespace().await.unwrap();
     namespace.assert_empty(Duration::ZERO).await;
 
-    let (client, secrets) = (namespace.client(), format!("/api/v1/namespaces/{}/secrets", namespace.name()));
+    let (api, secrets) = (Api::from(namespace.client()), format!("/api/v1/namespaces/{}/secrets", namespace.name()));
     let secret = format!("{secrets}/key");
-    send(&client, "POST", &secrets, json!({ "metadata": { "name": "key", "finalizers": ["example.test/hold"] } }))
-        .await
-        .unwrap();
-    send(&client, "DELETE", &secret, Value::Null).await.unwrap();
+    api.create(&secrets, json!({ "metadata": { "name": "key", "finalizers": ["example.test/hold"] } })).await;
+    api.delete(&secret).await;
     let message = panic_of(namespace.assert_empty(Duration::ZERO)).await;
     assert!(message.ends_with("secrets/key, being deleted, with the finalizers example.test/hold"), "{message}");
 
-    send(&client, "PATCH", &secret, json!({ "metadata": { "finalizers": null } })).await.unwrap();
-    namespace.assert_empty(PATIENCE).await;
+    api.patch(&secret, json!({ "metadata": { "finalizers": null } })).await;
+    namespace.assert_empty(LONG_TIMEOUT).await;
 }
 
 #[tokio::test]
@@ -48,23 +45,21 @@ async fn a_task_that_is_left_is_named() {
     tasks.spawn("reconciler", finished.map(drop));
     assert!(panic_of(assert_no_tasks(&tasks, Duration::ZERO)).await.ends_with("reconciler"));
     drop(finish);
-    assert_no_tasks(&tasks, PATIENCE).await;
+    assert_no_tasks(&tasks, LONG_TIMEOUT).await;
 }
 
 #[tokio::test]
 async fn a_user_has_their_groups_and_no_rights() {
     let cluster = Cluster::builder().shared().await.unwrap();
-    let client = cluster.user("alice", &["größe", "ops:eu", "dev"]).await.unwrap().client();
+    let api = Api::from(cluster.user("alice", &["größe", "ops:eu", "dev"]).await.unwrap().client());
     let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
-    let review = send(&client, "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review).await.unwrap();
+    let review = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", review).await;
     let known_as = &review["status"]["userInfo"];
     assert_eq!(
         (&known_as["username"], &known_as["groups"]),
         (&json!("alice"), &json!(["größe", "ops:eu", "dev", "system:authenticated"]))
     );
-    assert!(
-        matches!(send(&client, "GET", "/api/v1/secrets", Value::Null).await, Err(kube::Error::Api(status)) if status.code == 403)
-    );
+    assert_eq!(api.send("GET", "/api/v1/secrets", &Value::Null).await.status, 403);
 
     let error = cluster.user("crowded", &["group"; 21]).await.unwrap_err();
     assert_eq!(error.to_string(), "crowded is in more than 20 groups");

@@ -1,9 +1,8 @@
 //! What a builder can ask for.
 
 use serde_json::{Value, json};
+use sexton_e2e::Api;
 use sexton_testenv::{Cluster, Controller, Error, Fleet};
-
-use crate::{get, send, wait_for, wait_until_gone};
 
 const SERVICE: &str = r#"{ "service": { "namespace": "system", "name": "operator", "path": "/hook" } }"#;
 
@@ -55,7 +54,7 @@ async fn each_cluster_of_a_fleet_has_its_own_options() {
     assert!(metrics.lines().any(|line| line.contains(r#"name="APIResponseCompression""#) && line.ends_with(" 0")));
     for (cluster, has_account) in fleet.iter().zip([false, true]) {
         assert_eq!(
-            get(&cluster.client(), "/api/v1/namespaces/default/serviceaccounts/default").await.is_some(),
+            Api::from(cluster.client()).get("/api/v1/namespaces/default/serviceaccounts/default").await.is_some(),
             has_account
         );
     }
@@ -69,35 +68,32 @@ async fn each_cluster_of_a_fleet_has_its_own_options() {
 }
 
 async fn services_are_pointed_at_the_test(cluster: &Cluster) {
-    let (client, url) = (cluster.client(), format!("https://{}/hook", cluster.webhooks().address()));
-    let refusal = send(&client, "POST", "/api/v1/namespaces/default/secrets", json!({ "metadata": { "name": "key" } }))
-        .await
-        .unwrap_err();
-    assert!(refusal.to_string().contains(&url), "{refusal}");
-    let crd =
-        get(&client, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.test").await.unwrap();
+    let (api, url) = (Api::from(cluster.client()), format!("https://{}/hook", cluster.webhooks().address()));
+    let refusal =
+        api.send("POST", "/api/v1/namespaces/default/secrets", &json!({ "metadata": { "name": "key" } })).await;
+    assert!(!refusal.is_success() && refusal.body.to_string().contains(&url), "{refusal:?}");
+    let crd = api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.test").await.unwrap();
     assert_eq!(crd["spec"]["conversion"]["webhook"]["clientConfig"]["url"], url);
     for kind in ["mutating", "validating"] {
-        let all =
-            get(&client, &format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations")).await.unwrap();
+        let all = api.get(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations")).await.unwrap();
         let [only] = all["items"].as_array().unwrap().as_slice() else { panic!("{all}") };
         assert_eq!(only["webhooks"][0]["clientConfig"]["url"], url);
     }
 }
 
 async fn a_deployment_makes_pods_and_takes_them_along(cluster: &Cluster) {
-    let (client, deployments) = (cluster.client(), "/apis/apps/v1/namespaces/default/deployments");
+    let (api, deployments) = (Api::from(cluster.client()), "/apis/apps/v1/namespaces/default/deployments");
     let labels = json!({ "app": "web" });
     let template =
         json!({ "metadata": { "labels": labels }, "spec": { "containers": [{ "name": "main", "image": "none" }] } });
     let spec = json!({ "replicas": 2, "selector": { "matchLabels": labels }, "template": template });
-    send(&client, "POST", deployments, json!({ "metadata": { "name": "web" }, "spec": spec })).await.unwrap();
-    let count = |pods: Option<&Value>| pods.unwrap()["items"].as_array().unwrap().len();
-    wait_for(&client, "/api/v1/pods", |pods| count(pods) == 2).await;
+    api.create(deployments, json!({ "metadata": { "name": "web" }, "spec": spec })).await;
+    let count = |pods: &Value| pods["items"].as_array().unwrap().len();
+    api.wait_for_object("/api/v1/pods", "has two pods", |pods| count(pods) == 2).await;
 
-    send(&client, "DELETE", &format!("{deployments}/web"), json!({ "propagationPolicy": "Foreground" })).await.unwrap();
-    wait_until_gone(&client, &format!("{deployments}/web")).await;
-    wait_for(&client, "/api/v1/pods", |pods| count(pods) == 0).await;
+    api.delete_with(&format!("{deployments}/web"), "Foreground").await;
+    api.wait_for_deletion(&format!("{deployments}/web")).await;
+    api.wait_for_object("/api/v1/pods", "is empty", |pods| count(pods) == 0).await;
 }
 
 #[tokio::test]

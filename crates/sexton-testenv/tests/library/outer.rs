@@ -3,10 +3,10 @@
 use std::env;
 
 use serde_json::json;
+use sexton_e2e::Api;
 use sexton_testenv::Cluster;
 use tokio::process::Command;
 
-use crate::get;
 use crate::options::converted_crd;
 
 const OUTER_URL: &str = "SEXTON_TEST_OUTER_URL";
@@ -18,7 +18,7 @@ async fn the_outer_cluster_is_used_unless_a_crd_needs_a_webhook() {
     plain["spec"]["conversion"] = json!({ "strategy": "None" });
     let namespace = Cluster::builder().crd(&plain).namespace().await.unwrap();
     assert_eq!(namespace.config().cluster_url.to_string(), outer);
-    assert!(get(&namespace.client(), "/apis/example.test/v1/widgets").await.is_some());
+    assert!(Api::from(namespace.client()).get("/apis/example.test/v1/widgets").await.is_some());
 
     let namespace = Cluster::builder().crd(&converted_crd()).namespace().await.unwrap();
     assert_ne!(namespace.config().cluster_url.to_string(), outer);

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use sexton_e2e::items;
 
+use crate::fixture::Fixture;
 use crate::release::{Release, render};
-use crate::site::{Site, items};
 
 /// Some metrics exist only while something is wrong, so a healthy `/metrics` cannot list them.
 const METRICS_SOURCE: &str = include_str!("../../../sexton-controllers/src/status.rs");
@@ -16,7 +17,7 @@ fn selects(selector: &Value, object: &Value) -> bool {
 
 #[tokio::test]
 async fn pod_settings_reach_their_deployments() {
-    let site = Site::start().await;
+    let fixture = Fixture::start().await;
     let image = format!("example.com/sexton@sha256:{}", "0".repeat(64));
     let (repository, digest) = image.split_once('@').unwrap();
     let tolerations = json!([{"key": "dedicated", "operator": "Exists"}]);
@@ -32,7 +33,7 @@ async fn pod_settings_reach_their_deployments() {
             "resourceQuota": {"replicas": 1, "extraArgs": ["--v=4"], "resources": {"limits": {"memory": "1Gi"}}},
         },
     });
-    let release = Release::install(&site, values).await;
+    let release = Release::install(&fixture, values).await;
     let names = ["sexton-garbage-collector", "sexton-resource-quota"];
     assert_eq!(release.names("Deployment"), names);
     assert_eq!(release.names("ClusterRole"), names);
@@ -53,19 +54,19 @@ async fn pod_settings_reach_their_deployments() {
 
     // Shows that Pod Security is really judging the chart.
     let as_root = render(&json!({"podSecurityContext": {"runAsNonRoot": false}})).await.unwrap();
-    let complaint = site.apply(&as_root).unwrap_err();
+    let complaint = fixture.apply(&as_root).unwrap_err();
     assert!(complaint.contains("would violate PodSecurity"), "{complaint}");
 }
 
 #[tokio::test]
 async fn alerts_name_metrics_and_jobs_that_exist() {
-    let site = Site::start().await;
+    let fixture = Fixture::start().await;
     for kind in ["ServiceMonitor", "PrometheusRule"] {
-        site.define("monitoring.coreos.com", kind).await;
+        fixture.define("monitoring.coreos.com", kind).await;
     }
     let on = json!({"enabled": true, "labels": {"release": "prometheus"}});
     let values = json!({"layout": "split", "metrics": {"serviceMonitor": on, "prometheusRule": on}});
-    let release = Release::install(&site, values).await;
+    let release = Release::install(&fixture, values).await;
     let resource = release.object("PrometheusRule", "sexton");
     assert!(selects(&on["labels"], resource));
 

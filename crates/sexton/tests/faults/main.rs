@@ -7,9 +7,12 @@ mod busy;
 mod connections;
 mod crashes;
 mod discovery;
+mod fixture;
 mod lag;
 mod refusals;
 mod replies;
 mod servers;
 mod storage;
-mod support;
+mod workload;
+
+const SEXTON: &str = env!("CARGO_BIN_EXE_sexton");

@@ -2,27 +2,31 @@
 
 use std::time::Duration;
 
-use crate::support::{Fault, ROUND, Rig, START, Scene, Seen};
+use sexton_e2e::fault_proxy::{Fault, Recorded};
+
+use crate::fixture::{Fixture, ROUND, START};
+use crate::workload::Workload;
 
 /// Refuses each request the first `times` that it is made: during a start, and again during each controller's work.
-async fn refuse_each_request(fault: Fault, times: usize) -> [Vec<Seen>; 2] {
-    let mut rig = Rig::shared().await;
-    let rule = move |_: &Seen, earlier| (earlier < times).then_some(fault);
-    rig.relay.inject(rule);
-    rig.start().await;
-    rig.relay.heal();
-    rig.converge(&[], (1 + 2 * times) * START).await;
-    let start = rig.relay.seen();
+async fn refuse_each_request(fault: Fault, times: usize) -> [Vec<Recorded>; 2] {
+    let mut fixture = Fixture::shared().await;
+    let rule = move |_: &Recorded, earlier| (earlier < times).then_some(fault);
+    fixture.injector.inject(rule);
+    fixture.start().await;
+    fixture.injector.heal();
+    fixture.converge(&[], (1 + 2 * times) * START).await;
+    let start = fixture.injector.requests();
 
-    let api = &rig.api;
-    let scenes = [Scene::cascade(api).await, Scene::namespace_deletion(api).await, Scene::new_quota(api).await];
-    rig.relay.inject(move |seen, earlier| rule(seen, earlier).filter(|_| !seen.path.contains("canary")));
-    for scene in &scenes {
-        scene.act().await;
+    let api = &fixture.api;
+    let workloads =
+        [Workload::cascade(api).await, Workload::namespace_deletion(api).await, Workload::new_quota(api).await];
+    fixture.injector.inject(move |seen, earlier| rule(seen, earlier).filter(|_| !seen.path.contains("canary")));
+    for workload in &workloads {
+        workload.act().await;
     }
-    rig.converge(&scenes.each_ref(), 16 * ROUND).await;
-    assert_eq!(rig.relay.count(|seen| seen.is("DELETE", "/back-child") && seen.fault.is_some()), times);
-    [start, rig.relay.seen()]
+    fixture.converge(&workloads.each_ref(), 16 * ROUND).await;
+    assert_eq!(fixture.injector.count(|seen| seen.is("DELETE", "/back-child") && seen.fault.is_some()), times);
+    [start, fixture.injector.requests()]
 }
 
 #[tokio::test]

@@ -2,25 +2,26 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use sexton_e2e::{Home, PooledCluster, Process, closed_port, with_user};
 
+use crate::SEXTON;
 use crate::connecting::agree;
-use crate::support::{Home, Process, Shared, closed_port, with_user};
 
 #[tokio::test]
 async fn the_flag_comes_before_the_variable_and_that_before_the_home_folder() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    home.write("good", shared.kubeconfig().to_string());
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    home.write("good", cluster.admin_config().to_string());
     home.write(".kube/config", "[");
     for (flags, variable) in [(&["--kubeconfig", "good"][..], ".kube/config"), (&[], "good")] {
         let _sexton = Process::spawn(home.sexton(flags).env("KUBECONFIG", variable)).watching().await;
-        shared.cascade().await;
+        cluster.cascade().await;
     }
 }
 
 #[tokio::test]
 async fn a_list_is_merged_and_the_first_value_wins() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut config = shared.kubeconfig();
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut config = cluster.admin_config();
     // As `kubectl config set-credentials` leaves a new file.
     let users = json!({"current-context": "", "clusters": null, "contexts": null, "users": config["users"].take()});
     home.write("users", users.to_string());
@@ -28,27 +29,27 @@ async fn a_list_is_merged_and_the_first_value_wins() {
     home.write("rest", config.to_string());
     home.write("late", json!({"current-context": "other"}).to_string());
     let _sexton = Process::spawn(home.sexton(&[]).env("KUBECONFIG", "missing:users::empty:rest:late")).watching().await;
-    shared.cascade().await;
+    cluster.cascade().await;
 }
 
 #[tokio::test]
 async fn context_chooses_the_cluster_unless_it_is_empty() {
-    let (shared, home, (nowhere, _held)) = (Shared::turn().await, Home::new(), closed_port());
-    let mut config = shared.kubeconfig();
+    let (cluster, home, (nowhere, _held)) = (PooledCluster::acquire().await, Home::new(SEXTON), closed_port());
+    let mut config = cluster.admin_config();
     let good = format!("--context={}", config["current-context"].as_str().unwrap());
-    let cluster = json!({"name": "down", "cluster": {"server": format!("http://{nowhere}")}});
-    config["clusters"].as_array_mut().unwrap().push(cluster);
+    let down = json!({"name": "down", "cluster": {"server": format!("http://{nowhere}")}});
+    config["clusters"].as_array_mut().unwrap().push(down);
     config["contexts"].as_array_mut().unwrap().push(json!({"name": "down", "context": {"cluster": "down"}}));
     config["current-context"] = json!("down");
     home.run(&config, &["--context="]).logged(&format!("cannot connect to {nowhere}")).await;
     let _sexton = home.run(&config, &[&good]).watching().await;
-    shared.cascade().await;
+    cluster.cascade().await;
 }
 
 #[tokio::test]
 async fn paths_are_relative_to_the_kubeconfig() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut config = shared.kubeconfig();
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut config = cluster.admin_config();
     for (section, field) in
         [("cluster", "certificate-authority"), ("user", "client-certificate"), ("user", "client-key")]
     {
@@ -59,15 +60,15 @@ async fn paths_are_relative_to_the_kubeconfig() {
     }
     home.write("deep/config", config.to_string());
     let _sexton = Process::spawn(&mut home.sexton(&["--kubeconfig=deep/config"])).watching().await;
-    shared.cascade().await;
+    cluster.cascade().await;
 }
 
 #[tokio::test]
 async fn empty_and_null_fields_count_as_absent() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    home.write("token", shared.token("blanks").await);
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    home.write("token", cluster.token("blanks").await);
     for blank in [json!(""), Value::Null] {
-        let mut config = with_user(shared.kubeconfig(), json!({"tokenFile": "token"}));
+        let mut config = with_user(cluster.admin_config(), json!({"tokenFile": "token"}));
         for field in ["token", "username", "password", "as", "as-uid", "client-certificate", "client-key-data"] {
             config["users"][0]["user"][field] = blank.clone();
         }
@@ -75,14 +76,14 @@ async fn empty_and_null_fields_count_as_absent() {
             config["clusters"][0]["cluster"][field] = blank.clone();
         }
         let _sexton = home.run(&config, &[]).watching().await;
-        shared.cascade().await;
+        cluster.cascade().await;
     }
 }
 
 #[tokio::test]
 async fn base64_may_be_wrapped() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut config = shared.kubeconfig();
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut config = cluster.admin_config();
     for field in
         ["/clusters/0/cluster/certificate-authority", "/users/0/user/client-certificate", "/users/0/user/client-key"]
     {
@@ -91,25 +92,25 @@ async fn base64_may_be_wrapped() {
         *data = json!(format!("{head}\r\n{tail}\n"));
     }
     let _sexton = home.run(&config, &[]).watching().await;
-    shared.cascade().await;
+    cluster.cascade().await;
 }
 
 #[tokio::test]
 async fn a_file_may_be_saved_by_windows() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut kubectl = home.command(shared.cluster.kubectl());
-    let yaml = kubectl.arg("--kubeconfig").arg(shared.cluster.kubeconfig()).args(["config", "view", "--raw"]).output();
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut kubectl = home.command(cluster.kubectl());
+    let yaml = kubectl.arg("--kubeconfig").arg(cluster.kubeconfig()).args(["config", "view", "--raw"]).output();
     let text = format!("\u{feff}{}", String::from_utf8(yaml.unwrap().stdout).unwrap().replace('\n', "\r\n"));
     for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
         home.write(".kube/config", bytes);
         let _sexton = Process::spawn(&mut home.sexton(&[])).watching().await;
-        shared.cascade().await;
+        cluster.cascade().await;
     }
 }
 
 #[tokio::test]
 async fn entries_that_are_not_used_may_be_odd() {
-    let (shared, home) = (Shared::turn().await, Home::new());
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
     let exec =
         json!({"interactiveMode": "", "provideClusterInfo": null, "args": [null], "env": [{"value": null}, null]});
     let odd = [
@@ -124,30 +125,31 @@ async fn entries_that_are_not_used_may_be_odd() {
         ("contexts", json!({"name": "b", "context": {}})),
         ("contexts", json!({"name": null, "context": {"cluster": null, "namespace": "c"}})),
     ];
-    let mut config = shared.kubeconfig();
+    let mut config = cluster.admin_config();
     for (list, entry) in odd {
         config[list].as_array_mut().unwrap().insert(0, entry);
     }
     config["extensions"] = json!([{"name": "tool"}]);
     config["preferences"] = json!({"extensions": [null]});
-    agree(shared.cluster, &home, &config.to_string(), &[], None).await;
+    agree(&cluster, &home, &config.to_string(), &[], None).await;
 }
 
 #[tokio::test]
 async fn odd_yaml_and_a_client_key_without_a_certificate_do_no_harm() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let config = with_user(shared.kubeconfig(), json!({"token": shared.token("repeated").await, "client-key": "gone"}));
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let config =
+        with_user(cluster.admin_config(), json!({"token": cluster.token("repeated").await, "client-key": "gone"}));
     let fields = config.as_object().unwrap().iter().map(|(name, value)| format!("{name}: {value}\n"));
     let extension = format!("{{name: tool, extension: [&digest 12e4567{}]}}", ", *digest".repeat(200));
     let text = format!("current-context: earlier\nextensions: [{extension}]\n{}", fields.collect::<String>());
-    agree(shared.cluster, &home, &text, &[], None).await;
+    agree(&cluster, &home, &text, &[], None).await;
 }
 
 #[tokio::test]
 async fn two_dots_in_a_path_leave_a_linked_folder_by_its_name() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    home.write("token", shared.token("linked").await);
-    home.write("dotfiles/kube/config", with_user(shared.kubeconfig(), json!({"tokenFile": "../token"})).to_string());
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    home.write("token", cluster.token("linked").await);
+    home.write("dotfiles/kube/config", with_user(cluster.admin_config(), json!({"tokenFile": "../token"})).to_string());
     std::os::unix::fs::symlink("dotfiles/kube", home.path(".kube")).unwrap();
-    agree(shared.cluster, &home, "", &[("KUBECONFIG", "")], None).await;
+    agree(&cluster, &home, "", &[("KUBECONFIG", "")], None).await;
 }

@@ -3,23 +3,24 @@
 mod announcing;
 
 use serde_json::{Value, json};
+use sexton_e2e::{Canary, Home, PooledCluster};
 
-use crate::support::{Canary, Home, Shared};
+use crate::SEXTON;
 
 /// Leaves garbage whose name would drive a terminal, and gives its uid. RBAC allows such names.
-async fn oddly_named_garbage(shared: &Shared, prefix: &str) -> String {
+async fn oddly_named_garbage(cluster: &PooledCluster, prefix: &str) -> String {
     let owner =
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "name": "gone", "uid": "1"});
     let role = json!({"metadata": {"name": format!("{prefix}\u{1b}[2J\nforged"), "ownerReferences": [owner]}});
-    let role = shared.post("/apis/rbac.authorization.k8s.io/v1/clusterroles", role).await;
+    let role = cluster.api.create("/apis/rbac.authorization.k8s.io/v1/clusterroles", role).await;
     role["metadata"]["uid"].as_str().unwrap().into()
 }
 
 #[tokio::test]
 async fn a_deletion_is_one_line_of_text() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut sexton = home.run(&shared.kubeconfig(), &[]).watching().await;
-    let uid = oddly_named_garbage(&shared, "text").await;
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut sexton = home.run(&cluster.admin_config(), &[]).watching().await;
+    let uid = oddly_named_garbage(&cluster, "text").await;
     let line = sexton.logged(&uid).await;
     sexton.stop().await;
     for part in ["deleted: ", "owner=ClusterRole/gone(1)", "clusterroles", r"text\u{1b}[2J\nforged"] {
@@ -31,9 +32,9 @@ async fn a_deletion_is_one_line_of_text() {
 
 #[tokio::test]
 async fn a_deletion_is_one_line_of_json() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut sexton = home.run(&shared.kubeconfig(), &["--logging-format=json"]).watching().await;
-    let uid = oddly_named_garbage(&shared, "json").await;
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut sexton = home.run(&cluster.admin_config(), &["--logging-format=json"]).watching().await;
+    let uid = oddly_named_garbage(&cluster, "json").await;
     sexton.logged(&uid).await;
     sexton.stop().await;
     let lines: Vec<Value> = sexton.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -46,14 +47,14 @@ async fn a_deletion_is_one_line_of_json() {
 
 #[tokio::test]
 async fn a_dry_run_logs_and_writes_nothing() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut sexton = home.run(&shared.kubeconfig(), &["--dry-run"]).watching().await;
-    let canary = Canary::release(&shared.client).await;
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut sexton = home.run(&cluster.admin_config(), &["--dry-run"]).watching().await;
+    let canary = Canary::create(&cluster).await;
     assert!(sexton.logged(&canary.name()).await.contains("would delete: "));
     sexton.stop().await;
     assert_eq!(sexton.lines_with(&canary.name()).len(), 1);
     assert_eq!(canary.current().await.as_ref(), Some(&canary.object));
 
-    let _sexton = home.run(&shared.kubeconfig(), &["--dry-run", "--dry-run=false"]);
+    let _sexton = home.run(&cluster.admin_config(), &["--dry-run", "--dry-run=false"]);
     canary.collected().await;
 }

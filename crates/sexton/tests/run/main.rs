@@ -4,10 +4,12 @@ mod connecting;
 mod controllers;
 mod credentials;
 mod election;
+mod fleet;
 mod kubeconfigs;
 mod logging;
 mod outages;
 mod refusing;
 mod status;
 mod stopping;
-mod support;
+
+const SEXTON: &str = env!("CARGO_BIN_EXE_sexton");

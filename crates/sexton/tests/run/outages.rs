@@ -3,15 +3,16 @@
 use std::time::Instant;
 
 use serde_json::json;
+use sexton_e2e::{Canary, Home, PooledCluster, Process, TcpProxy, wait_until, with_user};
 
-use crate::support::{Canary, Home, Process, Proxy, Shared, wait_until, with_user};
+use crate::SEXTON;
 
 const FAILED_KINDS: &str = r#"sexton_kinds{state="failed"}"#;
 
 /// Lets the outage last for `attempts` connections, then ends it and sees the work of that time done.
-async fn ride_out(shared: &Shared, proxy: &Proxy, sexton: &mut Process, attempts: usize) {
+async fn ride_out(cluster: &PooledCluster, proxy: &TcpProxy, sexton: &mut Process, attempts: usize) {
     let (began, earlier) = (Instant::now(), proxy.connections());
-    let canary = Canary::release(&shared.client).await;
+    let canary = Canary::create(cluster).await;
     sexton.until_readyz_is(503).await;
     wait_until("it keeps trying", async || proxy.connections() >= earlier + attempts).await;
     assert_eq!((sexton.page("/healthz").await.0, sexton.page("/readyz").await.0), (200, 503));
@@ -32,22 +33,22 @@ async fn ride_out(shared: &Shared, proxy: &Proxy, sexton: &mut Process, attempts
 
 #[tokio::test]
 async fn a_server_that_is_away_at_the_start_and_again_later_is_waited_for() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let proxy = Proxy::to(&shared.cluster.config().cluster_url).await;
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let proxy = TcpProxy::to(&cluster.config().cluster_url).await;
     proxy.cut();
     let flags = ["--leader-elect", "--leader-elect-resource-name=outage"];
-    let mut sexton = home.run(&proxy.in_front_of(shared.kubeconfig()), &flags);
-    ride_out(&shared, &proxy, &mut sexton, 5).await;
+    let mut sexton = home.run(&proxy.in_front_of(cluster.admin_config()), &flags);
+    ride_out(&cluster, &proxy, &mut sexton, 5).await;
     proxy.cut();
-    ride_out(&shared, &proxy, &mut sexton, 16).await;
+    ride_out(&cluster, &proxy, &mut sexton, 16).await;
     assert!(sexton.replies("none").await > 0.0);
     sexton.stop().await;
 }
 
 #[tokio::test]
 async fn a_cluster_that_rejects_the_credentials_is_down_and_has_no_oldest_deletion() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let mut sexton = home.run(&with_user(shared.kubeconfig(), json!({"token": "wrong"})), &[]);
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let mut sexton = home.run(&with_user(cluster.admin_config(), json!({"token": "wrong"})), &[]);
     sexton.logged("cannot use the API server").await;
     let (metrics, readiness) = (sexton.page("/metrics").await.1, sexton.page("/readyz?verbose").await.1);
     assert!(metrics.contains("\nsexton_cluster_up 0\n") && !metrics.contains("sexton_oldest_deletion"), "{metrics}");
@@ -56,11 +57,11 @@ async fn a_cluster_that_rejects_the_credentials_is_down_and_has_no_oldest_deleti
 
 #[tokio::test]
 async fn a_request_that_times_out_is_counted() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let proxy = Proxy::to(&shared.cluster.config().cluster_url).await;
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let proxy = TcpProxy::to(&cluster.config().cluster_url).await;
     proxy.admit_only(0);
     let flags = ["--leader-elect", "--leader-elect-renew-deadline=200ms", "--leader-elect-retry-period=100ms"];
-    let mut sexton = home.run(&proxy.in_front_of(shared.kubeconfig()), &flags);
+    let mut sexton = home.run(&proxy.in_front_of(cluster.admin_config()), &flags);
     sexton.logged("cannot take or renew the Lease").await;
     assert!(sexton.replies("none").await > 0.0);
     assert_eq!(sexton.metric("sexton_leader").await, 0.0);
@@ -68,27 +69,28 @@ async fn a_request_that_times_out_is_counted() {
 
 #[tokio::test]
 async fn a_burst_of_429s_is_waited_out() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let (config, flow) = (shared.user("throttled", &["*"]).await, "/apis/flowcontrol.apiserver.k8s.io/v1");
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let (config, flow) =
+        (cluster.restricted_config("throttled", &["*"]).await, "/apis/flowcontrol.apiserver.k8s.io/v1");
     let limited =
         json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
     let level = json!({"metadata": {"name": "tiny"}, "spec": {"type": "Limited", "limited": limited}});
-    shared.post(&format!("{flow}/prioritylevelconfigurations"), level).await;
+    cluster.api.create(&format!("{flow}/prioritylevelconfigurations"), level).await;
     let all =
         json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true});
     let rule = json!({"subjects": [{"kind": "User", "user": {"name": "throttled"}}], "resourceRules": [all]});
     let spec = json!({"priorityLevelConfiguration": {"name": "tiny"}, "matchingPrecedence": 2, "rules": [rule]});
-    shared.post(&format!("{flow}/flowschemas"), json!({"metadata": {"name": "tiny"}, "spec": spec})).await;
+    cluster.api.create(&format!("{flow}/flowschemas"), json!({"metadata": {"name": "tiny"}, "spec": spec})).await;
     let schema = format!("{flow}/flowschemas/tiny");
-    let in_force = async || shared.get(&schema).await.unwrap()["status"]["conditions"][0]["status"] == "False";
+    let in_force = async || cluster.api.get(&schema).await.unwrap()["status"]["conditions"][0]["status"] == "False";
     wait_until("the schema is not dangling", in_force).await;
 
-    let (began, canary) = (Instant::now(), Canary::release(&shared.client).await);
+    let (began, canary) = (Instant::now(), Canary::create(&cluster).await);
     let mut sexton = home.run(&config, &[]).watching().await;
     let first = sexton.replies("429").await;
     assert!(first > 0.0);
     wait_until("retries are rejected too", async || sexton.replies("429").await > first).await;
-    shared.delete(&schema).await;
+    cluster.api.delete(&schema).await;
     canary.collected().await;
     sexton.until_metric(FAILED_KINDS, |count| count == 0.0).await;
     // The server asks for a pause of at least a second each time.

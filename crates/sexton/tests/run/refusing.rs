@@ -3,8 +3,9 @@
 use std::net::{SocketAddr, TcpListener};
 
 use serde_json::{Value, json};
+use sexton_e2e::{Home, Process, closed_port, exec_user};
 
-use crate::support::{Home, Process, closed_port, exec_user};
+use crate::SEXTON;
 
 const SECRET: &str = "hunter2";
 
@@ -42,7 +43,7 @@ async fn bad_flags() {
         ("--context=prod", "\"prod\""),
         ("-v=9", "no cluster to connect to"),
     ];
-    let home = Home::new();
+    let home = Home::new(SEXTON);
     for (flag, cause) in cases {
         assert_refused(Process::spawn(&mut home.sexton(&[flag])), &[cause]).await;
     }
@@ -58,7 +59,7 @@ async fn malformed_kubeconfigs() {
         ("", "no current context"),
         ("current-context: gone", "no context \"gone\""),
     ];
-    let home = Home::new();
+    let home = Home::new(SEXTON);
     for (text, cause) in cases {
         home.write("broken", text);
         assert_refused(Process::spawn(&mut home.sexton(&["--kubeconfig=broken", "-v=9"])), &["broken", cause]).await;
@@ -78,7 +79,7 @@ async fn unusable_credentials() {
         (json!({"token": "hunter2\nhunter2"}), &["token holds a line break"]),
         (json!({"client-certificate-data": "hunter2!", "client-key-data": "hunter2!"}), &["client", "base64"]),
     ];
-    let (home, (nowhere, _held)) = (Home::new(), closed_port());
+    let (home, (nowhere, _held)) = (Home::new(SEXTON), closed_port());
     for (user, causes) in cases {
         assert_refused(home.run(&kubeconfig(nowhere, user), &["-v=9"]), causes).await;
     }
@@ -92,7 +93,7 @@ async fn unsafe_elections() {
         ("--leader-elect-retry-period=0", "retry period must be above zero"),
         ("--leader-elect-resource-name=a/b", "Lease's name"),
     ];
-    let (home, (nowhere, _held)) = (Home::new(), closed_port());
+    let (home, (nowhere, _held)) = (Home::new(SEXTON), closed_port());
     for (flag, cause) in cases {
         // A dry run is the rehearsal, so it must not pass flags that the real run refuses.
         for mode in ["--dry-run=false", "--dry-run"] {
@@ -103,7 +104,7 @@ async fn unsafe_elections() {
 
 #[tokio::test]
 async fn a_busy_http_address() {
-    let (home, (nowhere, _held)) = (Home::new(), closed_port());
+    let (home, (nowhere, _held)) = (Home::new(SEXTON), closed_port());
     let busy = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = busy.local_addr().unwrap().to_string();
     let sexton = home.run(&kubeconfig(nowhere, json!({})), &["--http-address", &address]);

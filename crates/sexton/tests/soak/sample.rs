@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use sexton_e2e::Process;
+
 use crate::churn::GROUP;
-use crate::support::Process;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample {
@@ -22,11 +23,8 @@ impl Sample {
     pub(crate) const HEADING: &str = "seconds rounds resident_kib anonymous_kib tasks sockets threads series entries";
 
     pub(crate) async fn of(sexton: &mut Process) -> Self {
-        let folder = format!("/proc/{}", sexton.id());
-        let files = std::fs::read_dir(format!("{folder}/fd")).unwrap();
-        let targets = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());
-        let sockets = targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count();
-        let status = std::fs::read_to_string(format!("{folder}/status")).unwrap();
+        let sockets = sexton.descriptors().iter().filter(|target| target.starts_with("socket:")).count();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", sexton.id())).unwrap();
         let (_, metrics) = sexton.page("/metrics").await;
         let series = || metrics.lines().filter(|line| !line.starts_with('#'));
         Self {

@@ -25,7 +25,7 @@ const CREATES: [(&str, &str); 6] = [
 const PAGED: [&str; 6] = ["LoadBalancers", "TargetGroups", "Listeners", "SecurityGroups", "Volumes", "Instances"];
 
 /// What becomes of a call.
-pub(crate) enum Fate {
+pub(crate) enum Fault {
     Pass,
     Refuse(&'static str),
     /// It takes effect, and the connection breaks.
@@ -36,11 +36,11 @@ pub(crate) enum Fate {
     Edit(&'static str, &'static str),
 }
 
-type Script = Box<dyn FnMut(&Call) -> Fate + Send>;
+type Script = Box<dyn FnMut(&Call) -> Fault + Send>;
 
 #[derive(Default)]
 pub(crate) struct State {
-    /// Every call so far, whatever its fate.
+    /// Every call so far, whatever its fault.
     pub(crate) calls: Vec<Call>,
     /// How many lists miss each new resource.
     pub(crate) lag: usize,
@@ -51,7 +51,7 @@ pub(crate) struct State {
     script: Option<Script>,
     hidden: BTreeMap<String, usize>,
     /// Calls that AWS would have refused outright.
-    offences: Vec<String>,
+    violations: Vec<String>,
 }
 
 pub(crate) struct Proxy {
@@ -82,7 +82,7 @@ impl Proxy {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn script(&self, script: impl FnMut(&Call) -> Fate + Send + 'static) {
+    pub(crate) fn script(&self, script: impl FnMut(&Call) -> Fault + Send + 'static) {
         self.state().script = Some(Box::new(script));
     }
 
@@ -97,10 +97,10 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        let offences = std::mem::take(&mut self.state().offences);
+        let violations = std::mem::take(&mut self.state().violations);
         self.state = Arc::default();
         _ = TcpStream::connect(self.address);
-        assert!(offences.is_empty() || std::thread::panicking(), "{offences:#?}");
+        assert!(violations.is_empty() || std::thread::panicking(), "{violations:#?}");
     }
 }
 
@@ -132,22 +132,22 @@ impl State {
         if !allows(policies, &call)
             || call.0.keys().any(|name| call.action() == "DescribeTags" && name.ends_with(".21"))
         {
-            self.offences.push(format!("{policies}: {call:?}"));
+            self.violations.push(format!("{policies}: {call:?}"));
         }
-        let fate = self.script.as_mut().map_or(Fate::Pass, |script| script(&call));
-        let reply = match fate {
-            Fate::Refuse(code) => Some(call.refusal(code)),
-            Fate::KillBefore => None,
+        let fault = self.script.as_mut().map_or(Fault::Pass, |script| script(&call));
+        let reply = match fault {
+            Fault::Refuse(code) => Some(call.refusal(code)),
+            Fault::KillBefore => None,
             _ => Some(self.forward(account, call)),
         };
-        match fate {
-            Fate::KillBefore | Fate::KillAfter => {
+        match fault {
+            Fault::KillBefore | Fault::KillAfter => {
                 self.controller.take().into_iter().for_each(|pid| kill_process(pid, Signal::KILL).unwrap());
                 self.kills += 1;
                 None
             }
-            Fate::LoseReply => None,
-            Fate::Edit(old, new) => reply.map(|(status, body)| (status, body.replace(old, new))),
+            Fault::LoseReply => None,
+            Fault::Edit(old, new) => reply.map(|(status, body)| (status, body.replace(old, new))),
             _ => reply,
         }
     }

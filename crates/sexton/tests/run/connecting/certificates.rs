@@ -7,10 +7,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::{Value, json};
+use sexton_e2e::{Home, credential, exec_user, kubeconfig_of, with_user};
 use sexton_testenv::Cluster;
 
 use super::agree;
-use crate::support::{Home, credential, exec_user, kubeconfig_of, with_user};
+use crate::SEXTON;
 
 /// `issue NAME ISSUER DAYS EXTENSION...` makes NAME.crt, and NAME.key unless that exists.
 const ISSUE: &str = r#"
@@ -105,7 +106,7 @@ async fn a_server_is_trusted_exactly_when_kubectl_trusts_it() {
         ("deep", "middle", None),
         ("by-clients-middle", "ca", Some("InvalidPurpose")),
     ];
-    let home = Home::new();
+    let home = Home::new(SEXTON);
     openssl(&home, SERVERS);
     let flags = table
         .iter()
@@ -140,7 +141,7 @@ async fn a_server_is_trusted_exactly_when_kubectl_trusts_it() {
 /// Anyone can show a certificate, since it is public.
 #[tokio::test]
 async fn a_server_must_hold_the_key_of_a_certificate_that_is_given_as_its_authority() {
-    let home = Home::new();
+    let home = Home::new(SEXTON);
     openssl(&home, "issue own own 1 $CA subjectAltName=IP:127.0.0.1; issue other other 1 $CA");
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let key = provider.key_provider.load_private_key(PrivateKeyDer::from_pem_file(home.path("other.key")).unwrap());
@@ -172,7 +173,7 @@ async fn a_server_must_hold_the_key_of_a_certificate_that_is_given_as_its_author
 
 #[tokio::test]
 async fn a_client_certificate_may_be_of_version_1_with_any_kind_of_key() {
-    let home = Home::new();
+    let home = Home::new(SEXTON);
     openssl(
         &home,
         "issue ca ca 1 $CA

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use sexton_e2e::{Home, Process};
 use sexton_testenv::Cluster;
 
-use crate::support::{Home, Process};
+use crate::SEXTON;
 
 /// Both must connect, or both must fail and Sexton give `refusal` as its reason. Returns what Sexton printed.
 pub(crate) async fn agree(
@@ -20,7 +21,7 @@ pub(crate) async fn agree(
         Process::spawn(command.args(arguments).env("KUBECONFIG", "config").envs(environment.iter().copied()))
     };
     let mut kubectl = start(cluster.kubectl(), ["get", "--raw=/api/v1/namespaces/default"]);
-    let mut sexton = start(env!("CARGO_BIN_EXE_sexton").as_ref(), ["why", "ns/default"]);
+    let mut sexton = start(SEXTON.as_ref(), ["why", "ns/default"]);
     for process in [&mut kubectl, &mut sexton] {
         assert_eq!(process.exit_code().await == Some(0), refusal.is_none(), "{environment:?} {kubeconfig}");
     }

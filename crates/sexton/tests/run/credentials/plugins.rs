@@ -3,14 +3,15 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
+use sexton_e2e::{Home, PooledCluster, Process, credential, exec_user, with_user};
 
+use crate::SEXTON;
 use crate::connecting::agree;
-use crate::support::{Home, Process, Shared, credential, exec_user, with_user};
 
 #[tokio::test]
 async fn a_plugin_is_told_the_truth_about_the_terminal_and_may_show_its_errors() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    home.write("credential", credential(json!({"token": shared.token("terminal").await})));
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    home.write("credential", credential(json!({"token": cluster.token("terminal").await})));
     let script = r#"[ -t 0 ] && on=true || on=false; echo "terminal:$on $KUBERNETES_EXEC_INFO" >&2; cat credential"#;
     let was_told = |log: &str, interactive: bool| {
         log.contains(&format!("terminal:{interactive}")) && log.contains(&format!(r#""interactive":{interactive}"#))
@@ -18,12 +19,12 @@ async fn a_plugin_is_told_the_truth_about_the_terminal_and_may_show_its_errors()
     for (mode, refusal) in [("Never", None), ("IfAvailable", None), ("Always", Some("not a terminal"))] {
         let mut user = exec_user(script);
         user["exec"]["interactiveMode"] = json!(mode);
-        let log = agree(shared.cluster, &home, &with_user(shared.kubeconfig(), user).to_string(), &[], refusal).await;
+        let log = agree(&cluster, &home, &with_user(cluster.admin_config(), user).to_string(), &[], refusal).await;
         assert_eq!(was_told(&log, false), refusal.is_none(), "{mode}: {log}");
 
         let mut terminal = home.command("script");
         terminal.args(["-qec", r#""$SEXTON" why ns/default --kubeconfig=config"#, "/dev/null"]);
-        let mut sexton = Process::spawn(terminal.env("SEXTON", env!("CARGO_BIN_EXE_sexton")));
+        let mut sexton = Process::spawn(terminal.env("SEXTON", SEXTON));
         assert_eq!(sexton.exit_code().await, Some(0));
         assert!(was_told(&sexton.log(), mode != "Never"), "{mode}");
     }
@@ -31,8 +32,8 @@ async fn a_plugin_is_told_the_truth_about_the_terminal_and_may_show_its_errors()
 
 #[tokio::test]
 async fn a_plugin_is_found_and_read_as_kubectl_does_it() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let token = shared.token("found").await;
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let token = cluster.token("found").await;
     home.write("credential", credential(json!({"token": token, "clientCertificateData": "", "clientKeyData": ""})));
     home.write("nothing", credential(json!({"token": ""})));
     home.write("deep/bin/login", "#!/bin/sh\ncat credential\n");
@@ -42,7 +43,7 @@ async fn a_plugin_is_found_and_read_as_kubectl_does_it() {
         user["exec"][field] = value;
         user
     };
-    let mut with_certificate = shared.kubeconfig()["users"][0]["user"].take();
+    let mut with_certificate = cluster.admin_config()["users"][0]["user"].take();
     with_certificate["exec"] = exec_user("exit 1")["exec"].take();
     let env = json!([{"name": "PATH", "value": "/nowhere"}, {"name": "OUTER"}, {"name": "NULL", "value": null}]);
     let table = [
@@ -57,7 +58,7 @@ async fn a_plugin_is_found_and_read_as_kubectl_does_it() {
         (with_certificate, None),
     ];
     for (user, refusal) in table {
-        home.write("deep/config", with_user(shared.kubeconfig(), user).to_string());
-        agree(shared.cluster, &home, "", &[("KUBECONFIG", "config:deep/config"), ("OUTER", "set")], refusal).await;
+        home.write("deep/config", with_user(cluster.admin_config(), user).to_string());
+        agree(&cluster, &home, "", &[("KUBECONFIG", "config:deep/config"), ("OUTER", "set")], refusal).await;
     }
 }

@@ -1,14 +1,15 @@
 //! The log's first line, and the question that the kubectl plugin asks.
 
 use serde_json::{Value, json};
+use sexton_e2e::{Canary, Home, PooledCluster, Process, closed_port};
 
-use crate::support::{Canary, Home, Process, Shared, closed_port};
+use crate::SEXTON;
 
 const QUESTION: &str = "Start? [y/N]";
 
 #[tokio::test]
 async fn the_first_line_names_the_cluster_without_its_login() {
-    let (home, (nowhere, _held)) = (Home::new(), closed_port());
+    let (home, (nowhere, _held)) = (Home::new(SEXTON), closed_port());
     let config = json!({
         "current-context": "prod",
         "contexts": [{"name": "prod", "context": {"cluster": "a"}}],
@@ -34,41 +35,39 @@ async fn the_first_line_names_the_cluster_without_its_login() {
 
 #[tokio::test]
 async fn naming_the_cluster_does_not_use_up_a_kubeconfig_in_a_pipe() {
-    let (shared, home) = (Shared::turn().await, Home::new());
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
     let line = r#"exec "$SEXTON" run --leader-elect=false --http-address= --kubeconfig <(cat "$CONFIG")"#;
     let mut bash = home.command("bash");
-    bash.args(["-c", line]).env("SEXTON", env!("CARGO_BIN_EXE_sexton")).env("CONFIG", shared.cluster.kubeconfig());
+    bash.args(["-c", line]).env("SEXTON", SEXTON).env("CONFIG", cluster.kubeconfig());
     let _sexton = Process::spawn(&mut bash).watching().await;
-    shared.cascade().await;
+    cluster.cascade().await;
 }
 
 /// Runs `line` on a terminal, on which `typed` is typed and then the end of input. `$RUN` holds the usual arguments.
-fn on_terminal(shared: &Shared, home: &Home, line: &str, typed: &str) -> Process {
-    for (name, program) in
-        [("kubectl-sexton", env!("CARGO_BIN_EXE_sexton").as_ref()), ("kubectl", shared.cluster.kubectl())]
-    {
+fn on_terminal(cluster: &PooledCluster, home: &Home, line: &str, typed: &str) -> Process {
+    for (name, program) in [("kubectl-sexton", SEXTON.as_ref()), ("kubectl", cluster.kubectl())] {
         _ = std::os::unix::fs::symlink(program, home.path(name));
     }
     home.write("typed", typed);
     let mut shell = home.command("sh");
     shell.args(["-c", r#"PATH=$HOME:$PATH exec script -qec "exec $0" /dev/null < typed"#, line]);
-    shell.env("RUN", "run --leader-elect=false --http-address=").env("SEXTON", env!("CARGO_BIN_EXE_sexton"));
-    Process::spawn(shell.env("KUBECONFIG", shared.cluster.kubeconfig()).env("SHELL", "/bin/sh"))
+    shell.env("RUN", "run --leader-elect=false --http-address=").env("SEXTON", SEXTON);
+    Process::spawn(shell.env("KUBECONFIG", cluster.kubeconfig()).env("SHELL", "/bin/sh"))
 }
 
 #[tokio::test]
 async fn the_kubectl_plugin_starts_on_a_terminal_only_after_a_yes() {
-    let (shared, home) = (Shared::turn().await, Home::new());
-    let canary = Canary::release(&shared.client).await;
-    let server = shared.kubeconfig()["clusters"][0]["cluster"]["server"].take();
-    let cluster = format!("in {} (context \"sexton\")", server.as_str().unwrap());
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
+    let canary = Canary::create(&cluster).await;
+    let server = cluster.admin_config()["clusters"][0]["cluster"]["server"].take();
+    let target = format!("in {} (context \"sexton\")", server.as_str().unwrap());
     for (redirection, typed) in [("", "n\n"), ("", "\n"), ("", "yes?\n"), ("", ""), ("2> log", "no\n")] {
-        let mut sexton = on_terminal(&shared, &home, &format!("kubectl sexton $RUN {redirection}"), typed);
+        let mut sexton = on_terminal(&cluster, &home, &format!("kubectl sexton $RUN {redirection}"), typed);
         assert_eq!(sexton.exit_code().await, Some(1));
-        assert!(sexton.log().contains(&cluster) && sexton.log().contains(QUESTION));
+        assert!(sexton.log().contains(&target) && sexton.log().contains(QUESTION));
     }
     assert!(canary.current().await.is_some());
-    let mut sexton = on_terminal(&shared, &home, "kubectl sexton $RUN", "Y\n");
+    let mut sexton = on_terminal(&cluster, &home, "kubectl sexton $RUN", "Y\n");
     canary.collected().await;
     sexton.signal(rustix::process::Signal::TERM);
     sexton.exit_code().await;
@@ -76,11 +75,11 @@ async fn the_kubectl_plugin_starts_on_a_terminal_only_after_a_yes() {
 
 #[tokio::test]
 async fn nothing_else_asks() {
-    let (shared, home) = (Shared::turn().await, Home::new());
+    let (cluster, home) = (PooledCluster::acquire().await, Home::new(SEXTON));
     for line in
         ["$SEXTON $RUN", "kubectl sexton $RUN --dry-run", "kubectl sexton $RUN --yes", "kubectl sexton $RUN < typed"]
     {
-        let mut sexton = on_terminal(&shared, &home, line, "no\n").watching().await;
+        let mut sexton = on_terminal(&cluster, &home, line, "no\n").watching().await;
         assert!(!sexton.log().contains(QUESTION), "{line}");
         // `script` passes the signal on, and waits.
         sexton.signal(rustix::process::Signal::TERM);

@@ -1,6 +1,0 @@
-//! `sexton-runtime`'s caches on real servers, with their tasks and connections counted.
-
-mod credentials;
-mod lifetime;
-mod reading;
-mod support;
