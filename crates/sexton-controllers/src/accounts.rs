@@ -1,142 +1,99 @@
-//! Sending a controller's requests as kube-controller-manager's account for it, within that account's bootstrap role.
+//! `--use-service-account-credentials`: each controller acts as kube-controller-manager's ServiceAccount for it.
+//!
+//! Where that account's bootstrap role lacks a verb, the request is rewritten to use one that it has.
+
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
+use sexton_core::internal::{CONTROLLERS, KcmAccount, KcmReads, PageReader};
 use sexton_core::wire::{self, Http};
-use sexton_core::{Request, Resource};
+use sexton_core::{Name, Request, Resource};
 use sexton_runtime::{Call, Client, RequestError, ServiceAccountClient};
 
 use crate::Options;
-use crate::execute::Permit;
+use crate::execute::RequestContext;
 
 const JSON: &str = "application/json";
 
 /// The core sends a strategic patch only where it means the same as the other.
 const MERGE_PATCHES: [&str; 2] = ["application/merge-patch+json", "application/strategic-merge-patch+json"];
 
-/// What the ClusterRole `system:controller:ACCOUNT` allows, where that is less than the controller asks for.
-struct Role {
-    controller: &'static str,
-    account: &'static str,
-    reads: Reads,
-    may_patch: bool,
-}
-
-enum Reads {
-    Everything,
-    /// Every kind, but without `get`.
-    OnlyLists,
-    /// These plurals of the core group.
-    Only(&'static [&'static str]),
-}
-
-const ROLES: [Role; 5] = [
-    Role {
-        controller: "garbage-collector-controller",
-        account: "generic-garbage-collector",
-        reads: Reads::Everything,
-        may_patch: true,
-    },
-    Role {
-        controller: "namespace-controller",
-        account: "namespace-controller",
-        reads: Reads::Everything,
-        may_patch: false,
-    },
-    Role {
-        controller: "resourcequota-controller",
-        account: "resourcequota-controller",
-        reads: Reads::OnlyLists,
-        may_patch: false,
-    },
-    Role {
-        controller: "persistentvolumeclaim-protection-controller",
-        account: "pvc-protection-controller",
-        reads: Reads::Only(&["persistentvolumeclaims", "pods"]),
-        may_patch: false,
-    },
-    Role {
-        controller: "persistentvolume-protection-controller",
-        account: "pv-protection-controller",
-        reads: Reads::Only(&["persistentvolumes"]),
-        may_patch: false,
-    },
-];
-
 /// Who sends the requests of one cluster's controllers.
 pub(crate) struct Accounts {
     client: Client,
     /// Empty without [`Options::use_service_account_credentials`].
-    accounts: Vec<(&'static Role, ServiceAccountClient)>,
+    accounts: Vec<Account>,
+}
+
+struct Account {
+    controller: &'static str,
+    role: &'static KcmAccount,
+    client: ServiceAccountClient,
 }
 
 impl Accounts {
     pub(crate) fn new(client: Client, options: &Options) -> Self {
-        let roles = ROLES.iter().filter(|_| options.use_service_account_credentials);
-        Self {
-            accounts: roles.map(|role| (role, client.service_account(role.account, !options.dry_run))).collect(),
-            client,
-        }
+        let controllers = CONTROLLERS.iter().filter(|_| options.use_service_account_credentials);
+        let accounts = controllers.filter_map(|controller| {
+            let role = controller.kcm_account.as_ref()?;
+            let client = client.service_account(role.name, !options.dry_run);
+            Some(Account { controller: controller.name, role, client })
+        });
+        Self { accounts: accounts.collect(), client }
     }
 
-    /// Sends `http`, which spells `request`, and gives the reply's body.
+    /// Sends `http`, which encodes `request`, and returns the reply's body.
     ///
     /// Only a [`Request::Get`] or a [`Request::Write`] goes as the account. The reply to a `Get` may be the whole object.
     pub(crate) async fn send(
         &self,
         request: &Request,
         mut http: Http,
-        permit: &Permit,
+        context: &RequestContext,
     ) -> Result<Vec<u8>, RequestError> {
-        let Some((role, account)) = self.accounts.iter().find(|(role, _)| Some(role.controller) == permit.controller)
-        else {
-            return self.client.send(permit.call(http)).await;
+        let account = self.accounts.iter().find(|account| Some(account.controller) == context.controller);
+        let Some(Account { role, client: account, .. }) = account else {
+            return self.client.send(context.call(http)).await;
         };
         match request {
             Request::Get { resource, namespace, name, .. } => {
                 let list = match role.reads {
-                    Reads::OnlyLists => account.send(list_one(resource, namespace, name)).await?,
+                    KcmReads::OnlyLists => account.send(list_one(resource, namespace, name)).await?,
                     // Such as a volume's claim. kube-controller-manager's own role has `list` for every kind, but no `get`.
-                    Reads::Only(plurals) if !resource.group.is_empty() || !plurals.contains(&&*resource.plural) => {
+                    KcmReads::Only(plurals) if !resource.group.is_empty() || !plurals.contains(&&*resource.plural) => {
                         self.client.send(list_one(resource, namespace, name)).await?
                     }
-                    _ => return account.send(permit.call(http)).await,
+                    _ => return account.send(context.call(http)).await,
                 };
-                Ok(pick(&list, resource, name)?.to_string().into_bytes())
+                Ok(find_in_list(&list, resource, name)?.to_string().into_bytes())
             }
             Request::Write { resource, object, .. } => {
                 if http.method == "PATCH" && !role.may_patch {
                     let patch = merge_patch(&http)?;
                     let list = account.send(list_one(resource, &object.namespace, &object.name)).await?;
-                    let mut whole = pick(&list, resource, &object.name)?;
+                    let mut whole = find_in_list(&list, resource, &object.name)?;
                     // The patch's uid and resourceVersion replace those just read, and so stay the preconditions.
                     merge(&mut whole, patch);
                     (http.method, http.body) = ("PUT", Some((JSON, whole.to_string())));
                 }
-                account.send(permit.call(http)).await
+                account.send(context.call(http)).await
             }
-            _ => self.client.send(permit.call(http)).await,
+            _ => self.client.send(context.call(http)).await,
         }
     }
 }
 
-/// It names no resourceVersion, so it is as current as a GET.
-fn list_one(resource: &Resource, namespace: &str, name: &str) -> Call {
-    let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-    let path = wire::object_path(resource, namespace, &name);
-    let (collection, name) = path.rsplit_once('/').unwrap_or_default();
-    Call::new("GET", format!("{collection}?fieldSelector=metadata.name%3D{name}"))
+/// A list of one whole object. It names no resourceVersion, so it is as current as a GET.
+fn list_one(resource: &Arc<Resource>, namespace: &Name, name: &Name) -> Call {
+    let request =
+        Request::ListOne { resource: resource.clone(), namespace: namespace.clone(), name: name.clone(), at: None };
+    Call::new("GET", wire::encode_request(&request).expect("a list is one HTTP request").path)
 }
 
-/// What a GET would have given.
-fn pick(list: &[u8], resource: &Resource, name: &str) -> Result<Value, RequestError> {
-    #[derive(serde::Deserialize)]
-    struct List {
-        items: Vec<Map<String, Value>>,
-    }
-
-    // serde's message could quote the object.
-    let List { items } =
-        serde_json::from_slice(list).map_err(|_| RequestError::Malformed("the reply is not a list".into()))?;
+/// What a GET of the object would have answered.
+fn find_in_list(list: &[u8], resource: &Resource, name: &str) -> Result<Value, RequestError> {
+    let mut items: Vec<Map<String, Value>> = Vec::new();
+    PageReader::read(list, &mut |json| serde_json::from_str(json).map(|item| items.push(item)))?;
     if items.is_empty() {
         return Err(RequestError::absent(&resource.plural, name));
     }

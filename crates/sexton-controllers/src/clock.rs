@@ -1,4 +1,4 @@
-//! The time as the core wants it: near the wall clock, and never running backwards.
+//! The engine's clock. It starts from the wall clock, and never runs backwards.
 
 use std::time::{Duration, SystemTime};
 
@@ -6,26 +6,26 @@ use sexton_core::Time;
 use tokio::time::Instant;
 
 /// Beyond any deadline that matters, and short of overflowing an `Instant`.
-const FARTHEST: Duration = Duration::from_secs(3600);
+const MAX_SLEEP: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Clock {
-    began: Instant,
-    wall_then: Time,
+    started: Instant,
+    started_at: Time,
 }
 
 impl Clock {
     pub(crate) fn start() -> Self {
         Self {
-            began: Instant::now(),
-            wall_then: Time::from_epoch(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+            started: Instant::now(),
+            started_at: Time::from_epoch(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
         }
     }
 
     pub(crate) fn now(&self) -> Time {
-        self.wall_then + self.began.elapsed()
+        self.started_at + self.started.elapsed()
     }
 
     pub(crate) fn instant(&self, time: Time) -> Instant {
-        self.began + time.since(self.wall_then).min(self.began.elapsed() + FARTHEST)
+        self.started + time.since(self.started_at).min(self.started.elapsed() + MAX_SLEEP)
     }
 }

@@ -10,13 +10,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Options;
 use crate::clock::Clock;
-use crate::execute::{Executor, Permit, failure};
+use crate::execute::{Executor, RequestContext};
 use crate::watches::Watches;
 
 /// Changes that have already arrived are taken before anything is decided, up to this many at a time.
 const CHANGES_PER_TURN: usize = 1024;
 
-/// Asks the driver how things stand.
+/// A handle through which other tasks get the engine's report.
 #[derive(Clone)]
 pub(crate) struct Reporter {
     queries: mpsc::Sender<oneshot::Sender<Report>>,
@@ -68,20 +68,20 @@ impl Driver {
         let (clock, executor) = (Clock::start(), &executor);
         let (mut outage, mut restores) = (OutageLog::default(), 0);
         let mut in_flight = FuturesUnordered::new();
-        let mut alarm = std::pin::pin!(tokio::time::sleep_until(clock.instant(clock.now())));
+        let mut timer = std::pin::pin!(tokio::time::sleep_until(clock.instant(clock.now())));
         let mut epoch = executor.client.connection_epoch();
         loop {
             let (now, held_until) = (clock.now(), leadership.held_until());
-            notice_loss(&mut engine, &clock, &mut epoch, &executor.client);
+            check_connection(&mut engine, &clock, &mut epoch, &executor.client);
             engine.set_leading(now, held_until.is_some());
             while let Some((id, request)) = engine.poll_request(now) {
                 let is_local = matches!(&request, Request::Write { resource, .. } if engine.is_local(resource));
-                let permit =
-                    Permit { controller: engine.controller_of(id), held_until, epoch: epoch.clone(), is_local };
-                in_flight.push(async move { (id, executor.execute(&request, &permit).await) });
+                let context =
+                    RequestContext { controller: engine.controller_of(id), held_until, epoch: epoch.clone(), is_local };
+                in_flight.push(async move { (id, executor.execute(&request, &context).await) });
             }
             while let Some(command) = engine.poll_watch() {
-                watches.obey(command, &mut engine);
+                watches.apply(command, &mut engine);
             }
             if !*started.borrow() && engine.has_started() {
                 tracing::info!(kinds = engine.report(now).kinds.len(), "watching");
@@ -92,20 +92,20 @@ impl Driver {
             }
             outage.note(engine.outage());
             let deadline = engine.next_deadline(now).map(|deadline| clock.instant(deadline));
-            if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
-                alarm.as_mut().reset(deadline);
+            if let Some(deadline) = deadline.filter(|deadline| *deadline != timer.deadline()) {
+                timer.as_mut().reset(deadline);
             }
             tokio::select! {
                 change = watches.next() => {
-                    // Before any change that may come from another connection.
-                    notice_loss(&mut engine, &clock, &mut epoch, &executor.client);
+                    // The engine must learn of a lost connection before it sees a change from the next one.
+                    check_connection(&mut engine, &clock, &mut epoch, &executor.client);
                     let arrived = std::iter::from_fn(|| watches.next().now_or_never()).take(CHANGES_PER_TURN);
-                    std::iter::once(change).chain(arrived).for_each(|change| feed(&mut engine, &clock, change));
+                    std::iter::once(change).chain(arrived).for_each(|change| handle_change(&mut engine, &clock, change));
                 }
                 Some((id, reply)) = in_flight.next() => engine.handle_reply(clock.now(), id, reply),
                 Some(reply) = queries.recv() => drop(reply.send(engine.report(clock.now()))),
                 () = leadership.changed() => {}
-                () = &mut alarm, if deadline.is_some() => {}
+                () = &mut timer, if deadline.is_some() => {}
             }
             // Nothing above yields while there is more to do, and the connections must get their turn.
             tokio::task::consume_budget().await;
@@ -113,7 +113,7 @@ impl Driver {
     }
 }
 
-fn notice_loss(engine: &mut Engine, clock: &Clock, epoch: &mut ConnectionEpoch, client: &Client) {
+fn check_connection(engine: &mut Engine, clock: &Clock, epoch: &mut ConnectionEpoch, client: &Client) {
     if !epoch.is_current() {
         *epoch = client.connection_epoch();
         engine.handle_connection_loss(clock.now());
@@ -136,14 +136,14 @@ impl OutageLog {
     }
 }
 
-fn feed(engine: &mut Engine, clock: &Clock, (kind, change): (KindId, Change<Object>)) {
+fn handle_change(engine: &mut Engine, clock: &Clock, (kind, change): (KindId, Change<Object>)) {
     let now = clock.now();
     match change {
         Change::Listed(objects) => engine.handle_listed(now, kind, objects),
         Change::Applied(object) => engine.handle_applied(now, kind, object),
         Change::Deleted(object) => engine.handle_deleted(now, kind, &object),
-        Change::Failed(error) => engine.handle_watch_failure(now, kind, &failure(&error)),
-        Change::Interrupted(error) => engine.handle_watch_interrupted(now, kind, &failure(&error)),
+        Change::Failed(error) => engine.handle_watch_failure(now, kind, &error.to_failure()),
+        Change::Interrupted(error) => engine.handle_watch_interrupted(now, kind, &error.to_failure()),
         Change::Resumed => engine.handle_watch_resumed(now, kind),
         Change::Bookmark(resource_version) => engine.handle_bookmark(kind, &resource_version),
         _ => {}

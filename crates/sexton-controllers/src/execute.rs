@@ -1,27 +1,28 @@
-//! Carrying out one request of the engine's, and saying what came of it.
+//! Sends one of the engine's requests, and turns the outcome into a reply.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use sexton_core::internal::FailureCause;
 use sexton_core::wire::{self, Http};
-use sexton_core::{Catalog, Failure, Reply, Request, Resource, Shape};
+use sexton_core::{Catalog, Reply, Request, Resource, Shape};
 use sexton_runtime::{Call, Client, ConnectionEpoch, Discovery, RequestError, Served};
 use tokio::time::Instant;
 
 use crate::accounts::Accounts;
 use crate::{Options, log};
 
-/// Under which terms one request is sent.
-pub(crate) struct Permit {
+/// Who sends a request, and the conditions under which a write may still go out.
+pub(crate) struct RequestContext {
     pub(crate) controller: Option<&'static str>,
-    /// A write is not sent after this, nor at all without it.
+    /// When the Lease runs out. A write is not sent after this, or if it is `None`.
     pub(crate) held_until: Option<Instant>,
-    /// Nor once the server may be another than the one that it was decided on.
+    /// A write is not sent after a connection has been lost, because the server may have been restored.
     pub(crate) epoch: ConnectionEpoch,
     /// Whether it is a write to a kind that kube-apiserver serves itself.
     pub(crate) is_local: bool,
 }
 
-impl Permit {
+impl RequestContext {
     pub(crate) fn call(&self, http: Http) -> Call {
         let call = Call::new(http.method, http.path).accept(http.accept);
         let call = match http.method {
@@ -53,38 +54,38 @@ impl Executor {
         }
     }
 
-    pub(crate) async fn execute(&self, request: &Request, permit: &Permit) -> Reply {
+    pub(crate) async fn execute(&self, request: &Request, context: &RequestContext) -> Reply {
         let outcome = match (request, wire::encode_request(request)) {
-            _ if self.dry_run && request.is_write() => Ok(self.pretend(request, permit).await),
-            (Request::List { shape, .. }, Some(http)) => self.list(permit.call(http), *shape).await,
-            (Request::NextEvent { .. }, Some(http)) => self.watch(request, permit.call(http), 1).await,
-            (Request::Replay { count, .. }, Some(http)) => self.watch(request, permit.call(http), *count).await,
-            (_, Some(http)) => self.send(request, http, permit).await,
+            _ if self.dry_run && request.is_write() => Ok(self.send_dry_run(request, context).await),
+            (Request::List { shape, .. }, Some(http)) => self.list(context.call(http), *shape).await,
+            (Request::NextEvent { .. }, Some(http)) => self.watch(request, context.call(http), 1).await,
+            (Request::Replay { count, .. }, Some(http)) => self.watch(request, context.call(http), *count).await,
+            (_, Some(http)) => self.send(request, http, context).await,
             (Request::Discover { confirm: true }, None) => {
                 self.discovery.confirm().await.map(|served| Reply::Catalog(catalog(&served)))
             }
             (_, None) => self.discovery.read().await.map(|served| Reply::Catalog(catalog(&served))),
         };
-        let reply = outcome.unwrap_or_else(|error| Reply::Failed(failure(&error)));
+        let reply = outcome.unwrap_or_else(|error| Reply::Failed(error.to_failure()));
         log::outcome(request, &reply, self.dry_run);
         reply
     }
 
-    async fn send(&self, request: &Request, http: Http, permit: &Permit) -> Result<Reply, RequestError> {
-        self.accounts.send(request, http, permit).await.map(|body| wire::decode_reply(request, &body))
+    async fn send(&self, request: &Request, http: Http, context: &RequestContext) -> Result<Reply, RequestError> {
+        self.accounts.send(request, http, context).await.map(|body| wire::decode_reply(request, &body))
     }
 
     /// Tries a write on admission alone. It counts as done unless admission refuses it.
-    async fn pretend(&self, request: &Request, permit: &Permit) -> Reply {
-        let may_try = permit.is_local && self.checks_admission.load(Ordering::Relaxed);
+    async fn send_dry_run(&self, request: &Request, context: &RequestContext) -> Reply {
+        let may_try = context.is_local && self.checks_admission.load(Ordering::Relaxed);
         let Some(http) = wire::encode_dry_run(request).filter(|_| may_try) else { return Reply::Done };
-        let Err(error) = self.send(request, http, permit).await.map_err(|error| failure(&error)) else {
+        let Err(error) = self.send(request, http, context).await.map_err(|error| error.to_failure()) else {
             return Reply::Done;
         };
         if error.is_from_admission() {
             return Reply::Failed(error);
         }
-        let lacks_rights = error.status == Some(403) && error.message.contains(" cannot ");
+        let lacks_rights = FailureCause::Authorization.explains(&error);
         if lacks_rights && self.checks_admission.swap(false, Ordering::Relaxed) {
             tracing::warn!(%error, "cannot check whether admission would refuse a write, without the right to send it");
         }
@@ -96,25 +97,8 @@ impl Executor {
     }
 
     async fn list(&self, call: Call, shape: Shape) -> Result<Reply, RequestError> {
-        let (objects, end) = self.client.page(call, |json| wire::decode_object(shape, json)).await?;
-        Ok(Reply::Page { objects, resume: end.continue_token, version: end.resource_version.map(Into::into) })
-    }
-}
-
-/// A failed request, in the core's terms.
-pub fn failure(error: &RequestError) -> Failure {
-    match error {
-        RequestError::Refused(status) => {
-            let mut failure = Failure::refused(status.code, &status.message);
-            failure.subject = status.subject.as_ref().map(|(kind, name)| (kind.into(), name.into()));
-            failure.retry_after = status.retry_after;
-            failure
-        }
-        RequestError::Unreachable(why) => Failure::unreachable(why),
-        // The connection held, so these concern one kind, as a gateway's errors do.
-        RequestError::TimedOut(_) => Failure::refused(504, error.to_string()),
-        RequestError::TooLarge(_) => Failure::refused(413, error.to_string()),
-        _ => Failure::refused(502, error.to_string()),
+        let (objects, metadata) = self.client.page(call, |json| wire::decode_object(shape, json)).await?;
+        Ok(Reply::Page { objects, resume: metadata.continue_token, version: metadata.resource_version.map(Into::into) })
     }
 }
 

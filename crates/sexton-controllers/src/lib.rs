@@ -12,11 +12,12 @@
 
 mod accounts;
 mod clock;
-mod crew;
+mod deprecated;
 mod driver;
 mod execute;
 mod fleet;
 mod log;
+mod manager;
 mod status;
 mod watches;
 
@@ -26,20 +27,22 @@ use std::time::Duration;
 
 pub use sexton_core::{Report, Settings};
 use sexton_runtime::{ConnectError, Connection, Election, Elector, InvalidElection, StatusServer, TaskError, Tasks};
-
 use tokio::time::Instant;
 
-use crate::crew::{Crew, Line};
 #[doc(hidden)]
-pub use crate::execute::{catalog, failure};
+#[allow(deprecated)]
+pub use crate::deprecated::failure;
+#[doc(hidden)]
+pub use crate::execute::catalog;
 pub use crate::fleet::{Fleet, Sources};
+use crate::manager::{ClusterClient, Manager};
 use crate::status::StatusPages;
 
 /// All of shutdown fits in this, which leaves a margin within the 2 s that SIGTERM is promised.
-const STOP_DEADLINE: Duration = Duration::from_millis(1500);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
 
-/// The part of it that a server which does not answer the Lease's release cannot take.
-const CLOSING_TIME: Duration = Duration::from_millis(250);
+/// The end of the shutdown is kept for closing connections, even if the release of the Lease hangs.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// How to run the controllers.
 #[derive(Clone, Debug, Default)]
@@ -99,7 +102,7 @@ pub enum Error {
 #[must_use = "dropping the controllers stops them"]
 pub struct Controllers {
     // In the order of shutdown.
-    crew: Crew,
+    manager: Manager,
     server: Tasks,
     elector: Elector,
     connections: Tasks,
@@ -109,29 +112,29 @@ pub struct Controllers {
 impl Controllers {
     /// Starts on the current tokio runtime. The API server need not be up yet.
     pub async fn start(connection: Connection, options: Options) -> Result<Self, Error> {
-        // In a dry run too, which is the rehearsal for these settings.
+        // A dry run takes no Lease, but should still reject settings that the real run would.
         options.election.as_ref().map(Election::check).transpose()?;
-        let Line { client, connections } = Line::open(connection).await?;
+        let ClusterClient { client, connections } = ClusterClient::open(connection).await?;
         let (server, status_server) = (Tasks::new(), listen(&options)?);
         let elector = Elector::start(&client, options.election.clone().filter(|_| !options.dry_run))?;
-        let crew = Crew::start(&client, elector.leadership(), &options);
+        let manager = Manager::start(&client, elector.leadership(), &options);
         let http_address = status_server.as_ref().map(StatusServer::address);
         if let Some(status_server) = status_server {
-            let (reporter, leadership) = (crew.reporter.clone(), elector.leadership());
-            let pages = StatusPages { reporter, client, leadership, describer: (&options).into() };
+            let (reporter, leadership) = (manager.reporter.clone(), elector.leadership());
+            let pages = StatusPages { reporter, client, leadership, formatter: (&options).into() };
             status_server.serve(&server, move |page| pages.clone().render(page));
         }
-        Ok(Self { crew, server, elector, connections, http_address })
+        Ok(Self { manager, server, elector, connections, http_address })
     }
 
     /// Resolves once each kind has been listed or has failed, or a task has died. Cancel safe.
     pub async fn synced(&self) {
-        self.crew.reporter.started().await;
+        self.manager.reporter.started().await;
     }
 
     /// The state of each kind and queue; `None` if the controllers have died.
     pub async fn report(&self) -> Option<Report> {
-        self.crew.reporter.report().await
+        self.manager.reporter.report().await
     }
 
     /// Where health and metrics are served, with the port that was chosen if the options named port 0.
@@ -142,7 +145,7 @@ impl Controllers {
     /// Resolves only if a task dies. The controllers are then of no more use, and should be stopped. Cancel safe.
     pub async fn failure(&self) -> Error {
         tokio::select! {
-            error = self.crew.failure() => error.into(),
+            error = self.manager.failure() => error.into(),
             error = self.server.failure() => error.into(),
             error = self.connections.failure() => error.into(),
             error = self.elector.failure() => error.into(),
@@ -152,13 +155,13 @@ impl Controllers {
     /// Stops the work, the watches and the status server, then releases the Lease and closes the connections.
     /// It returns when every task has ended, or names those that have not after 1.5 s.
     pub async fn stop(self) -> Result<(), Error> {
-        let deadline = Instant::now() + STOP_DEADLINE;
-        let workers = self.crew.stop(deadline).await;
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        let workers = self.manager.stop(deadline).await;
         let others = self.server.stop(deadline).await;
         // While a worker may still write, the Lease is left to expire.
         let lease = match workers {
             Err(TaskError::Overran(_)) => Ok(()),
-            _ => self.elector.resign(deadline - CLOSING_TIME).await,
+            _ => self.elector.resign(deadline - DISCONNECT_TIMEOUT).await,
         };
         Ok(workers.and(others).and(lease).and(self.connections.stop(deadline).await)?)
     }

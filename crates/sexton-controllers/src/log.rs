@@ -4,7 +4,7 @@ use sexton_core::{Edit, Failure, Object, Reason, Reply, Request, Resource};
 use sexton_runtime::printable;
 
 /// An object can have any number of owners, and a line has no room for all.
-const MOST_OWNERS: usize = 5;
+const MAX_LOGGED_OWNERS: usize = 5;
 
 pub(crate) fn outcome(request: &Request, reply: &Reply, dry_run: bool) {
     let failure = if let Reply::Failed(failure) = reply { Some(failure) } else { None };
@@ -55,9 +55,13 @@ fn write(resource: &Resource, object: &Object, edit: &Edit, reason: Reason, fail
 
 /// The collector deletes an object only when each of its owners has gone or is going, so all are the cause.
 fn owners(object: &Object) -> String {
-    let named =
-        object.owners.iter().take(MOST_OWNERS).map(|owner| format!("{}/{}({})", owner.kind, owner.name, owner.uid));
-    let more = object.owners.len().checked_sub(MOST_OWNERS).filter(|more| *more > 0).map(|more| format!("+{more}"));
+    let named = object
+        .owners
+        .iter()
+        .take(MAX_LOGGED_OWNERS)
+        .map(|owner| format!("{}/{}({})", owner.kind, owner.name, owner.uid));
+    let more =
+        object.owners.len().checked_sub(MAX_LOGGED_OWNERS).filter(|more| *more > 0).map(|more| format!("+{more}"));
     printable(&named.chain(more).collect::<Vec<_>>().join(","))
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sexton_core::internal::FailureCause;
 use sexton_core::{Failure, KindReport, Report, SyncState, WaitReport};
 use sexton_runtime::{Client, Leadership, Metrics, Page, printable};
 
@@ -14,7 +15,7 @@ pub(crate) struct StatusPages {
     pub(crate) reporter: Reporter,
     pub(crate) client: Client,
     pub(crate) leadership: Leadership,
-    pub(crate) describer: Describer,
+    pub(crate) formatter: StatusFormatter,
 }
 
 impl StatusPages {
@@ -24,7 +25,7 @@ impl StatusPages {
             Page::Readiness { verbose } => self.readiness(&report, verbose),
             Page::Metrics => {
                 let mut metrics = process_metrics(&self.leadership);
-                self.describer.add_metrics(&mut metrics, &[], &report, &self.client);
+                self.formatter.add_metrics(&mut metrics, &[], &report, &self.client);
                 Ok(metrics.to_string())
             }
             _ => Ok("ok\n".into()),
@@ -32,20 +33,20 @@ impl StatusPages {
     }
 
     fn readiness(&self, report: &Report, verbose: bool) -> Result<String, String> {
-        let complaint = complaint(report, &self.reporter);
-        let mut lines = vec![complaint.map_or("ok".into(), |complaint| format!("not ready: {complaint}"))];
+        let reason = not_ready_reason(report, &self.reporter);
+        let mut lines = vec![reason.map_or("ok".into(), |reason| format!("not ready: {reason}"))];
         if verbose {
-            let role = if self.leadership.held_until().is_some() { "leading" } else { "standing by" };
+            let role = if self.leadership.held_until().is_some() { "leading" } else { "state by" };
             lines.push(format!("{role}, with {}", kinds_synced(report)));
-            lines.extend(self.describer.troubles(report));
+            lines.extend(self.formatter.problems(report));
         }
         let text = lines.join("\n") + "\n";
-        if complaint.is_none() { Ok(text) } else { Err(text) }
+        if reason.is_none() { Ok(text) } else { Err(text) }
     }
 }
 
-/// Why a cluster is not ready. A broken kind holds up no other, so it is no reason. Nor is standing by.
-pub(crate) fn complaint(report: &Report, reporter: &Reporter) -> Option<&'static str> {
+/// `None` if the cluster is ready. A standby is ready, and so is a cluster with a broken kind, which blocks no other.
+pub(crate) fn not_ready_reason(report: &Report, reporter: &Reporter) -> Option<&'static str> {
     match () {
         () if !report.discovered => Some("discovery has not been read"),
         () if report.outage.is_some() => Some("the API server cannot be reached, or rejects the credentials"),
@@ -66,22 +67,22 @@ pub(crate) fn process_metrics(leadership: &Leadership) -> Metrics {
     metrics
 }
 
-/// Puts a report into words and figures.
+/// Turns a report into lines for `/readyz` and samples for `/metrics`.
 #[derive(Clone, Copy)]
-pub(crate) struct Describer {
+pub(crate) struct StatusFormatter {
     pub(crate) show_names: bool,
     dry_run: bool,
 }
 
-impl From<&Options> for Describer {
+impl From<&Options> for StatusFormatter {
     fn from(options: &Options) -> Self {
         Self { show_names: options.http_show_names, dry_run: options.dry_run }
     }
 }
 
-impl Describer {
+impl StatusFormatter {
     /// A line for each kind that is not synced, each API that does not answer, and each sort of wait.
-    pub(crate) fn troubles(self, report: &Report) -> impl Iterator<Item = String> {
+    pub(crate) fn problems(self, report: &Report) -> impl Iterator<Item = String> {
         let kinds = report.kinds.iter().filter_map(move |KindReport { resource, state, .. }| {
             let why = match state {
                 SyncState::Synced => return None,
@@ -175,7 +176,7 @@ fn label(state: &SyncState) -> &'static str {
 fn summary(failure: &Failure) -> String {
     let Some(status) = failure.status else { return "the API server cannot be reached".into() };
     let cause = match status {
-        _ if failure.message.contains("conversion webhook") => "its conversion webhook fails",
+        _ if FailureCause::ConversionWebhook.explains(failure) => "its conversion webhook fails",
         401 => "the credentials are rejected",
         403 => "listing or watching it is forbidden",
         404 => "it is not served",

@@ -1,29 +1,20 @@
 //! The engine's watches, as one stream.
 
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
 
 use futures::StreamExt;
 use futures::stream::{AbortHandle, BoxStream, SelectAll};
-use serde::de::DeserializeOwned;
-use sexton_core::{Engine, KindId, Object, Shape, WatchCommand, wire};
-use sexton_runtime::{Cache, Caches, Change, Collection, Identity, SyncState, View};
+use sexton_core::internal::{Json, read_object};
+use sexton_core::{Engine, KindId, Object, Shape, WatchCommand};
+use sexton_runtime::{Cache, Caches, Change, Collection, Decoder, Identity, SyncState};
 
-/// Reads objects as `W`. The cache and the engine's index then share each record.
-struct Slim<W, const METADATA_ONLY: bool>(PhantomData<W>);
-
-impl<W: DeserializeOwned + Into<Object> + 'static, const METADATA_ONLY: bool> View for Slim<W, METADATA_ONLY> {
-    type Wire = W;
-    type Record = Object;
-
-    const METADATA_ONLY: bool = METADATA_ONLY;
-
-    fn reduce(wire: W) -> Object {
-        wire.into()
-    }
-
-    fn identity(object: &Object) -> Identity<'_> {
-        Identity { namespace: &object.namespace, name: &object.name, resource_version: &object.resource_version }
+/// The cache keeps the core's own records, so that it shares each one with the engine's index.
+fn decoder(shape: Shape) -> Decoder<Object> {
+    Decoder {
+        metadata_only: shape == Shape::Metadata,
+        object: Box::new(move |text| read_object(shape, Json::Object(text))),
+        event: Box::new(move |line| read_object(shape, Json::Event(line))),
+        identity: |Object { namespace, name, resource_version, .. }| Identity { namespace, name, resource_version },
     }
 }
 
@@ -38,26 +29,15 @@ impl Watches {
         Self { caches, open: BTreeMap::new(), changes: SelectAll::new() }
     }
 
-    pub(crate) fn obey(&mut self, command: WatchCommand, engine: &mut Engine) {
+    pub(crate) fn apply(&mut self, command: WatchCommand, engine: &mut Engine) {
         let replaced = match command {
             WatchCommand::Start(kind, resource, shape) => {
                 let collection = Collection::new(&*resource.group, &*resource.version, &*resource.plural);
-                let cache = match shape {
-                    Shape::ApiService => self.caches.watch::<Slim<wire::ApiService, false>>(collection),
-                    Shape::Namespace => self.caches.watch::<Slim<wire::Namespace, false>>(collection),
-                    Shape::Quota => self.caches.watch::<Slim<wire::Quota, false>>(collection),
-                    Shape::Pod => self.caches.watch::<Slim<wire::Pod, false>>(collection),
-                    Shape::Service => self.caches.watch::<Slim<wire::Service, false>>(collection),
-                    Shape::VolumeClaim => self.caches.watch::<Slim<wire::VolumeClaim, false>>(collection),
-                    Shape::DeviceClaim => self.caches.watch::<Slim<wire::DeviceClaim, false>>(collection),
-                    Shape::DeviceClass => self.caches.watch::<Slim<wire::DeviceClass, false>>(collection),
-                    Shape::Volume => self.caches.watch::<Slim<wire::Volume, false>>(collection),
-                    _ => self.caches.watch::<Slim<wire::Metadata, true>>(collection),
-                };
+                let cache = self.caches.watch_with(collection, format!("{shape:?}"), decoder(shape));
                 if self.open.get(&kind).is_some_and(|(running, _)| *running == cache) {
                     return cache.relist();
                 }
-                // It may be one that has just been stopped and has not ended yet, and that waits to be resumed.
+                // A watch that was just stopped may not have ended yet, and may be waiting to resume.
                 if cache.state() != SyncState::Listing {
                     cache.relist();
                 }

@@ -28,8 +28,12 @@ pub use store::{KindId, SyncState, WatchCommand};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::controllers::CONTROLLERS;
+    pub use crate::controllers::garbage_collector::verdict::{OwnerState, Verdict, judge};
     pub use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
-    pub use crate::model::FailureCause;
+    pub use crate::model::{Backoff, FailureCause, PAGE_SIZE, smaller_page};
+    pub use crate::wire::decode::{Json, read_object};
+    pub use crate::wire::encode::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, escape};
+    pub use crate::wire::page::{PageError, PageMeta, PageReader};
 }
 
 #[cfg(test)]

@@ -2,25 +2,26 @@
 
 use std::time::Duration;
 
+use sexton_core::internal;
+
 /// Exponential backoff. Each delay is shortened by a random jitter of up to 25%, so that loops do not retry in step.
 #[derive(Clone, Debug)]
 pub struct Backoff {
-    initial: Duration,
-    max: Duration,
+    delays: internal::Backoff,
     attempts: u32,
 }
 
 impl Backoff {
     /// Begins at `initial`, and grows no further than `max`.
     pub const fn new(initial: Duration, max: Duration) -> Self {
-        Self { initial, max, attempts: 0 }
+        Self { delays: internal::Backoff { first: initial, longest: max }, attempts: 0 }
     }
 
     /// How long to wait before the next attempt.
     pub fn delay(&mut self) -> Duration {
-        let full = self.initial.saturating_mul(1 << self.attempts.min(24)).min(self.max);
+        let delay = self.delays.delay(self.attempts, &mut fastrand::Rng::new());
         self.attempts = self.attempts.saturating_add(1);
-        full.mul_f64(1.0 - fastrand::f64() / 4.0)
+        delay
     }
 
     /// Begins again, after a success.

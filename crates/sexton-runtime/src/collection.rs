@@ -2,14 +2,7 @@
 
 use std::fmt;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-/// Makes `text` one segment of a path, or one value of a query.
-pub(crate) fn escape(text: &str) -> impl fmt::Display {
-    utf8_percent_encode(text, RESERVED)
-}
+use sexton_core::internal::escape;
 
 /// All objects of one kind, or those in one namespace, or those that match a label selector.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use sexton_core::internal::escape;
 
 use crate::client::Client;
 use crate::client::call::Call;
 use crate::client::error::RequestError;
 use crate::client::response::Response;
-use crate::collection::{Collection, escape};
+use crate::collection::Collection;
 
 /// The fields of a Lease that Sexton reads.
 #[derive(Debug, Default, Deserialize)]
@@ -68,7 +69,7 @@ impl LeaseClient {
     /// `None` only if the server says that this Lease does not exist.
     pub(crate) async fn get(&self, name: &str) -> Result<Option<FullLease>, RequestError> {
         match self.send_for_lease(self.call("GET", name)).await {
-            Err(error) if error.proves_absent(name) => Ok(None),
+            Err(error) if error.proves_absent_from(&collection(&self.namespace), name) => Ok(None),
             outcome => outcome.map(Some),
         }
     }

@@ -24,7 +24,9 @@ pub use client::Client;
 pub use client::activity::ConnectionEpoch;
 pub use client::call::Call;
 pub use client::error::{RequestError, Status};
-pub use client::page::ListMeta;
+pub use client::list::ListMeta;
+#[doc(hidden)]
+pub use client::list::list_pages;
 #[doc(hidden)]
 pub use client::service_account::ServiceAccountClient;
 pub use clusters::Clusters;
@@ -50,4 +52,6 @@ pub use watch::cache::{Cache, Changes};
 pub use watch::caches::Caches;
 pub use watch::shared::SyncState;
 pub use watch::store::Change;
+#[doc(hidden)]
+pub use watch::view::Decoder;
 pub use watch::view::{Identity, View};

@@ -86,8 +86,14 @@ impl Builder {
     }
 
     /// Runs only these of Sexton's controllers.
-    pub fn controllers(mut self, chosen: impl IntoIterator<Item = Controller>) -> Self {
-        self.controllers = Choice::only(&chosen.into_iter().collect());
+    pub fn controllers(self, chosen: impl IntoIterator<Item = Controller>) -> Self {
+        self.controllers_named(&chosen.into_iter().map(Controller::name).collect::<Vec<_>>())
+    }
+
+    /// The same, by the names in the registry.
+    #[doc(hidden)]
+    pub fn controllers_named(mut self, names: &[&str]) -> Self {
+        self.controllers = Choice::only(names);
         self
     }
 

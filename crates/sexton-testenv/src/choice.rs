@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sexton_controllers::Options;
+use sexton_core::internal::CONTROLLERS;
 
 /// A controller of a test cluster. All run unless they are turned off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,27 +26,38 @@ pub enum Controller {
     ServiceAccount,
 }
 
-const ALL: [Controller; 7] = {
-    use Controller::*;
-    [GarbageCollector, Namespace, ResourceQuota, ClaimProtection, VolumeProtection, PodFinisher, ServiceAccount]
-};
+impl Controller {
+    /// Its name in the registry.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::GarbageCollector => "garbage-collector-controller",
+            Self::Namespace => "namespace-controller",
+            Self::ResourceQuota => "resourcequota-controller",
+            Self::ClaimProtection => "persistentvolumeclaim-protection-controller",
+            Self::VolumeProtection => "persistentvolume-protection-controller",
+            Self::PodFinisher => "pod-finisher",
+            Self::ServiceAccount => "serviceaccount-controller",
+        }
+    }
+}
 
+/// The controllers that are turned off, by name. So one that is added to the registry runs in every test cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Choice {
-    off: BTreeSet<Controller>,
+    off: BTreeSet<&'static str>,
 }
 
 impl Choice {
-    pub(crate) fn only(chosen: &BTreeSet<Controller>) -> Self {
-        Self { off: ALL.into_iter().filter(|each| !chosen.contains(each)).collect() }
+    pub(crate) fn only(names: &[&str]) -> Self {
+        Self { off: CONTROLLERS.iter().map(|each| each.name).filter(|name| !names.contains(name)).collect() }
     }
 
     pub(crate) fn turn_off(&mut self, controller: Controller) {
-        self.off.insert(controller);
+        self.off.insert(controller.name());
     }
 
     pub(crate) fn runs(&self, controller: Controller) -> bool {
-        !self.off.contains(&controller)
+        !self.off.contains(controller.name())
     }
 
     /// `None` if nothing is to run.
@@ -56,15 +68,41 @@ impl Choice {
         settings.namespace_settle_time = Duration::ZERO;
         // A list of every kind after each test would slow the next one's set-up.
         settings.namespace_batch_time = Duration::from_millis(300);
-        [
-            settings.collect_garbage,
-            settings.delete_namespaces,
-            settings.count_quotas,
-            settings.protect_claims,
-            settings.protect_volumes,
-            settings.finish_pods,
-            settings.create_service_accounts,
-        ] = ALL.map(|controller| self.runs(controller));
-        (self.off.len() < ALL.len()).then_some(options)
+        for controller in CONTROLLERS {
+            *(controller.switch)(settings) = !self.off.contains(controller.name);
+        }
+        (self.off.len() < CONTROLLERS.len()).then_some(options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Controller::*;
+    use super::*;
+
+    #[test]
+    fn each_controller_turns_on_its_own_setting() {
+        let all = [
+            GarbageCollector,
+            Namespace,
+            ResourceQuota,
+            ClaimProtection,
+            VolumeProtection,
+            PodFinisher,
+            ServiceAccount,
+        ];
+        for controller in all {
+            let settings = Choice::only(&[controller.name()]).options().unwrap().settings;
+            let switches = [
+                settings.collect_garbage,
+                settings.delete_namespaces,
+                settings.count_quotas,
+                settings.protect_claims,
+                settings.protect_volumes,
+                settings.finish_pods,
+                settings.create_service_accounts,
+            ];
+            assert_eq!(switches, all.map(|each| each == controller));
+        }
     }
 }

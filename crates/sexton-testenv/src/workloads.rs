@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use sexton_core::internal::CONTROLLERS;
+
 use crate::Result;
 use crate::api::Api;
 use crate::credentials::Kubeconfig;
@@ -9,7 +11,6 @@ use crate::sandbox::Sandbox;
 use crate::server::Server;
 
 const FLAGS: &[&str] = &[
-    "--controllers=*,-garbagecollector,-namespace,-resourcequota,-pvc-protection,-pv-protection,-serviceaccount",
     "--kubeconfig=kube-controller-manager.kubeconfig",
     "--leader-elect=false",
     "--secure-port=0",
@@ -29,7 +30,10 @@ pub(crate) fn spawn(
 ) -> Result<Server> {
     sandbox.write("kube-controller-manager.kubeconfig", &kubeconfig.text())?;
     let mut command = sandbox.command(program);
-    command.args(FLAGS).args(feature_gates);
+    // The names of its controllers all end like this, and it refuses a name that it does not know.
+    let replaced = CONTROLLERS.iter().filter(|each| each.name.ends_with("-controller"));
+    let left_out: String = replaced.map(|each| format!(",-{}", each.name)).collect();
+    command.arg(format!("--controllers=*{left_out}")).args(FLAGS).args(feature_gates);
     Server::spawn(sandbox, "kube-controller-manager", command)
 }
 

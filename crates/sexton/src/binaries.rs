@@ -1,11 +1,14 @@
 //! `sexton binaries`, and the flags that choose the control plane's binaries.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use sexton_runtime::printable;
 use sexton_testenv::{Builder, Cluster, StoredBinaries};
+
+use crate::explain::print;
+use crate::help;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -41,10 +44,13 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Show the versions in the cache and in setup-envtest's store
+    #[command(after_help = help::BINARIES_LIST)]
     List,
     /// Put a version into the cache, and print its folder
+    #[command(after_help = help::BINARIES_FETCH)]
     Fetch(Flags),
     /// Remove versions from the cache, but never from setup-envtest's store
+    #[command(after_help = help::BINARIES_PRUNE)]
     Prune {
         /// Keep this minor or full version (repeatable)
         #[arg(long, value_name = "VERSION", default_value = "1.34")]
@@ -68,10 +74,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             removed.chain(busy).collect()
         }
     };
-    match lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}")) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot print"),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    print(&lines.into_iter().map(|line| line + "\n").collect::<String>()).map(|()| ExitCode::SUCCESS)
 }
 
 fn table(stored: &[StoredBinaries]) -> Vec<String> {
@@ -92,6 +95,5 @@ fn table(stored: &[StoredBinaries]) -> Vec<String> {
 }
 
 fn shown(path: &Path) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    path.to_string_lossy().chars().map(escape).collect()
+    printable(&path.to_string_lossy())
 }

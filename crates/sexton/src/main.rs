@@ -3,7 +3,9 @@
 mod announce;
 mod binaries;
 mod clusters;
+mod controller_flags;
 mod explain;
+mod help;
 mod run;
 mod selection;
 mod up;
@@ -15,17 +17,19 @@ use clap::{CommandFactory, Parser};
 
 /// Kubernetes lifecycle controllers: what should go, goes, and what should stay, stays
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = help::MAIN)]
 enum Command {
+    #[command(after_help = help::RUN)]
     Run(Box<run::Args>),
+    #[command(after_help = help::UP)]
     Up(Box<up::Args>),
+    #[command(after_help = help::BINARIES)]
     Binaries(binaries::Args),
     #[command(flatten)]
     Explain(Box<explain::Command>),
     /// Print the completions for a shell
-    Completions {
-        shell: clap_complete::Shell,
-    },
+    #[command(after_help = help::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -62,4 +66,25 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     // Every task has been joined. An auth provider's command that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_command_has_examples_that_parse() {
+        let mut commands = vec![Command::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no examples")).to_string();
+            let examples =
+                help.lines().filter(|line| !line.contains('#')).filter_map(|line| line.split_once("sexton "));
+            let parsed = examples.map(|(_, arguments)| {
+                let words = std::iter::once("sexton").chain(arguments.trim_end_matches(')').split(' '));
+                Command::try_parse_from(words).unwrap_or_else(|error| panic!("{arguments}: {error}"))
+            });
+            assert!(parsed.count() > 0, "{command}");
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::ArgAction;
 use sexton_controllers::{Controllers, Error, Fleet, Options};
 use sexton_flags::{self as flags, election, logging};
 use sexton_runtime::{Connection, Signals};
 
+use crate::controller_flags::ControllerFlags;
 use crate::{announce, clusters, selection};
 
 /// Run the controllers on a cluster, in place of kube-controller-manager's
@@ -59,33 +59,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "COUNT", default_value_t = 30)]
     kube_api_burst: u32,
 
-    /// The most requests that the garbage collector has in flight
-    #[arg(long, value_name = "COUNT", default_value = "20", value_parser = flags::positive)]
-    concurrent_gc_syncs: usize,
-
-    /// How long an orphaning deletion waits while a kind that could hold dependents is unreadable
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
-    orphan_wait: Duration,
-
-    /// The most requests that the namespace controller has in flight
-    #[arg(long, value_name = "COUNT", default_value = "10", value_parser = flags::positive)]
-    concurrent_namespace_syncs: usize,
-
-    /// How often a namespace that is waiting is listed anew, whatever the watches show; 0 for never
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
-    namespace_sync_period: Duration,
-
-    /// How long a deleted namespace stays at least, for creates that are still in admission
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = flags::duration)]
-    namespace_settle_time: Duration,
-
-    /// The most requests that the quota controller has in flight
-    #[arg(long, value_name = "COUNT", default_value = "5", value_parser = flags::positive)]
-    concurrent_resource_quota_syncs: usize,
-
-    /// How often each quota is counted anew, whatever the watches show; 0 for never
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
-    resource_quota_sync_period: Duration,
+    #[command(flatten)]
+    controller_flags: ControllerFlags,
 
     #[command(flatten)]
     announce: announce::Args,
@@ -113,17 +88,11 @@ impl Args {
         options.election = self.election.election("sexton");
         options.http_address = flags::listen_address(&self.http_address)?;
         options.http_show_names = self.http_show_names;
+        options.settings = self.controller_flags.0.clone();
         let settings = &mut options.settings;
         selection::apply(&self.controllers, settings)?;
         settings.qps = Some(self.kube_api_qps).filter(|qps| *qps > 0.0);
         settings.burst = self.kube_api_burst;
-        settings.concurrent_gc_syncs = self.concurrent_gc_syncs;
-        settings.orphan_wait = self.orphan_wait;
-        settings.concurrent_namespace_syncs = self.concurrent_namespace_syncs;
-        settings.namespace_sync_period = self.namespace_sync_period;
-        settings.namespace_settle_time = self.namespace_settle_time;
-        settings.concurrent_resource_quota_syncs = self.concurrent_resource_quota_syncs;
-        settings.resource_quota_sync_period = self.resource_quota_sync_period;
         Ok(options)
     }
 }

@@ -2,47 +2,11 @@
 
 use anyhow::{bail, ensure};
 use sexton_controllers::Settings;
-
+use sexton_core::internal::{CONTROLLERS, ControllerDescriptor};
 use sexton_flags::Selection;
 
-struct Choice {
-    /// Its name, and its older alias.
-    names: [&'static str; 2],
-    /// Whether `*` includes it.
-    by_default: bool,
-    switch: fn(&mut Settings) -> &mut bool,
-}
-
-const OURS: [Choice; 5] = [
-    Choice {
-        names: ["garbage-collector-controller", "garbagecollector"],
-        by_default: true,
-        switch: |settings| &mut settings.collect_garbage,
-    },
-    Choice {
-        names: ["namespace-controller", "namespace"],
-        by_default: true,
-        switch: |settings| &mut settings.delete_namespaces,
-    },
-    Choice {
-        names: ["resourcequota-controller", "resourcequota"],
-        by_default: true,
-        switch: |settings| &mut settings.count_quotas,
-    },
-    Choice {
-        names: ["persistentvolumeclaim-protection-controller", "pvc-protection"],
-        by_default: false,
-        switch: |settings| &mut settings.protect_claims,
-    },
-    Choice {
-        names: ["persistentvolume-protection-controller", "pv-protection"],
-        by_default: false,
-        switch: |settings| &mut settings.protect_volumes,
-    },
-];
-
 /// kube-controller-manager's other controllers, from 1.31 to 1.34, without their `-controller`; then their aliases.
-const THEIRS: &str = "bootstrap-signer certificatesigningrequest-approving certificatesigningrequest-cleaner \
+const KCM_CONTROLLERS: &str = "bootstrap-signer certificatesigningrequest-approving certificatesigningrequest-cleaner \
     certificatesigningrequest-signing cloud-node-lifecycle clusterrole-aggregation cronjob daemonset deployment \
     device-taint-eviction disruption endpoints endpointslice endpointslice-mirroring ephemeral-volume \
     horizontal-pod-autoscaler job kube-apiserver-serving-clustertrustbundle-publisher \
@@ -56,23 +20,31 @@ const THEIRS: &str = "bootstrap-signer certificatesigningrequest-approving certi
     horizontalpodautoscaling legacy-service-account-token-cleaner nodeipam nodelifecycle podgc \
     resource-claim root-ca-cert-publisher route service storage-version-gc tokencleaner";
 
+/// The controllers that `sexton run` offers.
+fn available() -> impl Iterator<Item = &'static ControllerDescriptor> {
+    CONTROLLERS.iter().filter(|controller| !controller.test_clusters_only)
+}
+
 pub(crate) fn apply(list: &[String], settings: &mut Settings) -> anyhow::Result<()> {
     let entries = Selection::new(list);
-    let choices = OURS.map(|choice| choice.names[0]).join(", ");
+    let choices = available().map(|controller| controller.name).collect::<Vec<_>>().join(", ");
     for (name, wanted) in entries.named() {
-        let theirs = THEIRS.split(' ').any(|each| each == name.strip_suffix("-controller").unwrap_or(name));
-        match OURS.iter().any(|choice| choice.names.contains(&name)) {
+        let is_kcms = KCM_CONTROLLERS.split(' ').any(|each| each == name.strip_suffix("-controller").unwrap_or(name));
+        match available().any(|controller| controller.names().contains(&name)) {
             true => {}
-            false if theirs && !wanted => {}
-            false if theirs => bail!("--controllers: {name} stays with kube-controller-manager; Sexton runs {choices}"),
+            false if is_kcms && !wanted => {}
+            false if is_kcms => {
+                bail!("--controllers: {name} stays with kube-controller-manager; Sexton runs {choices}")
+            }
             false => bail!("--controllers: unknown controller {name:?}; choose from {choices}"),
         }
     }
-    for choice in &OURS {
-        *(choice.switch)(settings) = entries.includes(&choice.names, choice.by_default);
+    for controller in available() {
+        let by_default = controller.is_enabled(&Settings::default());
+        *(controller.switch)(settings) = entries.includes(&controller.names(), by_default);
     }
     ensure!(
-        OURS.iter().any(|choice| *(choice.switch)(settings)),
+        available().any(|controller| controller.is_enabled(settings)),
         "--controllers leaves nothing to run; choose from {choices}"
     );
     Ok(())
@@ -92,6 +64,8 @@ mod tests {
             ("*,pvc-protection", Ok([true, true, true, true, false])),
             ("-namespace", Err("nothing to run")),
             ("*,deployment-controller", Err("stays with kube-controller-manager")),
+            ("serviceaccount", Err("stays with kube-controller-manager")),
+            ("pod-finisher", Err("unknown controller")),
             ("podgc", Err("stays with kube-controller-manager")),
             ("*,-namspace", Err("unknown controller \"namspace\"")),
         ];
@@ -99,11 +73,17 @@ mod tests {
             let mut settings = Settings::default();
             let outcome = apply(&list.split(',').map(String::from).collect::<Vec<_>>(), &mut settings);
             match expected {
-                Ok(on) => assert_eq!(
-                    outcome.ok().map(|()| OURS.map(|choice| *(choice.switch)(&mut settings))),
-                    Some(on),
-                    "{list}"
-                ),
+                Ok(expected) => {
+                    let Settings { collect_garbage, delete_namespaces, count_quotas, .. } = settings;
+                    let on = [
+                        collect_garbage,
+                        delete_namespaces,
+                        count_quotas,
+                        settings.protect_claims,
+                        settings.protect_volumes,
+                    ];
+                    assert_eq!(outcome.ok().map(|()| on), Some(expected), "{list}");
+                }
                 Err(words) => assert!(outcome.is_err_and(|error| error.to_string().contains(words)), "{list}"),
             }
         }

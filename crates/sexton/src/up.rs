@@ -1,8 +1,8 @@
 //! `sexton up`: a throwaway cluster, for one command or until Ctrl-C.
 
 mod contexts;
-mod keeper;
 mod options;
+mod subreaper;
 
 use std::env;
 use std::ffi::OsString;
@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use sexton_testenv::{Cluster, Fleet};
 use tokio::signal::unix::{self, SignalKind};
 
-use self::keeper::Keeper;
+use self::subreaper::Subreaper;
 
 /// Start a real etcd and kube-apiserver on loopback, with Sexton's controllers
 #[derive(Debug, clap::Args)]
@@ -26,9 +26,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     binaries: crate::binaries::Flags,
 
-    /// Be the keeper of CMD for the `sexton up` with this process id
-    #[arg(long, hide = true, value_name = "PID", requires = "command")]
-    keeper_for: Option<i32>,
+    /// Be the subreaper of CMD for the `sexton up` with this process id
+    #[arg(long, hide = true, value_name = "PID", alias = "keeper-for", requires = "command")]
+    subreaper_for: Option<i32>,
 
     /// Run this with KUBECONFIG set and kubectl on PATH, then stop and exit with its code [default: wait for Ctrl-C]
     #[arg(last = true, value_name = "CMD")]
@@ -36,8 +36,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    if let Some(parent) = args.keeper_for {
-        return keeper::keep(parent, &args.command).await;
+    if let Some(parent) = args.subreaper_for {
+        return subreaper::run(parent, &args.command).await;
     }
     contexts::check_names(&args.options)?;
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
@@ -85,15 +85,15 @@ async fn serve(fleet: &Fleet, signals: &mut StopSignals) -> Result<ExitCode> {
 }
 
 async fn run_command(fleet: &Fleet, command: &[OsString], signals: &mut StopSignals) -> Result<ExitCode> {
-    let mut keeper = Keeper::spawn(command, environment(&fleet[0])?)?;
+    let mut subreaper = Subreaper::spawn(command, environment(&fleet[0])?)?;
     let mut died = None;
     loop {
         tokio::select! {
-            code = keeper.wait() => return died.map_or(code, Err),
-            signal = signals.next() => keeper.pass_on(signal),
+            code = subreaper.wait() => return died.map_or(code, Err),
+            signal = signals.next() => subreaper.forward(signal),
             error = failure(fleet), if died.is_none() => {
                 died = Some(error.into());
-                keeper.pass_on(Signal::TERM);
+                subreaper.forward(Signal::TERM);
             }
         }
     }
@@ -139,7 +139,7 @@ fn listen_for(signal: Signal) -> io::Result<unix::Signal> {
     unix::signal(SignalKind::from_raw(signal.as_raw()))
 }
 
-/// The signals that ask for an orderly stop. Any other may kill us: the cluster and the keeper clean up alone.
+/// The signals that ask for an orderly stop. Any other may kill us: the cluster and the subreaper clean up alone.
 struct StopSignals {
     interrupt: unix::Signal,
     terminate: unix::Signal,

@@ -93,7 +93,7 @@ impl Cluster {
     /// Returns `None` only for a 404 that names the object.
     pub(crate) async fn get<K: Object>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
         match self.request(Call::new("GET", K::collection().path(namespace, name))).await {
-            Err(error) if error.proves_absent(name) => Ok(None),
+            Err(error) if error.proves_absent_from(&K::collection(), name) => Ok(None),
             outcome => outcome.map(Some).map_err(Error::during(format!("read a {}", K::KIND))),
         }
     }

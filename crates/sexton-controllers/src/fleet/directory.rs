@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Listing, Origin, publish};
+use super::{KubeconfigSource, Listing, publish};
 
 /// Polled, since notifications miss network file systems and the symbolic links of a mounted Secret.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -16,12 +16,24 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const EXTENSIONS: [&str; 6] = [".yaml", ".yml", ".json", ".kubeconfig", ".conf", ".config"];
 
 /// What editors and careful writers leave beside a file.
-const LEFTOVERS: [&str; 5] = ["~", ".tmp", ".swp", ".bak", ".orig"];
+const BACKUP_SUFFIXES: [&str; 5] = ["~", ".tmp", ".swp", ".bak", ".orig"];
 
-/// The inode, the size and the time of the last change, in seconds and nanoseconds.
-pub(super) type Version = (u64, u64, i64, i64);
+/// Differs whenever a file's content may.
+#[derive(Clone, PartialEq)]
+pub(super) struct FileVersion {
+    inode: u64,
+    size: u64,
+    ctime: i64,
+    ctime_nsec: i64,
+}
 
-pub(super) async fn follow(path: PathBuf, listing: watch::Sender<Listing>) {
+impl FileVersion {
+    fn of(file: &std::fs::Metadata) -> Self {
+        Self { inode: file.ino(), size: file.len(), ctime: file.ctime(), ctime_nsec: file.ctime_nsec() }
+    }
+}
+
+pub(super) async fn run(path: PathBuf, listing: watch::Sender<Listing>) {
     let mut is_failing = false;
     loop {
         let folder = path.clone();
@@ -39,25 +51,25 @@ pub(super) async fn follow(path: PathBuf, listing: watch::Sender<Listing>) {
     }
 }
 
-fn read(folder: &Path) -> io::Result<BTreeMap<String, Origin>> {
+fn read(folder: &Path) -> io::Result<BTreeMap<String, KubeconfigSource>> {
     let mut paths: Vec<PathBuf> = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
     paths.sort();
     let mut found = BTreeMap::new();
     for path in paths {
         let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let Some(name) = cluster_name(&file) else { continue };
-        let facts = match path.metadata() {
-            Ok(facts) if facts.is_file() => facts,
+        let metadata = match path.metadata() {
+            Ok(metadata) if metadata.is_file() => metadata,
             _ => continue,
         };
         let name = if found.contains_key(name) { &file } else { name };
-        found.insert(name.into(), Origin::File(path, (facts.ino(), facts.len(), facts.ctime(), facts.ctime_nsec())));
+        found.insert(name.into(), KubeconfigSource::File(path, FileVersion::of(&metadata)));
     }
     Ok(found)
 }
 
 fn cluster_name(file: &str) -> Option<&str> {
-    let is_kubeconfig = !file.starts_with('.') && !LEFTOVERS.iter().any(|end| file.ends_with(end));
+    let is_kubeconfig = !file.starts_with('.') && !BACKUP_SUFFIXES.iter().any(|end| file.ends_with(end));
     is_kubeconfig.then(|| EXTENSIONS.iter().find_map(|end| file.strip_suffix(end)).unwrap_or(file))
 }
 

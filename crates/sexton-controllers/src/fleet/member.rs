@@ -1,4 +1,4 @@
-//! One cluster, for as long as this replica has it: through new credentials, a new server, and failures.
+//! Runs one cluster of a fleet for as long as this replica holds it, through changes of its kubeconfig and failures.
 
 use std::time::Duration;
 
@@ -6,18 +6,18 @@ use sexton_runtime::{Backoff, ConnectError, Connection, Share, TaskError};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::Origin;
-use super::pages::{Pages, Post};
+use super::KubeconfigSource;
+use super::status::{FleetStatus, ManagerHandle, StatusEntry};
 use crate::Options;
-use crate::crew::{Crew, Line};
+use crate::manager::{ClusterClient, Manager};
 
 /// A plugin or a file that a kubeconfig names can recover without any change to the kubeconfig.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 
 /// Only a task that blocks its thread takes more than a moment.
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Origin {
+impl KubeconfigSource {
     fn connection(&self) -> Result<Connection, ConnectError> {
         match self {
             Self::File(path, _) => Ok(Connection::infer(Some(path.clone()), None)),
@@ -29,15 +29,15 @@ impl Origin {
 /// Fails only if a task would not stop. The share is given back last.
 pub(super) async fn run(
     share: Share,
-    origin: watch::Receiver<Origin>,
-    pages: &Pages,
+    source: watch::Receiver<KubeconfigSource>,
+    status: &FleetStatus,
     options: &Options,
 ) -> Result<(), TaskError> {
     let mut member =
-        Member { share: &share, options, post: pages.post(share.key()), origin: origin.clone(), running: None };
+        Member { share: &share, options, status: status.register(share.key()), source: source.clone(), running: None };
     let removed = async {
-        let mut origin = origin;
-        while origin.changed().await.is_ok() {}
+        let mut source = source;
+        while source.changed().await.is_ok() {}
     };
     tracing::info!("taking on the cluster");
     let outcome = tokio::select! {
@@ -45,7 +45,7 @@ pub(super) async fn run(
         () = share.revoked() => Ok(()),
         () = removed => Ok(()),
     };
-    let outcome = outcome.and(member.halt().await);
+    let outcome = outcome.and(member.stop_manager().await);
     tracing::info!("let go of the cluster");
     outcome
 }
@@ -53,45 +53,45 @@ pub(super) async fn run(
 struct Member<'a> {
     share: &'a Share,
     options: &'a Options,
-    post: Post<'a>,
-    origin: watch::Receiver<Origin>,
-    running: Option<(Crew, Line)>,
+    status: StatusEntry<'a>,
+    source: watch::Receiver<KubeconfigSource>,
+    running: Option<(Manager, ClusterClient)>,
 }
 
 impl Member<'_> {
     async fn work(&mut self) -> TaskError {
         let mut backoff = RETRY;
         loop {
-            let connection = self.origin.borrow_and_update().connection();
-            let mut origin = self.origin.clone();
+            let connection = self.source.borrow_and_update().connection();
+            let mut source = self.source.clone();
             // A plugin that hangs must not keep the next kubeconfig waiting.
-            let mut successor = tokio::select! {
-                successor = self.successor(connection) => successor,
-                Ok(()) = origin.changed() => continue,
+            let mut reconnected = tokio::select! {
+                reconnected = self.reconnect(connection) => reconnected,
+                Ok(()) = source.changed() => continue,
             };
-            if let Some(line) = successor.as_mut().ok().and_then(Option::take)
-                && let Err(error) = self.move_to(line).await
+            if let Some(cluster) = reconnected.as_mut().ok().and_then(Option::take)
+                && let Err(error) = self.restart_with(cluster).await
             {
                 return error;
             }
-            let problem = successor.err();
+            let problem = reconnected.err();
             let retry = problem.is_some().then(|| backoff.delay());
-            if self.post.set_problem(problem.as_ref().map(ToString::to_string)) {
+            if self.status.set_problem(problem.as_ref().map(ToString::to_string)) {
                 problem.inspect(|error| tracing::warn!(%error, "the kubeconfig is unusable"));
             }
             let failure = async {
-                let Some((crew, line)) = &self.running else { return std::future::pending().await };
+                let Some((manager, cluster)) = &self.running else { return std::future::pending().await };
                 tokio::select! {
-                    error = crew.failure() => error,
-                    error = line.connections.failure() => error,
+                    error = manager.failure() => error,
+                    error = cluster.connections.failure() => error,
                 }
             };
             tokio::select! {
-                Ok(()) = origin.changed() => backoff.reset(),
+                Ok(()) = source.changed() => backoff.reset(),
                 () = tokio::time::sleep(retry.unwrap_or_default()), if retry.is_some() => {}
                 error = failure => {
                     tracing::error!(%error, "the controllers have died, and will be started again");
-                    if let Err(error) = self.halt().await {
+                    if let Err(error) = self.stop_manager().await {
                         return error;
                     }
                     tokio::time::sleep(backoff.delay()).await;
@@ -100,30 +100,35 @@ impl Member<'_> {
         }
     }
 
-    /// A line to start afresh on, unless new credentials will do. After an error, the old ones stay in force.
-    async fn successor(&self, connection: Result<Connection, ConnectError>) -> Result<Option<Line>, ConnectError> {
+    /// Gives the running client the new credentials, or returns a new client if the server has changed. After an
+    /// error, the old credentials stay in force.
+    async fn reconnect(
+        &self,
+        connection: Result<Connection, ConnectError>,
+    ) -> Result<Option<ClusterClient>, ConnectError> {
         let connection = connection?;
         match &self.running {
-            Some((_, line)) if line.client.reconfigure(connection.clone()).await? => Ok(None),
-            _ => Line::open(connection).await.map(Some),
+            Some((_, cluster)) if cluster.client.reconfigure(connection.clone()).await? => Ok(None),
+            _ => ClusterClient::open(connection).await.map(Some),
         }
     }
 
-    /// Another server is another cluster, and inherits nothing.
-    async fn move_to(&mut self, line: Line) -> Result<(), TaskError> {
-        self.halt().await?;
-        let crew = Crew::start(&line.client, self.share.leadership(), self.options);
-        self.post.set_crew(Some((crew.reporter.clone(), line.client.clone())));
-        self.running = Some((crew, line));
+    /// Starts a new manager, because another server is another cluster.
+    async fn restart_with(&mut self, cluster: ClusterClient) -> Result<(), TaskError> {
+        self.stop_manager().await?;
+        let manager = Manager::start(&cluster.client, self.share.leadership(), self.options);
+        self.status
+            .set_manager(Some(ManagerHandle { reporter: manager.reporter.clone(), client: cluster.client.clone() }));
+        self.running = Some((manager, cluster));
         Ok(())
     }
 
     /// Cancel safe.
-    async fn halt(&mut self) -> Result<(), TaskError> {
-        self.post.set_crew(None);
-        let Some((crew, line)) = &self.running else { return Ok(()) };
-        let deadline = Instant::now() + STOP_PATIENCE;
-        let outcomes = [crew.stop(deadline).await, line.connections.stop(deadline).await];
+    async fn stop_manager(&mut self) -> Result<(), TaskError> {
+        self.status.set_manager(None);
+        let Some((manager, cluster)) = &self.running else { return Ok(()) };
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        let outcomes = [manager.stop(deadline).await, cluster.connections.stop(deadline).await];
         self.running = None;
         outcomes.into_iter().find(|outcome| matches!(outcome, Err(TaskError::Overran(_)))).unwrap_or(Ok(()))
     }

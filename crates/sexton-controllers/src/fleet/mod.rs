@@ -2,8 +2,8 @@
 
 mod directory;
 mod member;
-mod pages;
 mod secrets;
+mod status;
 mod supervisor;
 
 use std::collections::BTreeMap;
@@ -16,10 +16,10 @@ use sexton_runtime::{Caches, Connection, Shards, StatusServer, TaskError, Tasks,
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
-use self::pages::Pages;
-use self::supervisor::Supervisor;
-use crate::crew::Line;
-use crate::{Error, Options, STOP_DEADLINE};
+use self::status::FleetStatus;
+use self::supervisor::{StopRequest, Supervisor};
+use crate::manager::ClusterClient;
+use crate::{Error, Options, SHUTDOWN_TIMEOUT};
 
 /// Where a [`Fleet`] finds its clusters.
 #[derive(Clone, Debug, Default)]
@@ -37,13 +37,13 @@ pub struct Sources {
 
 /// Where one cluster's kubeconfig is. It is unequal to an earlier one whenever the kubeconfig may differ.
 #[derive(Clone, PartialEq)]
-enum Origin {
-    File(PathBuf, directory::Version),
+enum KubeconfigSource {
+    File(PathBuf, directory::FileVersion),
     Secret(Arc<[u8]>, Trust),
 }
 
 /// One source's clusters by name; `None` until it has been read.
-type Listing = Option<BTreeMap<String, Origin>>;
+type Listing = Option<BTreeMap<String, KubeconfigSource>>;
 
 /// The running controllers of every cluster that some [`Sources`] name. Dropping this stops them without waiting.
 ///
@@ -53,10 +53,9 @@ type Listing = Option<BTreeMap<String, Origin>>;
 pub struct Fleet {
     supervisor: Tasks,
     sources: Tasks,
-    home: Option<Line>,
-    /// Takes the deadline, and where to send the outcome.
-    stop: oneshot::Sender<(Instant, oneshot::Sender<Result<(), TaskError>>)>,
-    broken: watch::Receiver<Option<TaskError>>,
+    home: Option<ClusterClient>,
+    stop: oneshot::Sender<StopRequest>,
+    fatal_error: watch::Receiver<Option<TaskError>>,
     http_address: Option<SocketAddr>,
 }
 
@@ -73,32 +72,36 @@ impl Fleet {
             [sources.directory.is_some(), sources.secrets.is_some()].map(unread);
         if let Some(path) = sources.directory.clone() {
             std::fs::read_dir(&path).map_err(|source| Error::Directory { path: path.clone(), source })?;
-            tasks.spawn("directory", directory::follow(path, files));
+            tasks.spawn("directory", directory::run(path, files));
         }
         let home = match election.is_some() || sources.secrets.is_some() {
-            true => Some(Line::open(home).await.map_err(Error::Home)?),
+            true => Some(ClusterClient::open(home).await.map_err(Error::Home)?),
             false => None,
         };
         let caches = home.as_ref().map(|home| Caches::new(home.client.clone(), &tasks, Duration::ZERO));
         if let Some((caches, selector)) = caches.as_ref().zip(sources.secrets.as_ref()) {
             let cache = secrets::watch(caches, selector, sources.secrets_namespace.as_deref());
-            tasks.spawn("secrets", secrets::follow(cache, sources.secrets_trust, secrets));
+            tasks.spawn("secrets", secrets::run(cache, sources.secrets_trust, secrets));
         }
         let status_server = crate::listen(&options)?;
         let shards = match caches.zip(election) {
             Some((caches, election)) => Shards::start(&caches, election)?,
             None => Shards::alone(),
         };
-        let pages = Arc::new(Pages::new(shards.membership(), home.as_ref().map(|home| home.client.clone()), &options));
+        let status =
+            Arc::new(FleetStatus::new(shards.membership(), home.as_ref().map(|home| home.client.clone()), &options));
         let http_address = status_server.as_ref().map(StatusServer::address);
         if let Some(status_server) = status_server {
-            let pages = pages.clone();
-            status_server.serve(&tasks, move |page| pages.clone().render(page));
+            let status = status.clone();
+            status_server.serve(&tasks, move |page| status.clone().render(page));
         }
-        let ((stop, stopping), (breaks, broken)) = (oneshot::channel(), watch::channel(None));
+        let ((stop, stopping), (report_fatal_error, fatal_error)) = (oneshot::channel(), watch::channel(None));
         let listings = [from_files, from_secrets];
-        supervisor.spawn("fleet", Supervisor { shards, listings, pages, options, breaks }.run(stopping));
-        Ok(Self { supervisor, sources: tasks, home, stop, broken, http_address })
+        supervisor.spawn(
+            "fleet",
+            Supervisor { shards, listings, status, options, fatal_error: report_fatal_error }.run(stopping),
+        );
+        Ok(Self { supervisor, sources: tasks, home, stop, fatal_error, http_address })
     }
 
     /// Where health and metrics are served, with the port that was chosen if the options named port 0.
@@ -110,18 +113,18 @@ impl Fleet {
     pub async fn failure(&self) -> Error {
         let groups =
             [&self.supervisor, &self.sources].into_iter().chain(self.home.as_ref().map(|home| &home.connections));
-        let mut broken = self.broken.clone();
+        let mut fatal_error = self.fatal_error.clone();
         tokio::select! {
             (error, ..) = futures::future::select_all(groups.map(|group| Box::pin(group.failure()))) => error.into(),
-            Some(error) = async { broken.wait_for(Option::is_some).await.ok()?.clone() } => error.into(),
+            Some(error) = async { fatal_error.wait_for(Option::is_some).await.ok()?.clone() } => error.into(),
         }
     }
 
     /// Stops every cluster's work, then frees the clusters for other replicas and closes the connections. It returns
     /// when every task has ended, or names those that have not after 1.5 s.
     pub async fn stop(self) -> Result<(), Error> {
-        let (deadline, (done, stopped)) = (Instant::now() + STOP_DEADLINE, oneshot::channel());
-        _ = self.stop.send((deadline, done));
+        let (deadline, (done, stopped)) = (Instant::now() + SHUTDOWN_TIMEOUT, oneshot::channel());
+        _ = self.stop.send(StopRequest { deadline, done });
         // If the supervisor has died, stopping its group says why.
         let members = tokio::time::timeout_at(deadline, stopped).await.ok().and_then(Result::ok).unwrap_or(Ok(()));
         let mut outcome = members.and(self.supervisor.stop(deadline).await).and(self.sources.stop(deadline).await);
@@ -133,7 +136,7 @@ impl Fleet {
 }
 
 /// Wakes the supervisor only if something has changed.
-fn publish(listing: &watch::Sender<Listing>, found: BTreeMap<String, Origin>) {
+fn publish(listing: &watch::Sender<Listing>, found: BTreeMap<String, KubeconfigSource>) {
     if listing.borrow().as_ref() != Some(&found) {
         listing.send_replace(Some(found));
     }

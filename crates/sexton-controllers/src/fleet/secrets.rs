@@ -9,7 +9,7 @@ use serde::Deserialize;
 use sexton_runtime::{Cache, Caches, Collection, Identity, SyncState, Trust, View};
 use tokio::sync::watch;
 
-use super::{Listing, Origin, publish};
+use super::{KubeconfigSource, Listing, publish};
 
 const SUFFIX: &str = "-kubeconfig";
 
@@ -62,7 +62,7 @@ pub(super) fn watch(caches: &Caches, selector: &str, namespace: Option<&str>) ->
 }
 
 /// While the Secrets cannot be read, their clusters are kept.
-pub(super) async fn follow(cache: Cache<Record>, trust: Trust, listing: watch::Sender<Listing>) {
+pub(super) async fn run(cache: Cache<Record>, trust: Trust, listing: watch::Sender<Listing>) {
     let (mut changes, mut is_failing) = (cache.changes(), false);
     while changes.next().await.is_some() {
         while changes.next().now_or_never().flatten().is_some() {}
@@ -79,13 +79,13 @@ pub(super) async fn follow(cache: Cache<Record>, trust: Trust, listing: watch::S
     }
 }
 
-fn clusters(mut secrets: Vec<Arc<Record>>, trust: Trust) -> BTreeMap<String, Origin> {
+fn clusters(mut secrets: Vec<Arc<Record>>, trust: Trust) -> BTreeMap<String, KubeconfigSource> {
     // `a-kubeconfig` comes after `a`, and so takes its place.
     secrets.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     let cluster = |Record { metadata: Metadata { namespace, name, .. }, kubeconfig }: &Record| {
         Some((
             format!("{namespace}/{}", name.strip_suffix(SUFFIX).unwrap_or(name)),
-            Origin::Secret(kubeconfig.clone()?, trust),
+            KubeconfigSource::Secret(kubeconfig.clone()?, trust),
         ))
     };
     secrets.iter().filter_map(|secret| cluster(secret)).collect()

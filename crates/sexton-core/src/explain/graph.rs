@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::model::{Catalog, Failure, Name, Object, OwnerRef, Presence, Reply, Resource, Time, Uid};
+use crate::controllers::garbage_collector::verdict::OwnerState;
+use crate::model::{Cascade, Catalog, Failure, Name, Object, OwnerRef, Presence, Reply, Resource, Time, Uid};
 use crate::store::{Index, KindId, Kinds, ObjectKey};
 
 /// An object with its kind.
@@ -59,12 +60,41 @@ pub enum Owner {
     OutOfScope,
 }
 
-/// One reading of some or all of a cluster. As with the controllers' index, an object that it lacks is not thereby absent.
+impl Owner {
+    /// What the garbage collector would know of it.
+    #[doc(hidden)]
+    pub fn state(&self) -> OwnerState {
+        match self {
+            Self::Found(owner) if owner.object.cascade() == Some(Cascade::Foreground) => OwnerState::Foreground,
+            // Its dependents lose their references only later, after the barrier, even if it is orphaning them.
+            Self::Found(_) => OwnerState::Alive,
+            Self::Absent(_) => OwnerState::Absent,
+            Self::Unknown(..) | Self::Unserved | Self::OutOfScope => OwnerState::Unknown,
+        }
+    }
+}
+
+/// An owner that a GET has proved absent.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct AbsentOwner {
+    kind: KindId,
+    namespace: Name,
+    name: Name,
+    uid: Uid,
+}
+
+impl AbsentOwner {
+    fn new(kind: KindId, namespace: &Name, reference: &OwnerRef) -> Self {
+        Self { kind, namespace: namespace.clone(), name: reference.name.clone(), uid: reference.uid.clone() }
+    }
+}
+
+/// One reading of some or all of a cluster. An object that it lacks may still exist.
 pub struct Graph {
     pub(super) catalog: Catalog,
     kinds: Kinds,
     index: Index,
-    absent: BTreeSet<(KindId, Name, Name, Uid)>,
+    absent: BTreeSet<AbsentOwner>,
 }
 
 impl Graph {
@@ -111,9 +141,7 @@ impl Graph {
             Presence::Present(owner) => self.insert(resource, owner),
             Presence::Unknown(failure) => return Err(failure),
             Presence::Absent | Presence::Replaced => {
-                let key = self
-                    .kind_of(resource)
-                    .map(|kind| (kind, namespace.clone(), reference.name.clone(), reference.uid.clone()));
+                let key = self.kind_of(resource).map(|kind| AbsentOwner::new(kind, namespace, reference));
                 self.absent.extend(key);
             }
         }
@@ -138,11 +166,7 @@ impl Graph {
             Some(owner) if owner.object.name == reference.name && owner.object.namespace == namespace => {
                 Owner::Found(owner)
             }
-            other
-                if self.absent.contains(&(kind, namespace.clone(), reference.name.clone(), reference.uid.clone())) =>
-            {
-                Owner::Absent(other)
-            }
+            other if self.absent.contains(&AbsentOwner::new(kind, &namespace, reference)) => Owner::Absent(other),
             _ => Owner::Unknown(served.resource.clone(), namespace),
         }
     }

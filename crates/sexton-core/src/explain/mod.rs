@@ -2,7 +2,7 @@
 
 mod graph;
 mod plan;
-mod rehearsal;
+mod simulation;
 
 pub use graph::{Graph, Item, Owner};
 pub use plan::{Fate, Outcome};

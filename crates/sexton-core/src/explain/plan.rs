@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::rehearsal::{Rehearsal, place};
+use super::simulation::{ObjectPath, Simulation};
 use super::{Graph, Item, Owner};
 use crate::model::{Name, OwnerRef, Propagation};
 
@@ -35,11 +35,11 @@ pub struct Outcome {
 impl Graph {
     /// `target` and all that its deletion could affect, each after something that leads to it.
     pub fn reach(&self, target: &Item) -> Vec<Item> {
-        let (mut seen, mut reached) = (BTreeSet::from([place(target)]), vec![target.clone()]);
+        let (mut seen, mut reached) = (BTreeSet::from([ObjectPath::of(target)]), vec![target.clone()]);
         let mut next = 0;
         while let Some(item) = reached.get(next) {
             let below = self.dependents(item).into_iter().map(|(dependent, _)| dependent).chain(self.contents(item));
-            let new: Vec<Item> = below.filter(|each| seen.insert(place(each))).collect();
+            let new: Vec<Item> = below.filter(|each| seen.insert(ObjectPath::of(each))).collect();
             reached.extend(new);
             next += 1;
         }
@@ -50,14 +50,14 @@ impl Graph {
     /// end. Look up the owners of the [`reach`](Self::reach) first: one that is unknown keeps its dependent.
     pub fn plan(&self, target: &Item, policy: Propagation) -> Vec<Outcome> {
         let reach = self.reach(target);
-        let after = Rehearsal::new(self, &reach).run(Some((target, policy)));
+        let after = Simulation::new(self, &reach).run(Some((target, policy)));
         // What would go anyway is not this deletion's doing.
         let unsettled = |item: &Item| {
             let found = |reference| matches!(self.owner(&item.object, reference), Owner::Found(owner) if !owner.object.is_deleting());
             item.object.is_deleting() || !item.object.owners.iter().all(found)
         };
         let anyway = (!target.object.is_deleting() && reach.iter().any(unsettled))
-            .then(|| Rehearsal::new(self, &reach).run(None));
+            .then(|| Simulation::new(self, &reach).run(None));
 
         let fate = |item: &Item| {
             let otherwise = anyway.as_ref().map_or(Some(&item.object), |anyway| anyway.object(item));

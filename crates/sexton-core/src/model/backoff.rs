@@ -5,10 +5,12 @@ use std::time::Duration;
 use crate::model::failure::Failure;
 
 /// A delay that doubles with each attempt.
-#[derive(Clone, Copy)]
-pub(crate) struct Backoff {
-    pub(crate) first: Duration,
-    pub(crate) longest: Duration,
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    /// The delay after the first attempt.
+    pub first: Duration,
+    /// The delay grows no further.
+    pub longest: Duration,
 }
 
 impl Backoff {
@@ -19,7 +21,7 @@ impl Backoff {
     pub(crate) const AWAITING_WATCH: Self = Self { first: Duration::from_secs(15), longest: Duration::from_secs(600) };
 
     /// The delay after `attempts` earlier ones, less up to a quarter so that retries do not march in step.
-    pub(crate) fn delay(self, attempts: u32, random: &mut fastrand::Rng) -> Duration {
+    pub fn delay(self, attempts: u32, random: &mut fastrand::Rng) -> Duration {
         let full = self.first.saturating_mul(1 << attempts.min(24)).min(self.longest);
         full.mul_f64(1.0 - random.f64() / 4.0)
     }

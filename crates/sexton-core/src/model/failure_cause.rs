@@ -13,6 +13,8 @@ pub enum FailureCause {
     Authorization,
     /// The kind's conversion webhook failed.
     ConversionWebhook,
+    /// An admission webhook could not be called, or gave no valid answer. It implies [`Admission`](Self::Admission).
+    WebhookCall,
 }
 
 impl FailureCause {
@@ -21,9 +23,15 @@ impl FailureCause {
         let says = |words: &str| failure.status.is_some() && failure.message.contains(words);
         match self {
             Self::Admission => ["admission webhook", "failed calling webhook", "AdmissionPolicy"].into_iter().any(says),
-            Self::Authorization => failure.status == Some(403) && says(" cannot "),
+            Self::Authorization => failure.status == Some(403) && says("User \"") && says(" cannot "),
             Self::ConversionWebhook => says("conversion webhook"),
+            Self::WebhookCall => says("failed calling webhook"),
         }
+    }
+
+    /// The admission webhook that the server's reply names, if any.
+    pub fn webhook_name(failure: &Failure) -> Option<&str> {
+        Some(failure.message.split_once("webhook \"")?.1.split_once('"')?.0)
     }
 }
 
@@ -39,13 +47,15 @@ mod tests {
             (Failure::refused(500, "Internal error occurred: failed calling webhook"), Some(Admission)),
             (Failure::refused(422, "ValidatingAdmissionPolicy 'a' denied request"), Some(Admission)),
             (Failure::refused(403, r#"User "a" cannot delete resource "pods""#), Some(Authorization)),
+            (Failure::refused(403, r#"admission webhook "a.test" denied the request: you cannot go"#), Some(Admission)),
             (Failure::refused(422, "field cannot be changed"), None),
             (Failure::refused(500, "conversion webhook for a.test/v1 failed"), Some(ConversionWebhook)),
             (Failure::unreachable("failed calling webhook"), None),
         ];
         for (failure, expected) in table {
             let causes = [Admission, Authorization, ConversionWebhook];
-            assert_eq!(causes.into_iter().find(|cause| cause.explains(&failure)), expected, "{failure}");
+            let found: Vec<_> = causes.into_iter().filter(|cause| cause.explains(&failure)).collect();
+            assert_eq!(found, Vec::from_iter(expected), "{failure}");
         }
     }
 }

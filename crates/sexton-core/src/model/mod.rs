@@ -20,7 +20,7 @@ mod shape;
 mod time;
 mod uid;
 
-pub(crate) use self::backoff::Backoff;
+pub use self::backoff::Backoff;
 pub(crate) use self::catalog::{CLAIMS, GroupResource, NAMESPACES, PODS};
 pub use self::catalog::{Catalog, Resource, Verbs};
 pub use self::failure::Failure;
@@ -30,7 +30,7 @@ pub use self::name::Name;
 pub use self::namespace::{Condition, NamespaceState};
 pub(crate) use self::object::{BUSY_AFTER_CONFLICTS, Cascade, FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 pub use self::object::{Object, OwnerRef};
-pub(crate) use self::paging::{PAGE_SIZE, smaller_page};
+pub use self::paging::{PAGE_SIZE, smaller_page};
 pub use self::quantity::{InvalidQuantity, Quantity};
 pub use self::quota::{Quota, ResourceList, Usage};
 pub(crate) use self::quota::{Scope, ScopeFacts};

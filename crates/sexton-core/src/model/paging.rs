@@ -1,11 +1,11 @@
 //! The size of a list's pages.
 
-use crate::model::reply::Reply;
+use crate::model::failure::Failure;
 
 /// The page size that client-go uses.
-pub(crate) const PAGE_SIZE: usize = 500;
+pub const PAGE_SIZE: usize = 500;
 
-/// The page size to try next, if `reply` says that a page of `limit` objects was too large.
-pub(crate) fn smaller_page(limit: usize, reply: &Reply) -> Option<usize> {
-    (limit > 1 && reply.failure()?.status == Some(413)).then(|| limit.div_ceil(8))
+/// The page size to try next, if `failure` says that a page of `limit` objects was too large.
+pub fn smaller_page(limit: usize, failure: &Failure) -> Option<usize> {
+    (limit > 1 && failure.status == Some(413)).then(|| limit.div_ceil(8))
 }

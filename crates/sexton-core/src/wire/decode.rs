@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
+use super::page::{PageError, PageMeta, PageReader};
 use crate::controllers::{namespace, pv_protection, pvc_protection, resource_quota};
 use crate::model::{Detail, Failure, Name, Object, ObjectMeta, Reply, Request, Shape, WatchEvent};
 
@@ -56,12 +57,30 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
 
 /// Reads one item of a list.
 pub fn decode_object(shape: Shape, json: &str) -> serde_json::Result<Arc<Object>> {
-    read_object(shape, json).map(Arc::new)
+    read_object(shape, Json::Object(json)).map(Arc::new)
 }
 
-fn read_object(shape: Shape, json: &str) -> serde_json::Result<Object> {
-    fn read<W: DeserializeOwned + Into<Object>>(json: &str) -> serde_json::Result<Object> {
-        serde_json::from_str::<W>(json).map(Into::into)
+/// The JSON of one object.
+#[derive(Clone, Copy)]
+pub enum Json<'a> {
+    /// On its own, as an item of a list.
+    Object(&'a str),
+    /// Within a watch event, which is then read in the same pass.
+    Event(&'a [u8]),
+}
+
+/// Reads the fields of an object that `shape` selects.
+pub fn read_object(shape: Shape, json: Json) -> serde_json::Result<Object> {
+    #[derive(Deserialize)]
+    struct Envelope<W> {
+        object: W,
+    }
+
+    fn read<W: DeserializeOwned + Into<Object>>(json: Json) -> serde_json::Result<Object> {
+        match json {
+            Json::Object(text) => serde_json::from_str::<W>(text).map(Into::into),
+            Json::Event(line) => serde_json::from_slice::<Envelope<W>>(line).map(|event| event.object.into()),
+        }
     }
 
     match shape {
@@ -119,40 +138,31 @@ fn replay(shape: Shape, count: usize, body: &[u8]) -> serde_json::Result<Reply> 
 fn first_event(body: &[u8]) -> serde_json::Result<Reply> {
     #[derive(Deserialize)]
     struct Bookmark {
-        metadata: ListMeta,
+        metadata: PageMeta,
     }
 
-    let (objects, version) = match events(body).next().transpose()? {
-        None => (Vec::new(), None),
+    let (objects, metadata) = match events(body).next().transpose()? {
+        None => (Vec::new(), PageMeta::default()),
         Some(Event { r#type, object }) => match r#type.as_str() {
-            "BOOKMARK" => (Vec::new(), serde_json::from_str::<Bookmark>(object.get())?.metadata.resource_version),
+            "BOOKMARK" => (Vec::new(), serde_json::from_str::<Bookmark>(object.get())?.metadata),
             "ERROR" => return Ok(expired()),
-            _ => (vec![decode_object(Shape::Metadata, object.get())?], None),
+            _ => (vec![decode_object(Shape::Metadata, object.get())?], PageMeta::default()),
         },
     };
-    Ok(Reply::Page { objects, resume: None, version })
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ListMeta {
-    r#continue: Option<String>,
-    resource_version: Option<Name>,
+    Ok(page_reply(objects, metadata))
 }
 
 fn page(shape: Shape, body: &[u8]) -> serde_json::Result<Reply> {
-    #[derive(Deserialize)]
-    struct List<'a> {
-        metadata: Option<ListMeta>,
-        /// May be null, but must be there: any other JSON must not pass for an empty list.
-        #[serde(borrow, deserialize_with = "Option::deserialize")]
-        items: Option<Vec<&'a RawValue>>,
+    let mut objects = Vec::new();
+    match PageReader::read(body, &mut |json| decode_object(shape, json).map(|object| objects.push(object))) {
+        Ok(metadata) => Ok(page_reply(objects, metadata)),
+        Err(PageError::NotAList) => Err(serde::de::Error::custom("it is not a list")),
+        Err(PageError::Json(error)) => Err(error),
     }
+}
 
-    let List { metadata, items } = serde_json::from_slice(body)?;
-    let ListMeta { r#continue, resource_version: version } = metadata.unwrap_or_default();
-    let objects = items.into_iter().flatten().map(|item| decode_object(shape, item.get())).collect::<Result<_, _>>()?;
-    Ok(Reply::Page { objects, resume: r#continue.filter(|token| !token.is_empty()), version })
+fn page_reply(objects: Vec<Arc<Object>>, metadata: PageMeta) -> Reply {
+    Reply::Page { objects, resume: metadata.continue_token(), version: metadata.resource_version.map(Name::from) }
 }
 
 #[cfg(test)]
@@ -167,6 +177,8 @@ mod tests {
         let read = |shape| decode_object(shape, pod).unwrap();
         let (both, singles) = (read(Shape::Mounts.union(Shape::Pod)), [read(Shape::Pod), read(Shape::Mounts)]);
         assert!(both.details().eq(singles.iter().flat_map(|each| each.details())));
+        let event = format!(r#"{{"type":"ADDED","object":{pod}}}"#);
+        assert_eq!(read_object(Shape::Mounts.union(Shape::Pod), Json::Event(event.as_bytes())).unwrap(), *both);
         assert_eq!((both.name.as_str(), both.details().count()), ("web", 2));
         assert_eq!(Usage::of(&both).map(|usage| usage.amount("pods")), Some(1.into()));
     }
@@ -179,7 +191,7 @@ mod tests {
             (r#"{"metadata":{},"items":[]}"#, true),
             (r#"{"metadata":{"continue":""},"items":null}"#, true),
             (r#"{"kind":"Status","metadata":{},"status":"Success"}"#, false),
-            (r#"{"items":[{}]}"#, false),
+            (r#"{"metadata":{},"items":[{}]}"#, false),
             (r#"{"items":["#, false),
             ("", false),
         ];

@@ -13,8 +13,11 @@ const JSON: &str = "application/json";
 const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+/// The `Accept` header that asks for the metadata of one object, or of the objects of a watch.
+pub const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+/// The same for a list.
+pub const ACCEPT_METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// Names of some kinds may hold almost any character.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -38,14 +41,14 @@ pub fn encode_request(request: &Request) -> Option<Http> {
     Some(match request {
         Request::Discover { .. } => return None,
         Request::Get { resource, namespace, name } => {
-            Http { method: "GET", path: object_path(resource, namespace, name), accept: METADATA, body: None }
+            Http { method: "GET", path: object_path(resource, namespace, name), accept: ACCEPT_METADATA, body: None }
         }
         Request::List { resource, namespace, shape, limit, resume } => {
             let mut path = format!("{}?limit={limit}", collection_path(resource, namespace));
             if let Some(token) = resume {
                 _ = write!(path, "&continue={}", escape(token));
             }
-            let accept = if *shape == Shape::Metadata { METADATA_LIST } else { JSON };
+            let accept = if *shape == Shape::Metadata { ACCEPT_METADATA_LIST } else { JSON };
             Http { method: "GET", path, accept, body: None }
         }
         Request::ListOne { resource, namespace, name, at } => {
@@ -55,7 +58,7 @@ pub fn encode_request(request: &Request) -> Option<Http> {
             if let Some(revision) = at {
                 _ = write!(path, "&resourceVersionMatch=Exact&resourceVersion={revision}");
             }
-            Http { method: "GET", path, accept: METADATA_LIST, body: None }
+            Http { method: "GET", path, accept: ACCEPT_METADATA_LIST, body: None }
         }
         // The server sends a bookmark two seconds before the timeout, so no shorter watch gets one.
         Request::NextEvent { resource, after } => {
@@ -63,13 +66,18 @@ pub fn encode_request(request: &Request) -> Option<Http> {
             Http {
                 method: "GET",
                 path: format!("{}?{query}", collection_path(resource, "")),
-                accept: METADATA,
+                accept: ACCEPT_METADATA,
                 body: None,
             }
         }
         Request::Replay { resource, shape, after, .. } => {
             let path = format!("{}?watch=true&timeoutSeconds=2&resourceVersion={after}", collection_path(resource, ""));
-            Http { method: "GET", path, accept: if *shape == Shape::Metadata { METADATA } else { JSON }, body: None }
+            Http {
+                method: "GET",
+                path,
+                accept: if *shape == Shape::Metadata { ACCEPT_METADATA } else { JSON },
+                body: None,
+            }
         }
         Request::Write { resource, object, edit, .. } => encode_write(resource, object, edit),
         Request::Create { resource, namespace, name } => {
@@ -78,7 +86,7 @@ pub fn encode_request(request: &Request) -> Option<Http> {
             Http {
                 method: "POST",
                 path: collection_path(resource, namespace),
-                accept: METADATA,
+                accept: ACCEPT_METADATA,
                 body: Some((JSON, object.to_string())),
             }
         }
@@ -100,7 +108,8 @@ pub fn encode_dry_run(request: &Request) -> Option<Http> {
     Some(http)
 }
 
-fn escape(text: &str) -> impl std::fmt::Display {
+/// Makes `text` one segment of a path, or one value of a query.
+pub fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }
 
@@ -172,7 +181,7 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
             )
         }
     };
-    Http { method, path, accept: METADATA, body: Some((content_type, body.to_string())) }
+    Http { method, path, accept: ACCEPT_METADATA, body: Some((content_type, body.to_string())) }
 }
 
 /// The merge patch that turns one map into another.
@@ -208,7 +217,7 @@ fn encode_warning(Warning { resource, object, reason, message, at }: &Warning) -
         "lastTimestamp": at.to_rfc3339(),
     });
     let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
-    Http { method: "POST", path, accept: METADATA, body: Some((JSON, event.to_string())) }
+    Http { method: "POST", path, accept: ACCEPT_METADATA, body: Some((JSON, event.to_string())) }
 }
 
 #[cfg(test)]

@@ -2,8 +2,9 @@
 //!
 //! The fields that a controller needs beyond metadata are read by types in that controller's folder.
 
-mod decode;
-mod encode;
+pub(crate) mod decode;
+pub(crate) mod encode;
+pub(crate) mod page;
 
 pub use self::decode::{ApiService, Metadata, decode_object, decode_reply};
 pub use self::encode::{Http, encode_dry_run, encode_request, object_path};

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use rustls::AlertDescription;
 use serde::Deserialize;
+use sexton_core::internal::PageError;
+use sexton_core::{Failure, Resource};
 
+use crate::collection::Collection;
 use crate::text::{printable, with_causes};
 
 /// A server that asks for a longer pause is asked again after this long.
@@ -29,7 +32,7 @@ pub enum RequestError {
     #[error("the server broke off its reply: {0}")]
     Aborted(String),
     /// The connection held, but the reply did not come in time.
-    #[error("no reply within {} s", .0.as_secs())]
+    #[error("no reply within {} s", .0.as_secs_f64())]
     TimedOut(Duration),
     /// The reply, or one event of a watch, had more than this many bytes.
     #[error("the reply is larger than {} MiB", .0 >> 20)]
@@ -50,10 +53,30 @@ impl RequestError {
         self.status().map(|status| status.code)
     }
 
-    /// Whether this is a 404 that names the object. Any other 404 may come from a missing kind or a proxy.
-    pub fn proves_absent(&self, name: &str) -> bool {
-        self.status()
-            .is_some_and(|status| status.code == 404 && status.subject.as_ref().is_some_and(|(_, each)| each == name))
+    /// Whether this is a 404 that names this object of the collection. Any other 404 may come from a missing kind, a
+    /// missing namespace or a proxy.
+    pub fn proves_absent_from(&self, collection: &Collection, name: &str) -> bool {
+        let mut resource = Resource::default();
+        resource.plural = collection.plural.as_str().into();
+        self.to_failure().proves_absent(&resource, name)
+    }
+
+    /// The same error in the core's terms.
+    #[doc(hidden)]
+    pub fn to_failure(&self) -> Failure {
+        match self {
+            Self::Refused(status) => {
+                let mut failure = Failure::refused(status.code, &status.message);
+                failure.subject = status.subject.as_ref().map(|(kind, name)| (kind.into(), name.into()));
+                failure.retry_after = status.retry_after;
+                failure
+            }
+            Self::Unreachable(why) => Failure::unreachable(why),
+            // The connection held, so these concern one kind, as a gateway's errors do.
+            Self::TimedOut(_) => Failure::refused(504, self.to_string()),
+            Self::TooLarge(_) => Failure::refused(413, self.to_string()),
+            Self::Aborted(_) | Self::Malformed(_) => Failure::refused(502, self.to_string()),
+        }
     }
 
     /// What a GET would have answered, for an account that may only list and whose list lacks the object.
@@ -88,6 +111,16 @@ impl RequestError {
     pub(crate) fn malformed(error: serde_json::Error) -> Self {
         let what = if error.is_data() { "has an unexpected shape" } else { "is not JSON" };
         Self::Malformed(format!("the reply {what} at line {}, column {}", error.line(), error.column()))
+    }
+}
+
+#[doc(hidden)]
+impl From<PageError> for RequestError {
+    fn from(error: PageError) -> Self {
+        match error {
+            PageError::NotAList => Self::Malformed("the reply is not a list".into()),
+            PageError::Json(error) => Self::malformed(error),
+        }
     }
 }
 
@@ -226,16 +259,23 @@ mod tests {
     }
 
     #[test]
+    fn a_missing_namespace_does_not_prove_its_namesake_absent() {
+        let error = RequestError::absent("namespaces", "web");
+        assert!(error.proves_absent_from(&Collection::new("", "v1", "namespaces"), "web"));
+        assert!(!error.proves_absent_from(&Collection::new("", "v1", "pods"), "web"));
+    }
+
+    #[test]
     fn any_bytes_give_a_printable_status_with_a_bounded_pause() {
         let valid = r#"{"code":404,"message":"gone","details":{"kind":"pods","name":"web","retryAfterSeconds":3}}"#;
-        let mut proofs = 0;
+        let (pods, mut proofs) = (Collection::new("", "v1", "pods"), 0);
         sexton_sim::for_mangled(&[valid, "<html>404</html>", "120"], 20_000, |bytes| {
             let error = Status::parse(Some(404), http::HeaderValue::from_bytes(bytes).ok().as_ref(), bytes);
             let status = error.status().unwrap();
             assert!(status.code == 404 && status.retry_after <= Some(MAX_RETRY_AFTER));
             assert!(!status.message.contains(char::is_control));
-            assert!(!error.proves_absent(""));
-            if error.proves_absent("web") {
+            assert!(!error.proves_absent_from(&pods, ""));
+            if error.proves_absent_from(&pods, "web") {
                 assert!(String::from_utf8_lossy(bytes).contains(r#""web""#));
                 proofs += 1;
             }

@@ -2,17 +2,38 @@
 
 use std::fmt::Write;
 
+use serde::Deserialize;
+use sexton_core::internal::{ACCEPT_METADATA_LIST, PAGE_SIZE, PageMeta, PageReader, escape, smaller_page};
+
 use super::Client;
 use super::call::Call;
 use super::error::RequestError;
-use super::page::{ListMeta, PageReader};
+use super::response::MAX_RESPONSE_BYTES;
 use super::timeout::{REQUEST_TIMEOUT, with_timeout};
-use crate::collection::{Collection, escape};
+use crate::collection::Collection;
 
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+/// The `metadata` of one page of a list.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "PageMeta")]
+#[non_exhaustive]
+pub struct ListMeta {
+    /// The version of the whole list.
+    pub resource_version: Option<String>,
+    /// The token for the next page, if there is one.
+    pub continue_token: Option<String>,
+    /// The same as `continue_token`.
+    #[deprecated(note = "use `continue_token`")]
+    pub resume: Option<String>,
+}
 
-/// The page size that client-go uses.
-const PAGE_SIZE: usize = 500;
+#[doc(hidden)]
+impl From<PageMeta> for ListMeta {
+    #[expect(deprecated, reason = "both names of the token are filled")]
+    fn from(page: PageMeta) -> Self {
+        let continue_token = page.continue_token();
+        Self { resource_version: page.resource_version, resume: continue_token.clone(), continue_token }
+    }
+}
 
 impl Client {
     /// Sends a request for one page of a list. Only what `decode` makes of each item's JSON is held in memory.
@@ -22,16 +43,20 @@ impl Client {
         decode: impl Fn(&str) -> serde_json::Result<T> + Sync,
     ) -> Result<(Vec<T>, ListMeta), RequestError> {
         let mut items = Vec::new();
-        let each = &mut |json: &str| decode(json).map(|item| items.push(item));
+        let on_item = &mut |json: &str| decode(json).map(|item| items.push(item));
         let metadata = with_timeout(REQUEST_TIMEOUT, async {
-            let (mut response, mut reader) = (self.request(call).await?, PageReader::default());
+            let (mut response, mut reader, mut size) = (self.request(call).await?, PageReader::default(), 0);
             while let Some(chunk) = response.chunk().await? {
-                reader.feed(&chunk, each)?;
+                size += chunk.len();
+                if size > MAX_RESPONSE_BYTES {
+                    return Err(RequestError::TooLarge(MAX_RESPONSE_BYTES));
+                }
+                reader.feed(&chunk, on_item)?;
             }
-            reader.finish(each)
+            Ok(reader.finish(on_item)?)
         })
         .await?;
-        Ok((items, metadata))
+        Ok((items, metadata.into()))
     }
 
     /// Gives `each` every object that exists now, read in pages and not from a cache. If it fails, the list is
@@ -41,17 +66,17 @@ impl Client {
         collection: &Collection,
         each: impl FnMut(T) + Send,
     ) -> Result<(), RequestError> {
-        list_all(self, collection, false, |json| serde_json::from_str(json), each).await.map(drop)
+        list_pages(collection, false, |call| self.page(call, |json| serde_json::from_str(json)), each).await.map(drop)
     }
 }
 
-/// Gives each object that exists now to `on_item`, and returns the list's resourceVersion.
-pub(crate) async fn list_all<T: Send>(
-    client: &Client,
+/// Gives each object that exists now to `on_item`, and returns the list's resourceVersion. `get_page` is
+/// [`Client::page`], with whatever timeout and retries the caller wants.
+pub async fn list_pages<T, F: Future<Output = Result<(Vec<T>, ListMeta), RequestError>>>(
     collection: &Collection,
     metadata_only: bool,
-    decode: fn(&str) -> serde_json::Result<T>,
-    mut on_item: impl FnMut(T) + Send,
+    get_page: impl Fn(Call) -> F,
+    mut on_item: impl FnMut(T),
 ) -> Result<String, RequestError> {
     let (mut limit, mut continue_token) = (PAGE_SIZE, None::<String>);
     loop {
@@ -61,12 +86,12 @@ pub(crate) async fn list_all<T: Send>(
         }
         let call = Call::new("GET", path);
         let (items, metadata) =
-            match client.page(if metadata_only { call.accept(METADATA_LIST) } else { call }, decode).await {
-                Err(RequestError::TooLarge(_)) if limit > 1 => {
-                    limit = limit.div_ceil(8);
+            match get_page(if metadata_only { call.accept(ACCEPT_METADATA_LIST) } else { call }).await {
+                Ok(page) => page,
+                Err(error) => {
+                    limit = smaller_page(limit, &error.to_failure()).ok_or(error)?;
                     continue;
                 }
-                outcome => outcome?,
             };
         items.into_iter().for_each(&mut on_item);
         match metadata.continue_token {

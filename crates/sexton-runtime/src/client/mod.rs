@@ -7,7 +7,6 @@ mod credentials;
 pub(crate) mod error;
 mod exchange;
 pub(crate) mod list;
-pub(crate) mod page;
 mod pool;
 pub(crate) mod response;
 pub(crate) mod service_account;

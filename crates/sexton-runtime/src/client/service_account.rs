@@ -19,6 +19,7 @@ use super::timeout::{REQUEST_TIMEOUT, with_timeout};
 use super::transport::Transport;
 use super::transport::fingerprint::Fingerprint;
 use crate::backoff::Backoff;
+use crate::collection::Collection;
 use crate::sync::lock;
 
 const SERVICE_ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
@@ -193,7 +194,7 @@ impl ServiceAccountClient {
         };
         let requested_at = Instant::now();
         let reply = match self.request_token().await {
-            Err(error) if error.proves_absent(self.name) => {
+            Err(error) if error.proves_absent_from(&Collection::new("", "v1", "serviceaccounts"), self.name) => {
                 self.create().await?;
                 self.request_token().await?
             }

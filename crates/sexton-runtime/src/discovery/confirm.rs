@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use sexton_core::internal::escape;
 
 use super::served::Served;
 use crate::client::Client;
 use crate::client::call::Call;
 use crate::client::error::RequestError;
-use crate::collection::{Collection, escape};
+use crate::collection::Collection;
 use crate::lease::{self, Lease};
 
 /// A table has only the names. The metadata of a CRD can be hundreds of kilobytes.

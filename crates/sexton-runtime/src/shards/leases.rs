@@ -90,7 +90,13 @@ impl MemberLeases {
             {"op": "add", "path": "/spec/renewTime", "value": micro_time()},
         ]);
         match self.client.json_patch(&self.identity, patch).await {
-            Err(error) if error.code() == Some(422) || error.proves_absent(&self.identity) => Ok(false),
+            Err(error)
+                if error.code() == Some(422)
+                    || error
+                        .proves_absent_from(&crate::lease::collection(&self.election.namespace), &self.identity) =>
+            {
+                Ok(false)
+            }
             outcome => outcome.map(|()| true),
         }
     }

@@ -24,7 +24,13 @@ use crate::tasks::{Spawner, Tasks};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct WatchKey {
     collection: Collection,
-    view: TypeId,
+    view: ViewId,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum ViewId {
+    Type(TypeId),
+    Name(String),
 }
 
 pub(crate) struct WatchRegistry {
@@ -88,7 +94,18 @@ impl Caches {
 
     /// Only what the view `V` keeps of each object.
     pub fn watch<V: View>(&self, collection: Collection) -> Cache<V::Record> {
-        self.open(WatchKey { collection, view: TypeId::of::<V>() }, Decoder::of::<V>())
+        self.open(WatchKey { collection, view: ViewId::Type(TypeId::of::<V>()) }, Decoder::of::<V>())
+    }
+
+    /// The same for a view that is chosen at run time. Requests share a watch if they give their decoders one name.
+    #[doc(hidden)]
+    pub fn watch_with<T: Send + Sync + 'static>(
+        &self,
+        collection: Collection,
+        name: String,
+        decoder: Decoder<T>,
+    ) -> Cache<T> {
+        self.open(WatchKey { collection, view: ViewId::Name(name) }, decoder)
     }
 
     fn open<T: Send + Sync + 'static>(&self, key: WatchKey, decoder: Decoder<T>) -> Cache<T> {

@@ -73,7 +73,10 @@ struct BookmarkMeta {
 }
 
 /// Reads one line. An ERROR event is an error.
-pub(super) fn parse<T>(line: &[u8], record: fn(&[u8]) -> serde_json::Result<T>) -> Result<WatchEvent<T>, RequestError> {
+pub(super) fn parse<T>(
+    line: &[u8],
+    record: impl Fn(&[u8]) -> serde_json::Result<T>,
+) -> Result<WatchEvent<T>, RequestError> {
     let malformed = RequestError::malformed;
     // kube-apiserver always puts the type first, which spares the most frequent events a second pass.
     if line.starts_with(br#"{"type":"MODIFIED","#) || line.starts_with(br#"{"type":"ADDED","#) {

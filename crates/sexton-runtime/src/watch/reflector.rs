@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use sexton_core::internal::{ACCEPT_METADATA, escape};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
@@ -23,13 +24,10 @@ use crate::backoff::Backoff;
 use crate::client::Client;
 use crate::client::call::Call;
 use crate::client::error::RequestError;
-use crate::client::list::list_all;
+use crate::client::list::list_pages;
 use crate::client::response::Response;
 use crate::client::timeout::with_timeout;
-use crate::collection::escape;
 use crate::sync::lock;
-
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 /// The server ends a watch after between this and twice this, as it does client-go's, which spreads the load over
 /// API servers. One that outlasts its time by the margin is treated as dead.
@@ -268,8 +266,8 @@ impl<T: Send + Sync> Reflector<T> {
         let mut records = Vec::new();
         let (client, collection) = (&self.context.client, &self.shared.collection);
         let on_item = |record| records.push(Arc::new(record));
-        self.resource_version =
-            list_all(client, collection, self.decoder.metadata_only, self.decoder.object, on_item).await?;
+        let get_page = |call| client.page(call, &self.decoder.object);
+        self.resource_version = list_pages(collection, self.decoder.metadata_only, get_page, on_item).await?;
         self.replace(records);
         Ok(None)
     }
@@ -281,7 +279,7 @@ impl<T: Send + Sync> Reflector<T> {
             let chunk = with_timeout(STREAMING_LIST_TIMEOUT, events.response.chunk()).await?;
             let chunk = chunk.ok_or_else(|| RequestError::Malformed("the streamed list ended early".into()))?;
             events.lines.feed(&chunk, |line| {
-                match (event::parse(line, self.decoder.event)?, &mut initial) {
+                match (event::parse(line, &self.decoder.event)?, &mut initial) {
                     (event, None) => self.apply(event),
                     (WatchEvent::Applied(record), Some(records)) => records.push(Arc::new(record)),
                     (WatchEvent::Bookmark { resource_version, ends_initial_events: true }, Some(_)) => {
@@ -310,8 +308,11 @@ impl<T: Send + Sync> Reflector<T> {
             .collection
             .query(format_args!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&{from}"));
         let call = Call::new("GET", path);
-        let response =
-            self.context.client.watch(if self.decoder.metadata_only { call.accept(METADATA) } else { call }).await?;
+        let response = self
+            .context
+            .client
+            .watch(if self.decoder.metadata_only { call.accept(ACCEPT_METADATA) } else { call })
+            .await?;
         Ok(OpenWatch {
             response,
             lines: LineSplitter::default(),
@@ -327,7 +328,7 @@ impl<T: Send + Sync> Reflector<T> {
         };
         let apply_events = async {
             while let Some(chunk) = response.chunk().await? {
-                lines.feed(&chunk, |line| event::parse(line, self.decoder.event).map(|event| self.apply(event)))?;
+                lines.feed(&chunk, |line| event::parse(line, &self.decoder.event).map(|event| self.apply(event)))?;
             }
             if lines.is_between_lines() {
                 Ok(())

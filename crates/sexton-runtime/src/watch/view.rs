@@ -57,14 +57,19 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static, const METADAT
     }
 }
 
-/// A [`View`] as a value, so that views with one type of record share their code.
-pub(super) struct Decoder<T> {
-    pub(super) metadata_only: bool,
-    pub(super) object: fn(&str) -> serde_json::Result<T>,
+/// A [`View`] as a value, so that views with one type of record share their code and can be chosen at run time.
+pub struct Decoder<T> {
+    /// Whether the server need only send metadata.
+    pub metadata_only: bool,
+    /// Reads an item of a list.
+    pub object: Box<Decode<str, T>>,
     /// Reads the object of a watch event in the same pass as the event.
-    pub(super) event: fn(&[u8]) -> serde_json::Result<T>,
-    pub(super) identity: for<'a> fn(&'a T) -> Identity<'a>,
+    pub event: Box<Decode<[u8], T>>,
+    /// As [`View::identity`].
+    pub identity: for<'a> fn(&'a T) -> Identity<'a>,
 }
+
+type Decode<Input, T> = dyn Fn(&Input) -> serde_json::Result<T> + Send + Sync;
 
 impl<T> Decoder<T> {
     pub(super) fn of<V: View<Record = T>>() -> Self {
@@ -75,8 +80,8 @@ impl<T> Decoder<T> {
 
         Self {
             metadata_only: V::METADATA_ONLY,
-            object: |json| serde_json::from_str(json).map(V::reduce),
-            event: |json| serde_json::from_slice(json).map(|event: Event<V::Wire>| V::reduce(event.object)),
+            object: Box::new(|json| serde_json::from_str(json).map(V::reduce)),
+            event: Box::new(|json| serde_json::from_slice(json).map(|event: Event<V::Wire>| V::reduce(event.object))),
             identity: V::identity,
         }
     }

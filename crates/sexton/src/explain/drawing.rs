@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 
+use sexton_explain::tree::{Edge, Node, Report};
 use sexton_runtime::printable;
 
-use super::tree::{Edge, Node, Report};
+use super::tree::describe;
 
 fn label(Node { object, state, .. }: &Node) -> String {
-    printable(format!("{object} ({})", state.remark()).trim_end_matches(" ()"))
+    printable(&describe(*state).map_or(object.to_string(), |remark| format!("{object} ({remark})")))
 }
 
 /// Graphviz expands backslash sequences and HTML entities even within quotes.
@@ -32,7 +33,7 @@ pub(super) fn dot(report: &Report) -> String {
     for (position, node) in report.nodes.iter().enumerate() {
         _ = writeln!(text, "  n{position} [label=\"{}\"];", dot_text(&label(node)));
     }
-    for Edge { owner, dependent, block_owner_deletion } in &report.edges {
+    for Edge { owner, dependent, block_owner_deletion, .. } in &report.edges {
         _ = writeln!(text, "  n{owner} -> n{dependent}{};", if *block_owner_deletion { " [style=bold]" } else { "" });
     }
     text + "}\n"
@@ -43,7 +44,7 @@ pub(super) fn mermaid(report: &Report) -> String {
     for (position, node) in report.nodes.iter().enumerate() {
         _ = writeln!(text, "  n{position}[\"{}\"]", mermaid_text(&label(node)));
     }
-    for Edge { owner, dependent, block_owner_deletion } in &report.edges {
+    for Edge { owner, dependent, block_owner_deletion, .. } in &report.edges {
         _ = writeln!(text, "  n{owner} {} n{dependent}", if *block_owner_deletion { "==>" } else { "-->" });
     }
     text

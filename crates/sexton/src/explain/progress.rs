@@ -1,40 +1,27 @@
-//! A line on standard error while a read takes long.
+//! A line on standard error while reading takes long.
 
-use std::io::IsTerminal;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::format::note;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sexton_explain::Explainer;
 
-/// A terminal's line is rewritten. A log gets a new one, and so seldom.
-const ON_TERMINAL: Duration = Duration::from_millis(300);
-const IN_LOG: Duration = Duration::from_secs(3);
+use super::output::note;
 
-pub(super) struct Progress {
-    terminal: bool,
-    last: Instant,
-    shown: bool,
-}
+/// A terminal's line is redrawn. A log gets a new line each time, so it gets fewer.
+const TERMINAL_INTERVAL: Duration = Duration::from_millis(300);
+const LOG_INTERVAL: Duration = Duration::from_secs(3);
 
-impl Progress {
-    pub(super) const TICK: Duration = ON_TERMINAL;
-
-    pub(super) fn new() -> Self {
-        Self { terminal: std::io::stderr().is_terminal(), last: Instant::now(), shown: false }
-    }
-
-    pub(super) fn show(&mut self, done: usize, total: usize, what: &str) {
-        if self.last.elapsed() >= if self.terminal { ON_TERMINAL } else { IN_LOG } {
-            let (start, end) = if self.terminal { ("\r", "") } else { ("", "\n") };
-            note(&format!("{start}read {done} of {total} {what}{end}"));
-            (self.last, self.shown) = (Instant::now(), true);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.shown && self.terminal {
-            note(&format!("\r{:60}\r", ""));
+/// Waits for the answer to one of `explainer`'s questions.
+pub(super) async fn with_progress<T>(explainer: &Explainer, question: impl Future<Output = T>) -> T {
+    let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+    let line = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    let mut question = std::pin::pin!(question);
+    loop {
+        let interval = if line.is_hidden() { LOG_INTERVAL } else { TERMINAL_INTERVAL };
+        match (tokio::time::timeout(interval, &mut question).await, explainer.progress()) {
+            (Ok(answer), _) => return answer,
+            (_, Some(progress)) if line.is_hidden() => note(&format!("{progress}\n")),
+            (_, progress) => line.set_message(progress.map(|progress| progress.to_string()).unwrap_or_default()),
         }
     }
 }

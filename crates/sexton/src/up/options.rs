@@ -3,18 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use sexton_testenv::{Builder, Cluster, Controller};
-
-/// Each with kube-controller-manager's name and alias for it, where that has one.
-const CONTROLLERS: [([&str; 2], Controller); 7] = [
-    (["garbage-collector-controller", "garbagecollector"], Controller::GarbageCollector),
-    (["namespace-controller", "namespace"], Controller::Namespace),
-    (["resourcequota-controller", "resourcequota"], Controller::ResourceQuota),
-    (["persistentvolumeclaim-protection-controller", "pvc-protection"], Controller::ClaimProtection),
-    (["persistentvolume-protection-controller", "pv-protection"], Controller::VolumeProtection),
-    (["serviceaccount-controller", "serviceaccount"], Controller::ServiceAccount),
-    (["pod-finisher", "pod-finisher"], Controller::PodFinisher),
-];
+use sexton_core::internal::CONTROLLERS;
+use sexton_testenv::{Builder, Cluster};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Options {
@@ -67,7 +57,7 @@ fn feature_gate(text: &str) -> Result<(String, bool), String> {
 impl Options {
     /// The main cluster, and then each leaf.
     pub(super) fn builders(&self) -> Result<Vec<Builder>> {
-        let mut common = Cluster::builder().controllers(choose(&self.controllers)?);
+        let mut common = Cluster::builder().controllers_named(&choose(&self.controllers)?);
         common = self.crds.iter().fold(common, Builder::crd_path);
         common = self.api_server_flags.iter().fold(common, Builder::api_server_flag);
         common =
@@ -82,18 +72,14 @@ impl Options {
     }
 }
 
-fn choose(list: &[String]) -> Result<Vec<Controller>> {
+/// The names of the chosen controllers. In a test cluster, `*` includes every one.
+fn choose(list: &[String]) -> Result<Vec<&'static str>> {
     let entries = sexton_flags::Selection::new(list);
-    let known = |name: &str| name == "none" || CONTROLLERS.iter().any(|(names, _)| names.contains(&name));
-    if let Some((name, _)) = entries.named().find(|(name, _)| !known(name)) {
-        bail!(
-            "--controllers: unknown controller {name:?}; choose from {}",
-            CONTROLLERS.map(|(names, _)| names[1]).join(", ")
-        );
+    let is_known = |name: &str| name == "none" || CONTROLLERS.iter().any(|each| each.names().contains(&name));
+    if let Some((name, _)) = entries.named().find(|(name, _)| !is_known(name)) {
+        let short_names: Vec<&str> =
+            CONTROLLERS.iter().map(|each| *each.aliases.first().unwrap_or(&each.name)).collect();
+        bail!("--controllers: unknown controller {name:?}; choose from {}", short_names.join(", "));
     }
-    Ok(CONTROLLERS
-        .into_iter()
-        .filter(|(names, _)| entries.includes(names, true))
-        .map(|(_, controller)| controller)
-        .collect())
+    Ok(CONTROLLERS.iter().filter(|each| entries.includes(&each.names(), true)).map(|each| each.name).collect())
 }

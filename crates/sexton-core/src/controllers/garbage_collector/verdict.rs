@@ -4,7 +4,7 @@ use crate::model::{Cascade, Edit, Name, Object, Propagation, Reason};
 
 /// What is known of one owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum OwnerState {
+pub enum OwnerState {
     /// It exists, even if a foreign finalizer is all that holds it.
     Alive,
     /// It is being deleted, and its dependents are to stay.
@@ -19,17 +19,21 @@ pub(crate) enum OwnerState {
     Unknown,
 }
 
+/// What the collector does next with an object.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub enum Verdict {
+    /// Nothing.
     Keep,
+    /// Decide again when a request has been answered.
     Wait,
+    /// Change or delete it.
     Write(Edit, Reason),
-    /// Store its [record](super::orphan_records), under this name.
+    /// Store its orphan record, under this name.
     CreateRecord(Name),
 }
 
 /// `states` has one entry for each of the object's owner references.
-pub(crate) fn judge(object: &Object, states: &[OwnerState], may_have_dependents: impl FnOnce() -> bool) -> Verdict {
+pub fn judge(object: &Object, states: &[OwnerState], may_have_dependents: impl FnOnce() -> bool) -> Verdict {
     use OwnerState::{Absent, Alive, Foreground, Orphaning, Pending, Unknown};
     let any = |state| states.contains(&state);
     let retain = |keep: &dyn Fn(OwnerState) -> bool, reason| {

@@ -231,7 +231,7 @@ impl Round {
         };
         let mut invalid: BTreeSet<_> = self.read_at.extract_if(.., |id, at| !holds(id, at)).map(|(id, _)| id).collect();
         if self.scope == BarrierScope::UnsyncedDependents && matches!(self.phase, Phase::Reading) {
-            // These were trusted when the round began, and have left the cx.index since.
+            // These were trusted when the round began, and have left the index since.
             let forgotten = cx.kinds.served().filter(|(_, kind)| kind.state() == Some(&SyncState::Listing));
             invalid.extend(
                 forgotten

@@ -97,7 +97,7 @@ impl Round {
             }
             // There are too many objects for one page, or an unreadable one, which may be in another namespace.
             _ if page.is_cluster_wide => self.list_namespaces(cx, kind),
-            _ if let Some(limit) = smaller_page(page.limit, &reply) => {
+            Reply::Failed(failure) if let Some(limit) = smaller_page(page.limit, &failure) => {
                 self.enqueue(cx, kind, Read::List(ListPage { limit, ..page }), 0);
             }
             other => self.fail(cx, kind, &page.namespace, other.into_failure()),

@@ -3,36 +3,29 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::error::RequestError;
-use super::response::MAX_RESPONSE_BYTES;
-
-/// The `metadata` of one page of a list.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "RawListMeta")]
-#[non_exhaustive]
-pub struct ListMeta {
+/// The `metadata` of one page.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PageMeta {
     /// The version of the whole list.
     pub resource_version: Option<String>,
-    /// The token for the next page, if there is one.
-    pub continue_token: Option<String>,
-    /// The same as `continue_token`.
-    #[deprecated(note = "use `continue_token`")]
-    pub resume: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct RawListMeta {
-    resource_version: Option<String>,
     r#continue: Option<String>,
 }
 
-impl From<RawListMeta> for ListMeta {
-    #[expect(deprecated, reason = "both names of the token are filled")]
-    fn from(raw: RawListMeta) -> Self {
-        let continue_token = raw.r#continue.filter(|token| !token.is_empty());
-        Self { resource_version: raw.resource_version, resume: continue_token.clone(), continue_token }
+impl PageMeta {
+    /// The token for the next page, if there is one.
+    pub fn continue_token(&self) -> Option<String> {
+        self.r#continue.clone().filter(|token| !token.is_empty())
     }
+}
+
+/// Why a reply is no page.
+#[derive(Debug)]
+pub enum PageError {
+    /// It is JSON, or the start of some, but no whole list.
+    NotAList,
+    /// It is no JSON, or an item has the wrong shape. The error may quote a value.
+    Json(serde_json::Error),
 }
 
 /// What comes next in the JSON.
@@ -48,24 +41,20 @@ enum State {
     End,
 }
 
+/// Takes the body of a reply in chunks of any size.
 #[derive(Default)]
-pub(super) struct PageReader {
+pub struct PageReader {
     state: State,
-    size: usize,
     /// The start of a value whose end has not arrived.
     pending: Vec<u8>,
     /// Parsing is tried again only at this length, so that a large object is not scanned once for each chunk.
     retry_at: usize,
     has_items: bool,
-    metadata: Option<ListMeta>,
-}
-
-fn not_a_list() -> RequestError {
-    RequestError::Malformed("the reply is not a list".into())
+    metadata: Option<PageMeta>,
 }
 
 /// The value at the start of `bytes` and what follows it. `None` until something does, since a number may go on.
-fn value(bytes: &[u8]) -> Result<Option<(&str, &[u8])>, RequestError> {
+fn value(bytes: &[u8]) -> Result<Option<(&str, &[u8])>, PageError> {
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>();
     match values.next() {
         Some(Ok(value)) => {
@@ -74,7 +63,7 @@ fn value(bytes: &[u8]) -> Result<Option<(&str, &[u8])>, RequestError> {
         }
         // A number that is cut short is reported as invalid, and not as incomplete.
         Some(Err(error)) if !error.is_eof() && !matches!(bytes.last(), Some(b'-' | b'+' | b'.' | b'e' | b'E')) => {
-            Err(RequestError::malformed(error))
+            Err(PageError::Json(error))
         }
         _ => Ok(None),
     }
@@ -83,23 +72,24 @@ fn value(bytes: &[u8]) -> Result<Option<(&str, &[u8])>, RequestError> {
 type OnItem<'a> = &'a mut (dyn FnMut(&str) -> serde_json::Result<()> + Send);
 
 impl PageReader {
+    /// Reads a body that has arrived in full.
+    pub fn read(body: &[u8], on_item: OnItem<'_>) -> Result<PageMeta, PageError> {
+        Self { pending: body.to_vec(), ..Self::default() }.finish(on_item)
+    }
+
     /// Gives `on_item` the JSON of the items that have arrived in full.
-    pub(super) fn feed(&mut self, chunk: &[u8], on_item: OnItem<'_>) -> Result<(), RequestError> {
-        self.size += chunk.len();
-        if self.size > MAX_RESPONSE_BYTES {
-            return Err(RequestError::TooLarge(MAX_RESPONSE_BYTES));
-        }
+    pub fn feed(&mut self, chunk: &[u8], on_item: OnItem<'_>) -> Result<(), PageError> {
         self.pending.extend_from_slice(chunk);
         if self.pending.len() < self.retry_at { Ok(()) } else { self.drain(on_item) }
     }
 
     /// Any JSON other than a whole list is an error, and must not pass for an empty one.
-    pub(super) fn finish(mut self, on_item: OnItem<'_>) -> Result<ListMeta, RequestError> {
+    pub fn finish(mut self, on_item: OnItem<'_>) -> Result<PageMeta, PageError> {
         self.drain(on_item)?;
-        self.metadata.filter(|_| self.state == State::End && self.has_items).ok_or_else(not_a_list)
+        self.metadata.filter(|_| self.state == State::End && self.has_items).ok_or(PageError::NotAList)
     }
 
-    fn drain(&mut self, on_item: OnItem<'_>) -> Result<(), RequestError> {
+    fn drain(&mut self, on_item: OnItem<'_>) -> Result<(), PageError> {
         let mut pending = std::mem::take(&mut self.pending);
         let mut rest = pending.trim_ascii_start();
         while let Some((state, after)) = self.step(rest, on_item)? {
@@ -110,7 +100,7 @@ impl PageReader {
         Ok(())
     }
 
-    fn step<'a>(&mut self, bytes: &'a [u8], on_item: OnItem<'_>) -> Result<Option<(State, &'a [u8])>, RequestError> {
+    fn step<'a>(&mut self, bytes: &'a [u8], on_item: OnItem<'_>) -> Result<Option<(State, &'a [u8])>, PageError> {
         let Some((first, after)) = bytes.split_first() else { return Ok(None) };
         Ok(Some(match (self.state, first) {
             (State::Start, b'{') | (State::AfterField, b',') => (State::Field, after),
@@ -120,16 +110,16 @@ impl PageReader {
             (State::Field, b'"') => return self.field(bytes),
             (State::FirstItem | State::Item, _) => {
                 let Some((item, rest)) = value(bytes)? else { return Ok(None) };
-                on_item(item).map_err(RequestError::malformed)?;
+                on_item(item).map_err(PageError::Json)?;
                 (State::AfterItem, rest)
             }
-            _ => return Err(not_a_list()),
+            _ => return Err(PageError::NotAList),
         }))
     }
 
-    fn field<'a>(&mut self, bytes: &'a [u8]) -> Result<Option<(State, &'a [u8])>, RequestError> {
+    fn field<'a>(&mut self, bytes: &'a [u8]) -> Result<Option<(State, &'a [u8])>, PageError> {
         let Some((name, rest)) = value(bytes)? else { return Ok(None) };
-        let rest = rest.strip_prefix(b":").ok_or_else(not_a_list)?.trim_ascii_start();
+        let rest = rest.strip_prefix(b":").ok_or(PageError::NotAList)?.trim_ascii_start();
         if let (r#""items""#, Some(items)) = (name, rest.strip_prefix(b"[")) {
             self.has_items = true;
             return Ok(Some((State::FirstItem, items)));
@@ -137,8 +127,8 @@ impl PageReader {
         let Some((json, rest)) = value(rest)? else { return Ok(None) };
         match (name, json) {
             (r#""items""#, "null") => self.has_items = true,
-            (r#""items""#, _) => return Err(not_a_list()),
-            (r#""metadata""#, _) => self.metadata = serde_json::from_str(json).map_err(RequestError::malformed)?,
+            (r#""items""#, _) => return Err(PageError::NotAList),
+            (r#""metadata""#, _) => self.metadata = serde_json::from_str(json).map_err(PageError::Json)?,
             _ => {}
         }
         Ok(Some((State::AfterField, rest)))
@@ -157,7 +147,7 @@ mod tests {
         r#"{"metadata":{},"items":null}"#,
     ];
 
-    fn read(bytes: &[u8], size: usize) -> Option<(Vec<Value>, ListMeta)> {
+    fn read(bytes: &[u8], size: usize) -> Option<(Vec<Value>, PageMeta)> {
         let (mut reader, mut items) = (PageReader::default(), Vec::new());
         let on_item = &mut |json: &str| serde_json::from_str(json).map(|item| items.push(item));
         bytes.chunks(size).try_for_each(|chunk| reader.feed(chunk, on_item)).ok()?;
@@ -169,7 +159,7 @@ mod tests {
         for (list, count, continue_token) in [(LISTS[0], 2, Some("t")), (LISTS[1], 2, None), (LISTS[2], 0, None)] {
             for size in 1..list.trim().len() {
                 let (items, metadata) = read(list.as_bytes(), size).unwrap_or_else(|| panic!("{list} by {size}"));
-                assert_eq!((items.len(), metadata.continue_token.as_deref()), (count, continue_token));
+                assert_eq!((items.len(), metadata.continue_token().as_deref()), (count, continue_token));
                 assert_eq!(read(&list.as_bytes()[..size], 7), None);
             }
         }

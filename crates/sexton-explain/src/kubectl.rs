@@ -1,30 +1,32 @@
-//! Commands that can be pasted into a shell, whatever the names in them hold.
+//! kubectl commands that are safe to paste into a shell, whatever characters the names in them have.
 
 use sexton_core::explain::Item;
 use sexton_runtime::printable;
 
-pub(super) struct Kubectl {
+#[derive(Default)]
+pub(crate) struct Kubectl {
     flags: Vec<String>,
 }
 
 impl Kubectl {
-    pub(super) fn new(flags: Vec<String>) -> Self {
+    pub(crate) fn new(flags: Vec<String>) -> Self {
         Self { flags }
     }
 
     /// `namespace` is left out if it is empty.
-    pub(super) fn command(&self, namespace: &str, arguments: &[&str]) -> String {
+    pub(crate) fn command(&self, namespace: &str, arguments: &[&str]) -> String {
         let scope = (!namespace.is_empty()).then(|| format!("--namespace={namespace}"));
         let words = arguments.iter().copied().chain(scope.as_deref()).chain(self.flags.iter().map(String::as_str));
         words.fold("kubectl".to_owned(), |line, word| format!("{line} {}", quote(word)))
     }
 
-    pub(super) fn piped(&self, input: &str, arguments: &[&str]) -> String {
+    /// A command that reads `input` from its standard input.
+    pub(crate) fn piped(&self, input: &str, arguments: &[&str]) -> String {
         format!("printf %s {} | {}", quote(input), self.command("", arguments))
     }
 
-    /// The object is given as `type/name`, so that no name can pass for a flag.
-    pub(super) fn on(&self, verb: &str, item: &Item, rest: &[&str]) -> String {
+    /// A command on one object. It is named as `type/name`, so that kubectl cannot take its name for a flag.
+    pub(crate) fn on(&self, verb: &str, item: &Item, rest: &[&str]) -> String {
         let object = format!("{}/{}", item.resource, item.object.name);
         self.command(&item.object.namespace, &[&[verb, &object], rest].concat())
     }

@@ -1,4 +1,4 @@
-//! The real engine on a few objects in memory.
+//! Runs the real engine against a small model of the API server, to predict what a deletion does.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -14,64 +14,73 @@ use crate::model::{
 use crate::store::{KindId, WatchCommand};
 
 /// With no write for this long, the controllers are waiting for somebody else.
-const QUIET: Duration = Duration::from_secs(1);
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
 
 /// The API server takes it off a CRD whose objects have gone.
 const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
-/// A group, a plural, a namespace and a name.
-pub(super) type Place = (Name, Name, Name, Name);
+/// Names an object. The order of the fields keeps each kind, and each namespace within it, together.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ObjectPath {
+    group: Name,
+    plural: Name,
+    namespace: Name,
+    name: Name,
+}
+
+impl ObjectPath {
+    fn new(resource: &Resource, namespace: &Name, name: &Name) -> Self {
+        let Resource { group, plural, .. } = resource;
+        Self { group: group.clone(), plural: plural.clone(), namespace: namespace.clone(), name: name.clone() }
+    }
+
+    pub(super) fn of(item: &Item) -> Self {
+        Self::new(&item.resource, &item.object.namespace, &item.object.name)
+    }
+}
 
 /// By group and plural.
 type Watches = BTreeMap<(Name, Name), KindId>;
 
-fn place_of(resource: &Resource, namespace: &Name, name: &Name) -> Place {
-    (resource.group.clone(), resource.plural.clone(), namespace.clone(), name.clone())
-}
-
-pub(super) fn place(item: &Item) -> Place {
-    place_of(&item.resource, &item.object.namespace, &item.object.name)
-}
-
-pub(super) struct Rehearsal<'a> {
+pub(super) struct Simulation<'a> {
     graph: &'a Graph,
     now: Time,
     revision: u64,
-    objects: BTreeMap<Place, Item>,
-    /// Owners that the deletion cannot affect, and places that are known to be empty.
-    outside: BTreeMap<Place, Option<Arc<Object>>>,
+    objects: BTreeMap<ObjectPath, Item>,
+    /// Owners that the deletion cannot affect, and paths that are known to be empty.
+    outside: BTreeMap<ObjectPath, Option<Arc<Object>>>,
     /// Objects that are being deleted and have foreign finalizers; and CRDs that wait for their objects.
-    held: BTreeSet<Place>,
-    emptying: BTreeSet<Place>,
-    waited_for: BTreeMap<Place, Vec<Name>>,
+    held: BTreeSet<ObjectPath>,
+    emptying: BTreeSet<ObjectPath>,
+    waited_for: BTreeMap<ObjectPath, Vec<Name>>,
     /// What the deletion takes even if the deletions that were under way before it never end.
-    taken: BTreeSet<Place>,
+    taken: BTreeSet<ObjectPath>,
     /// For the watches, each with whether the object went.
     changes: VecDeque<(Item, bool)>,
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> Simulation<'a> {
     pub(super) fn new(graph: &'a Graph, reach: &[Item]) -> Self {
         let (objects, mut outside, held, emptying, waited_for, taken, changes) = Default::default();
         for (dependent, reference) in
             reach.iter().flat_map(|item| item.object.owners.iter().map(|each| (&item.object, each)))
         {
             match graph.owner(dependent, reference) {
-                Owner::Found(owner) => _ = BTreeMap::insert(&mut outside, place(&owner), Some(owner.object)),
+                Owner::Found(owner) => _ = BTreeMap::insert(&mut outside, ObjectPath::of(&owner), Some(owner.object)),
                 Owner::Absent(_) => {
                     let kinds = graph.catalog.resources.iter().filter(|each| {
                         each.group == reference.group() && each.kind.eq_ignore_ascii_case(&reference.kind)
                     });
                     for resource in kinds {
                         let namespace = if resource.namespaced { dependent.namespace.clone() } else { Name::default() };
-                        outside.entry(place_of(resource, &namespace, &reference.name)).or_insert(None);
+                        outside.entry(ObjectPath::new(resource, &namespace, &reference.name)).or_insert(None);
                     }
                 }
                 _ => {}
             }
         }
-        outside.extend(reach.iter().map(|item| (place(item), None)));
-        let mut rehearsal = Self {
+        outside.extend(reach.iter().map(|item| (ObjectPath::of(item), None)));
+        let mut simulation = Self {
             graph,
             now: Time::default(),
             revision: 0,
@@ -88,28 +97,31 @@ impl<'a> Rehearsal<'a> {
             let unfinalized = NamespaceState { finalizers: vec!["kubernetes".into()], ..NamespaceState::default() };
             object.detail =
                 (item.is("", "namespaces") && object.is_deleting()).then(|| Box::new(Detail::Namespace(unfinalized)));
-            rehearsal.objects.insert(place(item), Item::new(item.resource.clone(), Arc::new(object)));
+            simulation.objects.insert(ObjectPath::of(item), Item::new(item.resource.clone(), Arc::new(object)));
         }
-        reach.iter().filter(|item| item.object.is_deleting()).for_each(|item| rehearsal.delete(&place(item), None));
-        rehearsal.changes.clear();
-        rehearsal
+        reach
+            .iter()
+            .filter(|item| item.object.is_deleting())
+            .for_each(|item| simulation.delete(&ObjectPath::of(item), None));
+        simulation.changes.clear();
+        simulation
     }
 
     /// The object as it is now, unless it has gone.
     pub(super) fn object(&self, item: &Item) -> Option<&Arc<Object>> {
-        self.objects.get(&place(item)).map(|each| &each.object)
+        self.objects.get(&ObjectPath::of(item)).map(|each| &each.object)
     }
 
     pub(super) fn is_going(&self, item: &Item) -> bool {
-        self.object(item).map_or(self.outside.get(&place(item)) == Some(&None), |object| object.is_deleting())
+        self.object(item).map_or(self.outside.get(&ObjectPath::of(item)) == Some(&None), |object| object.is_deleting())
     }
 
     pub(super) fn waited_for(&self, item: &Item) -> Vec<Name> {
-        self.waited_for.get(&place(item)).cloned().unwrap_or_default()
+        self.waited_for.get(&ObjectPath::of(item)).cloned().unwrap_or_default()
     }
 
     pub(super) fn has_taken(&self, item: &Item) -> bool {
-        self.taken.contains(&place(item))
+        self.taken.contains(&ObjectPath::of(item))
     }
 
     pub(super) fn run(mut self, deletion: Option<(&Item, Propagation)>) -> Self {
@@ -123,28 +135,28 @@ impl<'a> Rehearsal<'a> {
         engine.set_leading(self.now, true);
         self.settle(&mut engine, &mut watches);
         let (held_before, live_before) = (self.held.clone(), self.live());
-        deletion.into_iter().for_each(|(target, policy)| self.delete(&place(target), Some(policy)));
+        deletion.into_iter().for_each(|(target, policy)| self.delete(&ObjectPath::of(target), Some(policy)));
         self.release_all_but(&held_before, &mut engine, &mut watches);
         self.taken = &live_before - &self.live();
         self.release_all_but(&BTreeSet::new(), &mut engine, &mut watches);
         self
     }
 
-    fn live(&self) -> BTreeSet<Place> {
-        self.objects.iter().filter(|(_, item)| !item.object.is_deleting()).map(|(place, _)| place.clone()).collect()
+    fn live(&self) -> BTreeSet<ObjectPath> {
+        self.objects.iter().filter(|(_, item)| !item.object.is_deleting()).map(|(path, _)| path.clone()).collect()
     }
 
     /// Lets the controllers work, and takes foreign finalizers off each time that they come to rest.
-    fn release_all_but(&mut self, kept: &BTreeSet<Place>, engine: &mut Engine, watches: &mut Watches) {
+    fn release_all_but(&mut self, kept: &BTreeSet<ObjectPath>, engine: &mut Engine, watches: &mut Watches) {
         loop {
             self.settle(engine, watches);
-            let released: Vec<Place> = self.held.extract_if(.., |place| !kept.contains(place)).collect();
+            let released: Vec<ObjectPath> = self.held.extract_if(.., |path| !kept.contains(path)).collect();
             if released.is_empty() {
                 return;
             }
-            for place in released {
-                let foreign = self.objects.get(&place).map(|item| foreign_finalizers(&item.object)).unwrap_or_default();
-                self.update(&place, |object| {
+            for path in released {
+                let foreign = self.objects.get(&path).map(|item| foreign_finalizers(&item.object)).unwrap_or_default();
+                self.update(&path, |object| {
                     object.finalizers =
                         object.finalizers.iter().filter(|each| !foreign.contains(each)).cloned().collect()
                 });
@@ -153,11 +165,11 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn settle(&mut self, engine: &mut Engine, watches: &mut Watches) {
-        let mut quiet_from = self.now + QUIET;
+        let mut quiet_from = self.now + QUIET_PERIOD;
         loop {
-            self.finish_definitions();
+            self.finish_crds();
             if let Some((Item { resource, object }, gone)) = self.changes.pop_front() {
-                quiet_from = self.now + QUIET;
+                quiet_from = self.now + QUIET_PERIOD;
                 match watches.get(&(resource.group.clone(), resource.plural.clone())) {
                     Some(kind) if gone => engine.handle_deleted(self.now, *kind, &object),
                     Some(kind) => engine.handle_applied(self.now, *kind, object),
@@ -184,7 +196,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn list<'b>(&'b self, resource: &'b Resource, namespace: &'b Name) -> impl Iterator<Item = &'b Item> {
-        let from = self.objects.range(place_of(resource, namespace, &Name::default())..).map(|(_, item)| item);
+        let from = self.objects.range(ObjectPath::new(resource, namespace, &Name::default())..).map(|(_, item)| item);
         from.take_while(move |item| {
             item.is(&resource.group, &resource.plural) && (namespace.is_empty() || item.object.namespace == *namespace)
         })
@@ -202,12 +214,12 @@ impl<'a> Rehearsal<'a> {
                 version: None,
             },
             Request::Get { resource, namespace, name } => {
-                let place = place_of(&resource, &namespace, &name);
+                let path = ObjectPath::new(&resource, &namespace, &name);
                 match self
                     .objects
-                    .get(&place)
+                    .get(&path)
                     .map(|item| Some(item.object.clone()))
-                    .or_else(|| self.outside.get(&place).cloned())
+                    .or_else(|| self.outside.get(&path).cloned())
                     .or_else(|| orphan_records::owner_in(&resource, &namespace, &name).map(|_| None))
                 {
                     Some(Some(object)) => Reply::Object(object),
@@ -219,20 +231,20 @@ impl<'a> Rehearsal<'a> {
                 }
             }
             Request::Write { resource, object, edit, .. } => {
-                let place = place_of(&resource, &object.namespace, &object.name);
+                let path = ObjectPath::new(&resource, &object.namespace, &object.name);
                 match edit {
                     _ if self
                         .objects
-                        .get(&place)
+                        .get(&path)
                         .is_none_or(|item| item.object.resource_version != object.resource_version) =>
                     {
                         return Reply::Failed(Failure::refused(409, "it has changed"));
                     }
-                    Edit::Delete(policy) => self.delete(&place, Some(policy)),
-                    Edit::Owners(owners) => self.update(&place, |object| object.owners = owners.into()),
-                    Edit::Finalizers(finalizers) => self.update(&place, |object| object.finalizers = finalizers.into()),
-                    Edit::Finalize(_) => self.update(&place, |object| object.detail = None),
-                    Edit::Conditions(conditions) => self.update(&place, |object| {
+                    Edit::Delete(policy) => self.delete(&path, Some(policy)),
+                    Edit::Owners(owners) => self.update(&path, |object| object.owners = owners.into()),
+                    Edit::Finalizers(finalizers) => self.update(&path, |object| object.finalizers = finalizers.into()),
+                    Edit::Finalize(_) => self.update(&path, |object| object.detail = None),
+                    Edit::Conditions(conditions) => self.update(&path, |object| {
                         if let Some(Detail::Namespace(state)) = object.detail.as_deref_mut() {
                             state.conditions = conditions;
                         }
@@ -245,10 +257,10 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    fn delete(&mut self, place: &Place, policy: Option<Propagation>) {
-        let Some(item) = self.objects.get(place).cloned() else { return };
+    fn delete(&mut self, path: &ObjectPath, policy: Option<Propagation>) {
+        let Some(item) = self.objects.get(path).cloned() else { return };
         let (now, defined) = (self.now, self.graph.defined_by(&item));
-        self.update(place, |object| {
+        self.update(path, |object| {
             if item.is("", "namespaces") && !object.is_deleting() {
                 let state = NamespaceState { finalizers: vec!["kubernetes".into()], ..NamespaceState::default() };
                 object.detail = Some(Box::new(Detail::Namespace(state)));
@@ -260,31 +272,31 @@ impl<'a> Rehearsal<'a> {
         });
         let foreign = foreign_finalizers(&item.object);
         if !foreign.is_empty() {
-            self.held.insert(place.clone());
-            self.waited_for.insert(place.clone(), foreign);
+            self.held.insert(path.clone());
+            self.waited_for.insert(path.clone(), foreign);
         }
-        if let Some(resource) = defined.filter(|_| self.emptying.insert(place.clone())) {
-            let instances: Vec<Place> = self.list(&resource, &Name::default()).map(self::place).collect();
+        if let Some(resource) = defined.filter(|_| self.emptying.insert(path.clone())) {
+            let instances: Vec<ObjectPath> = self.list(&resource, &Name::default()).map(ObjectPath::of).collect();
             instances.iter().for_each(|instance| self.delete(instance, None));
         }
     }
 
-    fn finish_definitions(&mut self) {
-        let is_empty = |place: &&Place| {
-            let defined = self.objects.get(*place).and_then(|definition| self.graph.defined_by(definition));
+    fn finish_crds(&mut self) {
+        let is_empty = |path: &&ObjectPath| {
+            let defined = self.objects.get(*path).and_then(|definition| self.graph.defined_by(definition));
             defined.is_none_or(|resource| self.list(&resource, &Name::default()).next().is_none())
         };
-        for place in self.emptying.iter().filter(is_empty).cloned().collect::<Vec<_>>() {
-            self.emptying.remove(&place);
-            self.update(&place, |object| {
+        for path in self.emptying.iter().filter(is_empty).cloned().collect::<Vec<_>>() {
+            self.emptying.remove(&path);
+            self.update(&path, |object| {
                 object.finalizers =
                     object.finalizers.iter().filter(|each| *each != CLEANUP_FINALIZER).cloned().collect()
             });
         }
     }
 
-    fn update(&mut self, place: &Place, change: impl FnOnce(&mut Object)) {
-        let Some(item) = self.objects.get_mut(place) else { return };
+    fn update(&mut self, path: &ObjectPath, change: impl FnOnce(&mut Object)) {
+        let Some(item) = self.objects.get_mut(path) else { return };
         let object = Arc::make_mut(&mut item.object);
         change(object);
         self.revision += 1;
@@ -292,7 +304,7 @@ impl<'a> Rehearsal<'a> {
         let gone = object.is_deleting() && object.finalizers.is_empty() && object.detail.is_none();
         self.changes.push_back((item.clone(), gone));
         if gone {
-            self.objects.remove(place);
+            self.objects.remove(path);
         }
     }
 }

@@ -7,26 +7,27 @@ use crate::Options;
 use crate::driver::{Driver, Reporter};
 
 /// A client and the owner of its connections. The server has not been contacted.
-pub(crate) struct Line {
+pub(crate) struct ClusterClient {
     pub(crate) client: Client,
     pub(crate) connections: Tasks,
 }
 
-impl Line {
+impl ClusterClient {
     pub(crate) async fn open(connection: Connection) -> Result<Self, ConnectError> {
         let connections = Tasks::new();
         Ok(Self { client: Client::new(connection, &connections).await?, connections })
     }
 }
 
-/// Nothing here is shared with another cluster's, so neither state nor a panic can cross.
-pub(crate) struct Crew {
+/// Runs one cluster's engine and watches, like controller-runtime's manager. Managers share nothing, so neither state
+/// nor a panic can reach another cluster.
+pub(crate) struct Manager {
     workers: Tasks,
     watches: Tasks,
     pub(crate) reporter: Reporter,
 }
 
-impl Crew {
+impl Manager {
     pub(crate) fn start(client: &Client, leadership: Leadership, options: &Options) -> Self {
         let (workers, watches) = (Tasks::new(), Tasks::new());
         let (driver, reporter) = Driver::new(Caches::supervised(client.clone(), &watches), leadership, options);

@@ -1,8 +1,8 @@
-//! The keeper: a second copy of this program between `sexton up` and its command, which ends the command and all
+//! The subreaper: a second copy of this program between `sexton up` and its command, which ends the command and all
 //! that it started when either of the two is gone.
 //!
 //! All three stay in one process group, so the terminal, Ctrl-Z and pipelines work as they would without us. Killing
-//! a group would also miss the jobs of shells and test runners, which make their own. Instead the keeper adopts
+//! a group would also miss the jobs of shells and test runners, which make their own. Instead the subreaper adopts
 //! orphans, and kills its children until it has none.
 
 use std::ffi::OsString;
@@ -19,22 +19,27 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{killed_by, listen_for};
 
 /// How long a command has to obey a signal, so that everything has stopped within 2 s.
-const GRACE: Duration = Duration::from_millis(1500);
-/// A second interrupt this soon is insistence. Later, it is just another Ctrl-C in an interactive program.
-const INSISTENCE: Duration = Duration::from_secs(2);
-/// How often the keeper looks at its parent and at the deadline.
+const GRACE_PERIOD: Duration = Duration::from_millis(1500);
+/// A second interrupt this soon kills the command. Later, it is just another Ctrl-C in an interactive program.
+const DOUBLE_INTERRUPT_WINDOW: Duration = Duration::from_secs(2);
+/// How often the subreaper looks at its parent and at the deadline.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// How `sexton up` reports a SIGINT. Whether the keeper got one too shows if it went to the whole group.
+/// How `sexton up` reports a SIGINT. Whether the subreaper got one too shows if it went to the whole group.
 const PARENT_INTERRUPTED: Signal = Signal::USR1;
 
-/// The keeper, as `sexton up` sees it.
-pub(super) struct Keeper(tokio::process::Child);
+/// The subreaper, as `sexton up` sees it.
+pub(super) struct Subreaper(tokio::process::Child);
 
-impl Keeper {
+impl Subreaper {
     pub(super) fn spawn(command: &[OsString], environment: Vec<(&str, OsString)>) -> Result<Self> {
-        let mut keeper = tokio::process::Command::new(own_program().context("cannot find this program's file")?);
-        keeper.arg0("sexton").arg("up").arg(format!("--keeper-for={}", std::process::id())).arg("--").args(command);
-        keeper.envs(environment).spawn().map(Self).context("cannot start the command's keeper")
+        let mut subreaper = tokio::process::Command::new(own_program().context("cannot find this program's file")?);
+        subreaper
+            .arg0("sexton")
+            .arg("up")
+            .arg(format!("--subreaper-for={}", std::process::id()))
+            .arg("--")
+            .args(command);
+        subreaper.envs(environment).spawn().map(Self).context("cannot start the command's subreaper")
     }
 
     /// The command's exit code. Cancel safe.
@@ -43,20 +48,20 @@ impl Keeper {
         Ok(exit_code(status.code(), status.signal()))
     }
 
-    pub(super) fn pass_on(&self, signal: Signal) {
-        if let Some(keeper) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            let _ = kill_process(keeper, if signal == Signal::INT { PARENT_INTERRUPTED } else { signal });
+    pub(super) fn forward(&self, signal: Signal) {
+        if let Some(subreaper) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            let _ = kill_process(subreaper, if signal == Signal::INT { PARENT_INTERRUPTED } else { signal });
         }
     }
 }
 
-/// On Linux the link survives a rebuild, and gives the keeper another name, which `killall sexton` spares.
+/// On Linux the link survives a rebuild, and gives the subreaper another name, which `killall sexton` spares.
 fn own_program() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
 
-/// The keeper's whole life.
-pub(super) async fn keep(parent: i32, command: &[OsString]) -> Result<ExitCode> {
+/// The subreaper's main function.
+pub(super) async fn run(parent: i32, command: &[OsString]) -> Result<ExitCode> {
     let [program, arguments @ ..] = command else { bail!("there is no command to run") };
     let mut child_ended = listen_for(Signal::CHILD)?;
     let mut terminated = listen_for(Signal::TERM)?;
@@ -65,21 +70,21 @@ pub(super) async fn keep(parent: i32, command: &[OsString]) -> Result<ExitCode> 
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).context("cannot adopt orphans")?;
 
-    let mut family = match Command::new(program).args(arguments).spawn() {
-        Ok(child) => Family { command: Pid::from_child(&child), status: None },
+    let mut processes = match Command::new(program).args(arguments).spawn() {
+        Ok(child) => ProcessTree { command: Pid::from_child(&child), status: None },
         Err(error) => {
             eprintln!("error: cannot run {program:?}: {error}");
             // The codes that shells use.
             return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
-    // The keeper must outlive these. It catches them only now, so that the command inherits what `nohup` ignores.
+    // The subreaper must outlive these. It catches them only now, so that the command inherits what `nohup` ignores.
     let _survived = (listen_for(Signal::HUP)?, listen_for(Signal::QUIT)?);
 
     let mut deadline: Option<Instant> = None;
     let mut last_interrupt: Option<Instant> = None;
     while Pid::as_raw(getppid()) == parent && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-        if let Some(status) = family.reap() {
+        if let Some(status) = processes.reap() {
             return Ok(exit_code(status.exit_status(), status.terminating_signal()));
         }
         let signal = tokio::select! {
@@ -89,7 +94,7 @@ pub(super) async fn keep(parent: i32, command: &[OsString]) -> Result<ExitCode> 
             _ = parent_interrupted.recv() => Signal::INT,
         };
         if signal == Signal::INT {
-            if last_interrupt.replace(Instant::now()).is_some_and(|last| last.elapsed() < INSISTENCE) {
+            if last_interrupt.replace(Instant::now()).is_some_and(|last| last.elapsed() < DOUBLE_INTERRUPT_WINDOW) {
                 break;
             }
             // Ctrl-C has reached the command already, and what it means is the command's to decide.
@@ -98,8 +103,8 @@ pub(super) async fn keep(parent: i32, command: &[OsString]) -> Result<ExitCode> 
             }
         }
         if deadline.is_none() {
-            let _ = kill_process(family.command, signal);
-            deadline = Some(Instant::now() + GRACE);
+            let _ = kill_process(processes.command, signal);
+            deadline = Some(Instant::now() + GRACE_PERIOD);
         }
     }
     Ok(killed_by(Signal::KILL.as_raw()))
@@ -110,12 +115,12 @@ fn exit_code(code: Option<i32>, signal: Option<i32>) -> ExitCode {
 }
 
 /// The command and its descendants. A drop kills them.
-struct Family {
+struct ProcessTree {
     command: Pid,
     status: Option<WaitStatus>,
 }
 
-impl Family {
+impl ProcessTree {
     /// Reaps the children that have ended, and returns the command's status once it is among them.
     fn reap(&mut self) -> Option<WaitStatus> {
         while let Ok(Some((child, status))) = wait(WaitOptions::NOHANG) {
@@ -127,7 +132,7 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         // Only children are signalled: until they are reaped, their ids cannot pass to strangers.
         if self.status.is_none() {

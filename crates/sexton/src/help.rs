@@ -1,0 +1,112 @@
+//! The examples at the end of each command's `--help`.
+
+pub(crate) const MAIN: &str = "\
+Examples:
+  # Find out why a namespace is stuck in Terminating
+  sexton why namespace/shop
+
+  # Run a command against a throwaway cluster
+  sexton up -- kubectl get namespaces
+
+  # Log what the controllers would delete in the current cluster
+  sexton run --dry-run";
+
+pub(crate) const RUN: &str = "\
+Examples:
+  # Log what would be deleted, and change nothing
+  sexton run --dry-run
+
+  # Replace only the garbage collector
+  sexton run --controllers garbagecollector
+
+  # Look after the cluster of each kubeconfig in a folder
+  sexton run --clusters-from-dir clusters --leader-elect=false";
+
+pub(crate) const UP: &str = "\
+Examples:
+  # Start a cluster, and keep it until Ctrl-C
+  sexton up
+
+  # Run an operator's tests with its CRDs installed
+  sexton up --crd config/crd/bases -- go test ./...
+
+  # Use another version, on which Deployments make pods
+  sexton up --kubernetes-version 1.33 --workloads";
+
+pub(crate) const BINARIES: &str = "\
+Examples:
+  # Show what is on this machine
+  sexton binaries list
+
+  # Download a version, so that `sexton up --offline` works later
+  sexton binaries fetch --kubernetes-version 1.33
+
+  # Remove all but two versions
+  sexton binaries prune --keep 1.33 --keep 1.34";
+
+pub(crate) const BINARIES_LIST: &str = "\
+Examples:
+  # Show each version with its size and its folder
+  sexton binaries list";
+
+pub(crate) const BINARIES_FETCH: &str = "\
+Examples:
+  # Download the default version
+  sexton binaries fetch
+
+  # Download another
+  sexton binaries fetch --kubernetes-version 1.33";
+
+pub(crate) const BINARIES_PRUNE: &str = "\
+Examples:
+  # Remove all but two versions
+  sexton binaries prune --keep 1.33 --keep 1.34
+
+  # Empty the cache
+  sexton binaries prune --all";
+
+pub(crate) const WHY: &str = "\
+Examples:
+  # Find out why a namespace is stuck in Terminating
+  sexton why namespace/shop
+
+  # Find out what keeps a pod, in whichever namespace it is
+  sexton why pod/web-0 --all-namespaces
+
+  # Get the causes as JSON
+  sexton why pvc/data --namespace shop --output json";
+
+pub(crate) const PLAN: &str = "\
+Examples:
+  # List what would go with a Deployment
+  sexton plan deploy/web --namespace shop
+
+  # List what would be left without an owner
+  sexton plan deploy/web --cascade orphan
+
+  # See which volumes' data would go with a namespace
+  sexton plan namespace/shop";
+
+pub(crate) const TREE: &str = "\
+Examples:
+  # Show all that a Deployment owns
+  sexton tree deploy/web --namespace shop
+
+  # Show who owns a pod
+  sexton tree pod/web-0 --owners
+
+  # Write the graph for Graphviz
+  sexton tree deploy/web --output dot";
+
+pub(crate) const SCAN: &str = "\
+Examples:
+  # Check the whole cluster
+  sexton scan
+
+  # Check one namespace, and report deletions that are a minute old
+  sexton scan --namespace shop --older-than 1m";
+
+pub(crate) const COMPLETIONS: &str = "\
+Examples:
+  # Complete commands in this shell
+  source <(sexton completions bash)";
