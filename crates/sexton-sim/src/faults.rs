@@ -18,7 +18,7 @@ const FOR_GOOD: Duration = Duration::from_secs(86_400);
 
 /// What becomes of one request.
 #[derive(Default)]
-pub(crate) struct Fate {
+pub(crate) struct RequestFate {
     pub(crate) extra_delay: Duration,
     pub(crate) never_arrives: bool,
     /// Replaces the server's reply.
@@ -70,10 +70,10 @@ impl World {
             let lost = Reply::Failed(Failure::unreachable("reset"));
             match &mut **event {
                 Event::Arrive(sender, parcel) if sender.process == process => {
-                    parcel.1 = Fate {
+                    parcel.1 = RequestFate {
                         never_arrives: parcel.1.never_arrives || server_has_gone,
                         reply: Some(lost),
-                        ..Fate::default()
+                        ..RequestFate::default()
                     }
                 }
                 Event::Reply(sender, reply) if sender.process == process => *reply = lost,
@@ -125,12 +125,12 @@ impl World {
         self.server.store.touch(&Place::of_definition(Kind::Thing));
     }
 
-    pub(crate) fn draw_fate(&mut self, request: &Request) -> Fate {
+    pub(crate) fn draw_fate(&mut self, request: &Request) -> RequestFate {
         if self.is_down() {
-            return Fate {
+            return RequestFate {
                 never_arrives: true,
                 reply: Some(Reply::Failed(Failure::unreachable("down"))),
-                ..Fate::default()
+                ..RequestFate::default()
             };
         }
         let hang = match request {
@@ -144,25 +144,29 @@ impl World {
             _ => None,
         };
         if let Some(extra_delay) = hang.filter(|delay| !delay.is_zero()) {
-            return Fate { extra_delay, ..Fate::default() };
+            return RequestFate { extra_delay, ..RequestFate::default() };
         }
         if self.now() < self.goaway.1 && self.random.f64() < self.goaway.0 {
-            return Fate { extra_delay: 4 * self.latency(), ..Fate::default() };
+            return RequestFate { extra_delay: 4 * self.latency(), ..RequestFate::default() };
         }
         let (share, until) = self.flaky;
         if self.now() >= until || self.random.f64() >= share {
-            return Fate::default();
+            return RequestFate::default();
         }
         let failed = |failure| Some(Reply::Failed(failure));
         let extra_delay = Duration::from_millis(self.random.u64(..3000));
         match self.random.u8(..10) {
-            0 => Fate { never_arrives: true, reply: failed(Failure::unreachable("refused")), ..Fate::default() },
-            1 => Fate { reply: failed(Failure::unreachable("reset")), ..Fate::default() },
-            2 => Fate { reply: failed(refusal(504)), extra_delay, ..Fate::default() },
-            3 | 4 => Fate { extra_delay, ..Fate::default() },
+            0 => RequestFate {
+                never_arrives: true,
+                reply: failed(Failure::unreachable("refused")),
+                ..RequestFate::default()
+            },
+            1 => RequestFate { reply: failed(Failure::unreachable("reset")), ..RequestFate::default() },
+            2 => RequestFate { reply: failed(refusal(504)), extra_delay, ..RequestFate::default() },
+            3 | 4 => RequestFate { extra_delay, ..RequestFate::default() },
             _ => {
                 let status = [403, 404, 409, 429, 500, 503][self.random.usize(..6)];
-                Fate { never_arrives: true, reply: failed(refusal(status)), ..Fate::default() }
+                RequestFate { never_arrives: true, reply: failed(refusal(status)), ..RequestFate::default() }
             }
         }
     }

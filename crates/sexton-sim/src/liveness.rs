@@ -17,10 +17,10 @@ pub(crate) fn is_undecidable(server: &Server, dependent: &Place, reference: &Own
 
 /// The first piece of work that is left undone. `is_late` allows no charge for a failed create, and no record.
 pub(crate) fn unfinished(server: &Server, is_late: bool) -> Option<(&'static str, Place)> {
-    server.store.all().find_map(|(place, stored)| Some((complaint(server, place, stored, is_late)?, place.clone())))
+    server.store.all().find_map(|(place, stored)| Some((broken_rule(server, place, stored, is_late)?, place.clone())))
 }
 
-fn complaint(server: &Server, place: &Place, stored: &Stored, is_late: bool) -> Option<&'static str> {
+fn broken_rule(server: &Server, place: &Place, stored: &Stored, is_late: bool) -> Option<&'static str> {
     if stored.is_deleting() {
         return Some("every deletion ends");
     }

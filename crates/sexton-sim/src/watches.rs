@@ -47,7 +47,7 @@ pub(crate) struct Address {
 }
 
 impl World {
-    pub(crate) fn obey(&mut self, process: usize, command: WatchCommand) {
+    pub(crate) fn apply_watch_command(&mut self, process: usize, command: WatchCommand) {
         let now = self.now();
         let Process { watches, engine, seen, .. } = &mut self.processes[process];
         match command {

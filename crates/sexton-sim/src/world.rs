@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use sexton_core::{Catalog, Edit, Engine, KindId, Reply, Request, RequestId, Settings, Time};
 
-use crate::faults::{Backup, Fate};
+use crate::faults::{Backup, RequestFate};
 use crate::liveness;
 use crate::oracle::{ORPHAN_WAIT, Oracle, REFUND_TIME, SETTLE_TIME, Writer};
 use crate::scenario::Fault;
@@ -20,17 +20,17 @@ const START: Time = Time::from_epoch(Duration::from_secs(1_000_000));
 const RESYNC: Duration = Duration::from_secs(100);
 
 /// Far more than any scenario needs, so reaching it means a loop that never settles.
-const MOST_EVENTS: u64 = 200_000;
+const MAX_EVENTS: u64 = 200_000;
 
 /// The longest that a create can be in admission, or a fault outlast its healing.
-const AFTERMATH: Duration = Duration::from_secs(22);
+const MAX_FAULT_LAG: Duration = Duration::from_secs(22);
 
 /// Without faults nothing may wait for a backstop, the shortest of which is 11 s.
-const CALM_PATIENCE: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const CALM_TIMEOUT: Duration = Duration::from_secs(5);
+const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Longer than any table keeps what it no longer needs.
-const FORGETTING: Duration = Duration::from_secs(330);
+const MAX_RETENTION: Duration = Duration::from_secs(330);
 
 pub(crate) enum Event {
     Admit(Box<Pending>),
@@ -39,9 +39,9 @@ pub(crate) enum Event {
     Return(u64),
     Discovery(Catalog),
     Watch(Address, Message),
-    Arrive(Sender, Box<(Request, Fate)>),
+    Arrive(Sender, Box<(Request, RequestFate)>),
     Reply(Sender, Reply),
-    Alarm(usize),
+    Timer(usize),
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ pub(crate) struct Process {
     pub(crate) has_started: bool,
     incarnation: u32,
     leading: bool,
-    alarm: Option<(Time, u64)>,
+    timer: Option<(Time, u64)>,
 }
 
 /// What a run exercised.
@@ -124,7 +124,7 @@ pub(crate) struct World {
 pub fn settle(store: Store) -> Store {
     let mut world = World::new(0, store, false, false);
     world.start_processes(1);
-    if let Err(Violation(rule, detail)) = world.run_for(PATIENCE) {
+    if let Err(Violation(rule, detail)) = world.run_for(CONVERGENCE_TIMEOUT) {
         panic!("{rule}: {detail}");
     }
     world.server.store
@@ -192,14 +192,14 @@ impl World {
         let broken = self.broken_kinds();
         if !broken.is_empty() {
             self.heal(&broken);
-            self.run_for(AFTERMATH + PATIENCE)?;
+            self.run_for(MAX_FAULT_LAG + CONVERGENCE_TIMEOUT)?;
             require_none(
                 "one kind's trouble stays that kind's",
                 liveness::stalled_by(&self.server, &self.oracle, &broken),
             )?;
         }
         self.heal(&[]);
-        self.run_for(AFTERMATH)?;
+        self.run_for(MAX_FAULT_LAG)?;
         if scenario.faults().all(|fault| matches!(fault, Fault::GoAway(..))) {
             require_none("GOAWAY loses no proof of absence", liveness::spared_garbage(&self.server, &self.oracle))?;
         }
@@ -211,14 +211,14 @@ impl World {
         // Finishing a CRD's deletion leaves new references that cannot be decided.
         while {
             let cleared = self.clear_obstacles();
-            self.run_for(if calm { CALM_PATIENCE } else { PATIENCE })?;
+            self.run_for(if calm { CALM_TIMEOUT } else { CONVERGENCE_TIMEOUT })?;
             cleared
         } {}
         self.require_finished(false)?;
         require_none("a create that lands late is removed", liveness::stranded(&self.server).filter(|_| calm))?;
-        self.run_for(REFUND_TIME - AFTERMATH)?;
+        self.run_for(REFUND_TIME - MAX_FAULT_LAG)?;
         self.require_finished(true)?;
-        self.run_for(FORGETTING)?;
+        self.run_for(MAX_RETENTION)?;
         self.require_finished(true)?;
         self.require_no_leak()
     }
@@ -229,14 +229,14 @@ impl World {
     }
 
     fn require_no_leak(&mut self) -> Result<(), Violation> {
-        let veteran = self.processes[0].engine.report(self.now()).entries;
+        let long_running = self.processes[0].engine.report(self.now()).entries;
         self.restart(0);
-        self.run_for(CALM_PATIENCE)?;
+        self.run_for(CALM_TIMEOUT)?;
         let fresh = self.processes[0].engine.report(self.now()).entries;
-        if veteran == fresh {
+        if long_running == fresh {
             Ok(())
         } else {
-            Err(Violation("memory returns to that of a fresh start", format!("{veteran} entries against {fresh}")))
+            Err(Violation("memory returns to that of a fresh start", format!("{long_running} entries against {fresh}")))
         }
     }
 
@@ -277,12 +277,12 @@ impl World {
             has_started: false,
             incarnation: self.incarnations,
             leading,
-            alarm: None,
+            timer: None,
         }
     }
 
     /// Only the first is driven, since most scenarios have no use for a second.
-    fn start_processes(&mut self, count: usize) {
+    pub(crate) fn start_processes(&mut self, count: usize) {
         self.processes = (0..count).map(|process| self.new_process(process == 0)).collect();
         self.drive(0);
     }
@@ -290,7 +290,7 @@ impl World {
     fn restart(&mut self, process: usize) {
         self.note(|| format!("process {process} restarts"));
         let (fresh, lags) = (self.new_process(self.processes[process].leading), self.processes[process].lags.clone());
-        self.processes[process] = Process { lags, alarm: self.processes[process].alarm, ..fresh };
+        self.processes[process] = Process { lags, timer: self.processes[process].timer, ..fresh };
         self.drive(process);
     }
 
@@ -323,12 +323,12 @@ impl World {
             }
         }
         while let Some(command) = self.processes[process].engine.poll_watch() {
-            self.obey(process, command);
+            self.apply_watch_command(process, command);
         }
         let deadline = self.processes[process].engine.next_deadline(now).map(|deadline| deadline.max(now));
-        if deadline != self.processes[process].alarm.map(|(at, _)| at) {
-            self.processes[process].alarm.take().and_then(|key| self.queue.remove(&key));
-            self.processes[process].alarm = deadline.map(|at| self.schedule(at.since(now), Event::Alarm(process)));
+        if deadline != self.processes[process].timer.map(|(at, _)| at) {
+            self.processes[process].timer.take().and_then(|key| self.queue.remove(&key));
+            self.processes[process].timer = deadline.map(|at| self.schedule(at.since(now), Event::Timer(process)));
         }
     }
 
@@ -356,14 +356,14 @@ impl World {
         }
     }
 
-    fn run_for(&mut self, span: Duration) -> Result<(), Violation> {
+    pub(crate) fn run_for(&mut self, span: Duration) -> Result<(), Violation> {
         let end = self.now() + span;
         while let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) {
             let ((at, _), event) = next.remove_entry();
             self.server.store.now = at;
             self.statistics.events += 1;
-            if self.statistics.events > MOST_EVENTS {
-                return Err(Violation("the run comes to rest", format!("more than {MOST_EVENTS} events")));
+            if self.statistics.events > MAX_EVENTS {
+                return Err(Violation("the run comes to rest", format!("more than {MAX_EVENTS} events")));
             }
             self.handle(*event)?;
             self.publish();
@@ -407,8 +407,8 @@ impl World {
                 self.drive(process);
             }
             Event::Reply(..) => {}
-            Event::Alarm(process) => {
-                self.processes[process].alarm = None;
+            Event::Timer(process) => {
+                self.processes[process].timer = None;
                 self.drive(process);
             }
         }

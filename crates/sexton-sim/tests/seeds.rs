@@ -31,7 +31,8 @@ fn no_seed_breaks_a_rule_and_every_kind_of_write_occurs() {
 #[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..50 {
-        assert_eq!(check(Scenario::generate(seed)).ok(), check(Scenario::generate(seed)).ok(), "seed {seed}");
+        let run = || check(Scenario::generate(seed)).map_err(|failure| failure.to_string());
+        assert_eq!(run(), run(), "seed {seed}");
     }
 }
 

@@ -182,8 +182,9 @@ pub(crate) fn free_port() -> u16 {
     candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).unwrap_or(PORTS.start)
 }
 
+// `cargo quick` leaves out modules of this name.
 #[cfg(test)]
-mod tests {
+mod tests_with_servers {
     use super::*;
     use crate::binaries::Binaries;
 

@@ -127,3 +127,6 @@ macro_rules! collector_tables {
         }
     };
 }
+
+#[cfg(test)]
+pub(super) use collector_tables;

@@ -21,10 +21,10 @@ async fn a_type_is_spelt_as_for_kubectl_and_a_typo_gets_a_suggestion() {
         ("cm/x", "configmaps \"x\" not found in the namespace spelling"),
         ("cm", "TYPE/NAME"),
     ];
-    for (target, complaint) in table {
+    for (target, expected_error) in table {
         let output = fixture.sexton(&format!("why {target}"));
         assert_eq!(output.status.code(), Some(1));
-        assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(expected_error), "{output:?}");
     }
 }
 
@@ -84,7 +84,11 @@ async fn colour_needs_a_terminal_and_kubectl_finds_the_plugin() {
     let line = format!("PATH={}:$PATH kubectl sexton why ns/plugin", folder.path().display());
     for (no_colour, coloured) in [("", true), ("1", false)] {
         let mut script = fixture.command("script");
-        let output = script.args(["-qec", &line, "/dev/null"]).env("NO_COLOR", no_colour).output().unwrap();
+        let output = script
+            .args(["-qec", &line, "/dev/null"])
+            .envs([("NO_COLOR", no_colour), ("TERM", "xterm")])
+            .output()
+            .unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         assert!(text.contains("is not being deleted") && text.contains("\u{1b}[1m") == coloured, "{text:?}");
     }

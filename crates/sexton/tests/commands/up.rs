@@ -182,7 +182,7 @@ fn a_missing_command_is_named() {
 #[test]
 fn bad_input_is_named_and_the_command_does_not_run() {
     let cases = [("--crd=missing.yaml", "missing.yaml: No such file"), ("--crd=crd.yaml", "there is no etcd in")];
-    for (flag, complaint) in cases {
+    for (flag, expected_error) in cases {
         let scratch = Scratch::new();
         let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a}}";
         fs::write(scratch.folder.path().join("crd.yaml"), crd).unwrap();
@@ -190,7 +190,7 @@ fn bad_input_is_named_and_the_command_does_not_run() {
         let mut up = Up::spawn(command.args(["up", flag, "--", "echo", "ran"]).env("KUBEBUILDER_ASSETS", "."), scratch);
         assert_eq!(up.finish(), Some(1));
         assert_eq!(up.read("stdout"), "");
-        assert!(up.read("stderr").contains(complaint), "{}", up.read("stderr"));
+        assert!(up.read("stderr").contains(expected_error), "{}", up.read("stderr"));
     }
 }
 
@@ -296,20 +296,21 @@ fn bad_values_are_named_before_a_server_is_looked_for() {
         ("--feature-gates=Gate", 2, "expected NAME=true or NAME=false"),
         ("--feature-gates=Gate=maybe", 2, "Gate=maybe"),
     ];
-    for (flags, code, complaint) in cases {
+    for (flags, code, expected_error) in cases {
         let scratch = Scratch::new();
         let mut command = scratch.command(SEXTON);
         command.arg("up").args(flags.split(' ')).args(["--", "echo", "ran"]).env("KUBEBUILDER_ASSETS", ".");
         let mut up = Up::spawn(&mut command, scratch);
         assert_eq!(up.finish(), Some(code), "{flags}");
         assert_eq!(up.read("stdout"), "");
-        assert!(up.read("stderr").contains(complaint), "{flags}: {}", up.read("stderr"));
+        assert!(up.read("stderr").contains(expected_error), "{flags}: {}", up.read("stderr"));
     }
 }
 
 #[test]
 fn envtests_start_timeout_is_honoured() {
-    for (value, complaint) in [("1ms", "is not ready after 1ms"), ("soon", "must be a duration such as 90s, not soon")]
+    for (value, expected_error) in
+        [("1ms", "is not ready after 1ms"), ("soon", "must be a duration such as 90s, not soon")]
     {
         let scratch = Scratch::new();
         let mut command = scratch.command(SEXTON);
@@ -317,6 +318,6 @@ fn envtests_start_timeout_is_honoured() {
         let mut up = Up::spawn(&mut command, scratch);
         assert_eq!(up.finish(), Some(1));
         assert_eq!(up.read("stdout"), "");
-        assert!(up.read("stderr").contains(complaint), "{}", up.read("stderr"));
+        assert!(up.read("stderr").contains(expected_error), "{}", up.read("stderr"));
     }
 }
