@@ -1,6 +1,7 @@
 # What each key of `loops` in the values stands for: its part in names, its name in --controllers, its ServiceAccount in
 # kube-system for useServiceAccountCredentials, and its RBAC. That account takes over `gets` and `writes`.
 # A dry run gets only `reads` and `gets`. Kinds can appear at any time, so rules for all kinds need a wildcard.
+# A test checks this file against the registry of controllers in sexton-core.
 
 garbageCollector:
   component: garbage-collector

@@ -8,7 +8,7 @@ use crate::model::name::Name;
 use crate::model::object::Object;
 use crate::model::uid::Uid;
 
-/// The outcome of a [`Request`].
+/// The outcome of a [`Request`](crate::Request).
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Reply {

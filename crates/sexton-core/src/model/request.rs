@@ -8,6 +8,8 @@ use crate::model::namespace::Condition;
 use crate::model::object::{Object, OwnerRef};
 use crate::model::quota::ResourceList;
 use crate::model::reason::Reason;
+#[cfg(doc)]
+use crate::model::reply::Reply;
 use crate::model::shape::Shape;
 use crate::model::time::Time;
 

@@ -5,6 +5,7 @@ mod fixture;
 mod fleet;
 mod flow_control;
 mod layouts;
+mod registry;
 mod release;
 mod scenarios;
 mod values;

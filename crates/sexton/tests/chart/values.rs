@@ -54,8 +54,8 @@ async fn pod_settings_reach_their_deployments() {
 
     // Shows that Pod Security is really judging the chart.
     let as_root = render(&json!({"podSecurityContext": {"runAsNonRoot": false}})).await.unwrap();
-    let complaint = fixture.apply(&as_root).unwrap_err();
-    assert!(complaint.contains("would violate PodSecurity"), "{complaint}");
+    let error = fixture.apply(&as_root).unwrap_err();
+    assert!(error.contains("would violate PodSecurity"), "{error}");
 }
 
 #[tokio::test]
@@ -111,7 +111,7 @@ async fn bad_values_are_refused_by_name() {
         (json!({"metrics": {"service": off, "serviceMonitor": {"enabled": true}}}), "needs metrics.service"),
     ];
     for (values, cause) in table {
-        let complaint = render(&values).await.unwrap_err();
-        assert!(complaint.contains(cause), "{values}: {complaint}");
+        let error = render(&values).await.unwrap_err();
+        assert!(error.contains(cause), "{values}: {error}");
     }
 }

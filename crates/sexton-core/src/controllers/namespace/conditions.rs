@@ -75,8 +75,8 @@ impl Obstacles {
             ),
         ];
         let mut conditions = existing.to_vec();
-        for (r#type, (good_reason, good_message), (bad_reason, complaint)) in table {
-            let (status, reason, message) = match complaint {
+        for (r#type, (good_reason, good_message), (bad_reason, problem)) in table {
+            let (status, reason, message) = match problem {
                 Some(message) => ("True", bad_reason, message),
                 None => ("False", good_reason, good_message.to_owned()),
             };

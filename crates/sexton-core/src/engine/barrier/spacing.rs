@@ -10,7 +10,7 @@ use crate::model::Time;
 /// A cluster without CRDs has about this many namespaced kinds. Its rounds are never spaced.
 const FREE_KINDS: usize = 40;
 const TIME_PER_FURTHER_KIND: Duration = Duration::from_millis(100);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_INTERVAL: Duration = Duration::from_secs(5);
 
 /// This many rounds start at once after a quiet time.
 const BURST: u32 = 2;
@@ -25,7 +25,7 @@ pub(super) struct Spacing {
 impl Spacing {
     pub(super) fn record_round(&mut self, now: Time, kinds: usize) {
         let further = u32::try_from(kinds.saturating_sub(FREE_KINDS)).unwrap_or(u32::MAX);
-        let interval = TIME_PER_FURTHER_KIND.saturating_mul(further).min(LONGEST_INTERVAL);
+        let interval = TIME_PER_FURTHER_KIND.saturating_mul(further).min(MAX_INTERVAL);
         self.spent_until = self.spent_until.max(now) + interval;
         self.next_round_at = now + self.spent_until.since(now + interval * (BURST - 1));
     }
