@@ -14,7 +14,7 @@ use crate::{Options, log};
 /// Who sends a request, and the conditions under which a write may still go out.
 pub(crate) struct RequestContext {
     pub(crate) controller: Option<&'static str>,
-    /// When the Lease runs out. A write is not sent after this, or if it is `None`.
+    /// The leader's renew deadline. A write is not sent after this, or if it is `None`.
     pub(crate) held_until: Option<Instant>,
     /// A write is not sent after a connection has been lost, because the server may have been restored.
     pub(crate) epoch: ConnectionEpoch,
