@@ -162,7 +162,7 @@ impl Engine {
     }
 
     fn handle_time(&mut self, now: Time) {
-        if let Some(outcome) = self.restore_check.advance(now, &self.shared.kinds) {
+        if let Some(outcome) = self.restore_check.advance(now, &self.shared.kinds, &self.shared.index) {
             self.handle_restore_outcome(now, &outcome);
         }
         if self.is_held() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use sexton_e2e::fault_proxy::{Fault, Recorded};
-use sexton_e2e::{owner_reference, wait_until};
+use sexton_e2e::{Api, owner_reference, wait_until};
 use sexton_testenv::Cluster;
 
 use crate::fixture::{Fixture, ROUND, START};
@@ -116,6 +116,37 @@ async fn a_reset_right_after_deletions_costs_a_replay_and_no_list() {
     })
     .await;
     assert_eq!(fixture.sexton().lines_with("restored"), [""; 0]);
+}
+
+/// The lists are then newer than any change that could vouch for them.
+#[tokio::test]
+async fn a_reset_after_a_start_that_followed_a_deletion_costs_no_list() {
+    let mut fixture = Fixture::shared().await;
+    let namespace = fixture.api.new_namespace().await;
+    // Without a field, it would have no time in `managedFields` to make it a unique write.
+    let add = async |api: &Api, name: &str| api.add(&namespace, "ConfigMap", name, json!({"data": {"a": ""}})).await;
+    for number in 0..30 {
+        add(&fixture.api, &format!("filler-{number}")).await;
+    }
+    // A write of the API server's own can come between, and then the lists are confirmed or repeated in another way.
+    let mut round = 0;
+    wait_until("the deletion is replayed, and nothing is listed", async || {
+        round += 1;
+        fixture.kill();
+        let doomed = add(&fixture.api, &format!("doomed-{round}")).await;
+        let newest = fixture.api.get(&add(&fixture.api, &format!("newest-{round}")).await).await.unwrap();
+        fixture.api.delete(&doomed).await;
+        fixture.start().await;
+        fixture.injector.reset_log();
+        fixture.proxy.cut();
+        fixture.wait_for_request("secrets are watched anew", |seen| seen.is("WATCH", "/secrets")).await;
+        fixture.flush().await;
+        let replay =
+            format!("timeoutSeconds=2&resourceVersion={}", newest["metadata"]["resourceVersion"].as_str().unwrap());
+        fixture.injector.count(|seen| seen.query.ends_with(&replay)) > 0
+            && fixture.injector.count(Recorded::is_list) == 0
+    })
+    .await;
 }
 
 /// The owners' kind goes with them, so their DELETED events are the only proof that there will ever be.

@@ -1,11 +1,18 @@
 //! One attempt of a restore check: what it reads, in which order, and what it has confirmed so far.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::read::Read;
 use crate::engine::restore::outcome::RestoreOutcome;
 use crate::model::{Time, WatchEvent};
-use crate::store::{KindId, Kinds, ObjectKey, Storage, UniqueWrite};
+use crate::store::{Index, KindId, Kinds, ObjectKey, Storage, UniqueWrite};
+
+/// A kind with no more objects than this is as cheap to list again as to replay.
+const SMALL_KIND: usize = 25;
+
+/// A longer run of revisions is unlikely to be all deletions of one kind, and a replay that falls short takes 2 s.
+const MAX_REVISIONS_BEFORE_LIST: u64 = 1000;
 
 pub(super) struct Attempt {
     /// The last one is being read.
@@ -15,6 +22,10 @@ pub(super) struct Attempt {
     /// Set while a read is in flight.
     pub(super) times_out_at: Option<Time>,
     pub(super) outcome: RestoreOutcome,
+    /// The kinds that were listed before the break, and each of whose changes takes one revision of etcd.
+    vouching_kinds: BTreeSet<KindId>,
+    /// The revisions beyond the outcome's that are confirmed, but follow one that is not.
+    confirmed: BTreeSet<u64>,
 }
 
 impl Attempt {
@@ -25,6 +36,7 @@ impl Attempt {
         interrupted: Option<&UniqueWrite>,
         unreadable: &BTreeSet<KindId>,
         kinds: &Kinds,
+        index: &Index,
     ) -> Self {
         let is_readable = |id: KindId| !unreadable.contains(&id) && kinds.get(id).is_some_and(|kind| kind.is_served());
         let is_local = |id: KindId| kinds.get(id).is_some_and(|kind| kind.storage == Storage::Local);
@@ -40,7 +52,16 @@ impl Attempt {
         let revision = unique_writes.last().map_or(0, |unique_write| unique_write.revision);
 
         let outcome = RestoreOutcome { revision: Some(revision), as_of: now, ..RestoreOutcome::default() };
-        let mut attempt = Self { reads: Vec::new(), newest: newest.unwrap_or(0), times_out_at: None, outcome };
+        // Many Events can expire in one revision, and they may have an etcd of their own.
+        let is_event = |id: &KindId| kinds.get(*id).is_some_and(|kind| kind.resource.is_event());
+        let mut attempt = Self {
+            reads: Vec::new(),
+            newest: newest.unwrap_or(0),
+            times_out_at: None,
+            outcome,
+            vouching_kinds: earlier().map(|(id, _)| id).filter(|id| !is_event(id)).collect(),
+            confirmed: BTreeSet::new(),
+        };
         let mut deletions = Vec::new();
         for (kind, watch) in kinds.watches() {
             match watch.history.after(revision) {
@@ -55,10 +76,37 @@ impl Attempt {
             }
         }
         attempt.reads.extend(kinds.removed_after(revision).map(|(kind, name)| Read::Definition(kind, name.clone())));
+        let before_list = unique_writes.last().and_then(|newest| attempt.read_before_list(newest, kinds, index));
+        attempt.reads.extend(before_list);
         let last_deletion = deletions.into_iter().max_by_key(|(_, object)| object.revision());
         attempt.reads.extend(last_deletion.map(|(kind, object)| Read::Deleted(kind, object)));
         attempt.reads.extend(unique_writes.into_iter().cloned().map(Read::Current));
         attempt
+    }
+
+    /// Soon after a start, the last changes before the lists may be deletions, and no unique write has followed yet.
+    /// Only the kind of the newest unique write is tried, as the likeliest to have had them.
+    fn read_before_list(&self, newest: &UniqueWrite, kinds: &Kinds, index: &Index) -> Option<Read> {
+        let UniqueWrite { kind, revision, .. } = *newest;
+        let history = &kinds.get(kind).filter(|_| self.vouching_kinds.contains(&kind))?.watch.as_ref()?.history;
+        let listed_at =
+            history.base().filter(|base| (1..=MAX_REVISIONS_BEFORE_LIST).contains(&base.saturating_sub(revision)))?;
+        if index.count(kind) <= SMALL_KIND {
+            return None;
+        }
+        let later = history.after(listed_at).map(|(_, events)| events).unwrap_or_default();
+        let listed = index.of_kind(kind).chain(later.iter().filter_map(WatchEvent::deleted));
+        let listed = Arc::new(listed.map(|object| object.uid.clone()).collect());
+        Some(Read::BeforeList { kind, revisions: revision + 1..=listed_at, listed })
+    }
+
+    /// Once every revision up to some point is confirmed, so is every kind that was listed up to that point.
+    fn confirm_revisions(&mut self, revisions: impl Iterator<Item = u64>) {
+        self.confirmed.extend(revisions);
+        while let Some(next) = self.outcome.revision.and_then(|revision| self.confirmed.take(&revision.checked_add(1)?))
+        {
+            self.outcome.revision = Some(next);
+        }
     }
 
     /// The current read agrees with what the watch had shown.
@@ -68,7 +116,11 @@ impl Attempt {
                 self.outcome.replayed.extend(events.last().and_then(WatchEvent::revision).map(|end| (kind, end)));
                 let deleted = events.iter().filter_map(WatchEvent::deleted);
                 self.outcome.deleted.extend(deleted.map(|object| ObjectKey::of(kind, object)));
+                if self.vouching_kinds.contains(&kind) {
+                    self.confirm_revisions(events.iter().filter_map(WatchEvent::revision));
+                }
             }
+            Some(Read::BeforeList { revisions, .. }) => self.confirm_revisions(revisions),
             Some(Read::Definition(kind, _)) => _ = self.outcome.undefined.insert(kind),
             _ => {}
         }
@@ -81,7 +133,7 @@ impl Attempt {
             Some(Read::AtItsRevision(_)) => (self.reads, self.outcome) = Default::default(),
             Some(Read::Replay { kind, .. }) => self.give_up_on(kind, kinds),
             Some(Read::Definition(kind, _)) => _ = self.outcome.unconfirmed.insert(kind),
-            Some(Read::Deleted(..)) | None => {}
+            Some(Read::Deleted(..) | Read::BeforeList { .. }) | None => {}
         }
     }
 

@@ -15,7 +15,7 @@ use self::attempt::Attempt;
 pub(crate) use self::outcome::RestoreOutcome;
 use self::read::ReadResult;
 use crate::model::{Backoff, Reply, Request, Time};
-use crate::store::{KindId, Kinds, UniqueWrite, Watch};
+use crate::store::{Index, KindId, Kinds, UniqueWrite, Watch};
 
 /// All work waits for the check, so it is retried soon.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
@@ -103,14 +103,15 @@ impl RestoreCheck {
     }
 
     /// Plans the reads, and gives the outcome once none is left.
-    pub(crate) fn advance(&mut self, now: Time, kinds: &Kinds) -> Option<RestoreOutcome> {
+    pub(crate) fn advance(&mut self, now: Time, kinds: &Kinds, index: &Index) -> Option<RestoreOutcome> {
         let check = self.check.as_mut().filter(|check| check.not_before <= now)?;
         if check.attempt.as_ref().and_then(|attempt| attempt.times_out_at).is_some_and(|at| at <= now) {
             check.skip_read(kinds);
             self.attempt_id.0 += 1;
         }
         let OpenCheck { since, interrupted, unreadable, attempt, .. } = check;
-        let attempt = attempt.get_or_insert_with(|| Attempt::new(now, *since, interrupted.as_ref(), unreadable, kinds));
+        let attempt =
+            attempt.get_or_insert_with(|| Attempt::new(now, *since, interrupted.as_ref(), unreadable, kinds, index));
         while attempt.times_out_at.is_none() && attempt.reads.last().is_some_and(|read| read.request(kinds).is_none()) {
             attempt.fall_back(kinds);
         }

@@ -1,8 +1,10 @@
 //! The reads of a restore check, and what their replies mean.
 
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::model::{Name, Object, Reply, Request, WatchEvent};
+use crate::model::{Name, Object, Reply, Request, Uid, WatchEvent};
 use crate::store::{KindId, Kinds, UniqueWrite};
 
 #[derive(Clone, Debug)]
@@ -15,6 +17,12 @@ pub(super) enum Read {
     Deleted(KindId, Arc<Object>),
     /// The events that followed a revision.
     Replay { kind: KindId, after: u64, events: Vec<WatchEvent> },
+    /// The revisions between a unique write and a later list of its kind, which no watch has shown.
+    ///
+    /// They are confirmed if etcd holds, at each of them, the deletion of an object that the list lacked. Those objects
+    /// existed at the unique write, so they also went in the history that was listed. That history then had no
+    /// revision left for any other change.
+    BeforeList { kind: KindId, revisions: RangeInclusive<u64>, listed: Arc<BTreeSet<Uid>> },
     /// The CRD of a kind that cannot be read. If that has gone, so have all its objects.
     Definition(KindId, Name),
 }
@@ -34,17 +42,18 @@ impl Read {
             let (namespace, name) = (object.namespace.clone(), object.name.clone());
             Some(Request::ListOne { resource: kinds.resource(kind)?.clone(), namespace, name, at })
         };
+        let replay = |kind, after, count| {
+            let kind = kinds.get(kind).filter(|kind| kind.is_served())?;
+            Some(Request::Replay { resource: kind.resource.clone(), shape: kind.watch.as_ref()?.shape, after, count })
+        };
         match self {
             Self::Current(unique_write) => list_one(unique_write.kind, &unique_write.object, None),
             Self::AtItsRevision(unique_write) => {
                 list_one(unique_write.kind, &unique_write.object, Some(unique_write.revision))
             }
             Self::Deleted(kind, object) => list_one(*kind, object, None),
-            Self::Replay { kind, after, events } => {
-                let kind = kinds.get(*kind).filter(|kind| kind.is_served())?;
-                let (resource, shape) = (kind.resource.clone(), kind.watch.as_ref()?.shape);
-                Some(Request::Replay { resource, shape, after: *after, count: events.len() })
-            }
+            Self::Replay { kind, after, events } => replay(*kind, *after, events.len()),
+            Self::BeforeList { kind, revisions, .. } => replay(*kind, revisions.start() - 1, revisions.clone().count()),
             Self::Definition(_, name) => {
                 let (_, definitions) = kinds.served().find(|(_, kind)| kind.resource.is_definition())?;
                 let (resource, namespace) = (definitions.resource.clone(), Name::default());
@@ -70,6 +79,12 @@ impl Read {
             }
             (Self::Replay { events, .. }, Reply::Events(replayed)) => {
                 agrees_if(replayed.starts_with(events), ReadResult::Unconfirmed)
+            }
+            (Self::BeforeList { revisions, listed, .. }, Reply::Events(replayed)) => {
+                let unlisted =
+                    |event: &WatchEvent| event.deleted().filter(|gone| !listed.contains(&gone.uid))?.revision();
+                let found = replayed.iter().map(unlisted).take(revisions.clone().count());
+                agrees_if(found.eq(revisions.clone().map(Some)), ReadResult::Unconfirmed)
             }
             (Self::Definition(..), Reply::Page { objects, .. }) => {
                 agrees_if(objects.is_empty(), ReadResult::Unconfirmed)
@@ -102,6 +117,7 @@ mod tests {
         let (deleted, definition) = (Read::Deleted(kind, object("b", 12, 4)), Read::Definition(kind, "w.test".into()));
         let gone = |uid, revision| WatchEvent::Deleted(object(uid, revision, 4));
         let replay = Read::Replay { kind, after: 10, events: vec![gone("c", 11), gone("b", 12)] };
+        let before_list = Read::BeforeList { kind, revisions: 11..=12, listed: Arc::new(["a".into()].into()) };
         // The watches have shown revisions up to 12.
         let table = [
             (&current, page(12, Some(object("a", 10, 5))), Agrees),
@@ -123,6 +139,12 @@ mod tests {
             (&replay, Reply::Events(vec![gone("d", 11), gone("b", 12)]), Unconfirmed),
             (&replay, Reply::Events(vec![WatchEvent::Applied(object("c", 11, 4)), gone("b", 12)]), Unconfirmed),
             (&replay, Reply::Events(Vec::new()), Unconfirmed),
+            (&before_list, Reply::Events(vec![gone("c", 11), gone("b", 12)]), Agrees),
+            (&before_list, Reply::Events(vec![gone("c", 11), gone("b", 12), gone("a", 13)]), Agrees),
+            (&before_list, Reply::Events(vec![gone("a", 11), gone("b", 12)]), Unconfirmed),
+            (&before_list, Reply::Events(vec![gone("b", 12), gone("c", 13)]), Unconfirmed),
+            (&before_list, Reply::Events(vec![gone("c", 11)]), Unconfirmed),
+            (&before_list, Reply::Events(vec![WatchEvent::Applied(object("c", 11, 4)), gone("c", 12)]), Unconfirmed),
             (&definition, page(12, None), Agrees),
             (&definition, page(12, Some(object("d", 3, 1))), Unconfirmed),
         ];
