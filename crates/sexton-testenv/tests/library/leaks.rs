@@ -73,6 +73,12 @@ fn resources() -> Resources {
     Resources { descriptors, threads, children: children(), files: files(env::temp_dir()) }
 }
 
+/// Each open descriptor with what it refers to, apart from the one that reads them.
+fn descriptors() -> BTreeSet<(PathBuf, PathBuf)> {
+    let with_target = |descriptor: PathBuf| Some((descriptor.clone(), descriptor.read_link().ok()?));
+    entries("/proc/self/fd").filter_map(with_target).filter(|(_, target)| !target.starts_with("/proc")).collect()
+}
+
 fn etcd_connections() -> usize {
     let is_etcd = |process: &PathBuf| fs::read_to_string(process.join("comm")).unwrap() == "etcd\n";
     let etcd = children().into_iter().find(is_etcd).unwrap();
@@ -124,7 +130,7 @@ fn api_servers_come_and_go_on_one_etcd() {
         let cluster = Cluster::builder().without_controllers().start().await.unwrap();
         cluster.api_server().stop();
         wait_for(0, async || etcd_connections()).await;
-        let before = resources();
+        let (before, open_before) = (resources(), descriptors());
         for _ in 0..rounds() {
             let server = cluster.add_api_server().await.unwrap();
             let _watches = open_watches(server.client()).await;
@@ -132,7 +138,10 @@ fn api_servers_come_and_go_on_one_etcd() {
             drop(server);
             wait_for(0, async || etcd_connections()).await;
         }
-        wait_for(before, async || resources()).await;
+        // A connection to the first server may have closed only after the count, so look for new descriptors instead.
+        wait_for(BTreeSet::new(), async || &descriptors() - &open_before).await;
+        let counted = before.descriptors;
+        wait_for(before, async || Resources { descriptors: counted, ..resources() }).await;
         cluster.stop().await.unwrap();
     };
     in_own_process(body, passed);
