@@ -7,6 +7,8 @@ use sexton_testenv::Cluster;
 
 use crate::{Kind, wait_until};
 
+const QUOTA_CONFLICT_RETRIES: usize = 3;
+
 /// All methods but [`send`](Self::send) panic if the server refuses.
 #[derive(Clone)]
 pub struct Api(kube::Client);
@@ -77,7 +79,15 @@ impl Api {
         items(&self.send_ok("GET", path, Value::Null).await["items"]).cloned().collect()
     }
 
+    /// Quota admission answers 409 if it loses a few races to update the quota, so a client has to try again.
     pub async fn create(&self, collection: &str, object: Value) -> Value {
+        for _ in 0..QUOTA_CONFLICT_RETRIES {
+            let Response { status, body } = self.send("POST", collection, &object).await;
+            if body["reason"] != "Conflict" || body["details"]["kind"] != "resourcequotas" {
+                assert!((200..300).contains(&status), "POST {collection}: {status} {body}");
+                return body;
+            }
+        }
         self.send_ok("POST", collection, object).await
     }
 
