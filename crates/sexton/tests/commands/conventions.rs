@@ -93,3 +93,13 @@ async fn colour_needs_a_terminal_and_kubectl_finds_the_plugin() {
         assert!(text.contains("is not being deleted") && text.contains("\u{1b}[1m") == coloured, "{text:?}");
     }
 }
+
+/// The workspace has several binaries, and the README's `cargo run` names none.
+#[test]
+fn cargo_run_chooses_sexton() {
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    let output = cargo.args(["metadata", "--no-deps", "--offline", "--format-version=1"]).output().unwrap();
+    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let defaults = sexton_e2e::items(&metadata["packages"]).filter_map(|package| package["default_run"].as_str());
+    assert_eq!(defaults.collect::<Vec<_>>(), ["sexton"]);
+}
