@@ -35,8 +35,12 @@ pub use crate::deprecated::failure;
 #[doc(hidden)]
 pub use crate::execute::catalog;
 pub use crate::fleet::{Fleet, Sources};
+#[doc(hidden)]
+pub use crate::fleet::{KubeconfigSource, Listing};
 use crate::manager::{ClusterClient, Manager};
 use crate::status::StatusPages;
+#[doc(hidden)]
+pub use crate::watches::watch;
 
 /// All of shutdown fits in this, which leaves a margin within the 2 s that SIGTERM is promised.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);

@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use futures::stream::{AbortHandle, BoxStream, SelectAll};
 use sexton_core::internal::{Json, read_object};
-use sexton_core::{Engine, KindId, Object, Shape, WatchCommand};
+use sexton_core::{Engine, KindId, Object, Resource, Shape, WatchCommand};
 use sexton_runtime::{Cache, Caches, Change, Collection, Decoder, Identity, SyncState};
 
-/// The cache keeps the core's own records, so that it shares each one with the engine's index.
-fn decoder(shape: Shape) -> Decoder<Object> {
-    Decoder {
+/// Watches a kind. The cache keeps the core's own records, so that it shares each one with the engine's index.
+pub fn watch(caches: &Caches, resource: &Resource, shape: Shape) -> Cache<Object> {
+    let decoder = Decoder {
         metadata_only: shape == Shape::Metadata,
         object: Box::new(move |text| read_object(shape, Json::Object(text))),
         event: Box::new(move |line| read_object(shape, Json::Event(line))),
         identity: |Object { namespace, name, resource_version, .. }| Identity { namespace, name, resource_version },
-    }
+    };
+    let collection = Collection::new(&*resource.group, &*resource.version, &*resource.plural);
+    caches.watch_with(collection, format!("{shape:?}"), decoder)
 }
 
 pub(crate) struct Watches {
@@ -32,8 +34,7 @@ impl Watches {
     pub(crate) fn apply(&mut self, command: WatchCommand, engine: &mut Engine) {
         let replaced = match command {
             WatchCommand::Start(kind, resource, shape) => {
-                let collection = Collection::new(&*resource.group, &*resource.version, &*resource.plural);
-                let cache = self.caches.watch_with(collection, format!("{shape:?}"), decoder(shape));
+                let cache = watch(&self.caches, &resource, shape);
                 if self.open.get(&kind).is_some_and(|(running, _)| *running == cache) {
                     return cache.relist();
                 }

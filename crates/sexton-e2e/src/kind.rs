@@ -10,12 +10,16 @@ const BUILT_IN: &[(&str, &str, bool)] = &[
     ("ClusterRoleBinding", "rbac.authorization.k8s.io", false),
     ("ConfigMap", "", true),
     ("CustomResourceDefinition", "apiextensions.k8s.io", false),
+    ("Deployment", "apps", true),
     ("Event", "", true),
+    ("Job", "batch", true),
+    ("MutatingWebhookConfiguration", "admissionregistration.k8s.io", false),
     ("Namespace", "", false),
     ("Node", "", false),
     ("PersistentVolume", "", false),
     ("PersistentVolumeClaim", "", true),
     ("Pod", "", true),
+    ("PodDisruptionBudget", "policy", true),
     ("ReplicationController", "", true),
     ("ResourceClaim", "resource.k8s.io", true),
     ("ResourceQuota", "", true),
@@ -24,7 +28,10 @@ const BUILT_IN: &[(&str, &str, bool)] = &[
     ("Secret", "", true),
     ("Service", "", true),
     ("ServiceAccount", "", true),
+    ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io", false),
+    ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io", false),
     ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io", false),
+    ("VolumeAttachment", "storage.k8s.io", false),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +57,7 @@ impl Kind {
     }
 
     pub fn plural(&self) -> String {
-        format!("{}s", self.name.to_lowercase())
+        format!("{}s", self.name.to_lowercase()).replace("policys", "policies")
     }
 
     pub fn api_version(&self) -> String {

@@ -1,4 +1,4 @@
-//! A validating webhook on loopback, whose verdicts the test gives.
+//! An admission webhook on loopback, whose verdicts the test gives.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -15,16 +15,14 @@ use tokio::task::JoinHandle;
 use crate::{Api, Kind, wait_until};
 
 /// Stops listening on drop.
-pub struct Webhook(JoinHandle<()>);
+pub struct Webhook {
+    listener: JoinHandle<()>,
+    pub client_config: Value,
+}
 
 impl Webhook {
-    /// Puts one operation on a namespace's Secrets to `allows`, which may block. Returns once that is in force.
-    pub async fn on_secrets(
-        api: &Api,
-        namespace: &str,
-        operation: &str,
-        allows: impl Fn() -> bool + Send + Sync + 'static,
-    ) -> Self {
+    /// `respond` gets each request of a review, and gives its response. It may block.
+    pub async fn serve(respond: impl Fn(&Value) -> Value + Send + Sync + 'static) -> Self {
         let identity = rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()]).unwrap();
         let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
         let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
@@ -32,13 +30,33 @@ impl Webhook {
         let tls = Arc::new(builder.with_single_cert(vec![identity.cert.der().clone()], key).unwrap());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let url = format!("https://{}/", listener.local_addr().unwrap());
-        let allows = Arc::new(allows);
-        let webhook = Self(tokio::spawn(async move {
+        let respond = Arc::new(respond);
+        let listener = tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                let (socket, tls, allows) = (socket.into_std().unwrap(), tls.clone(), allows.clone());
-                thread::spawn(move || answer(socket, tls, &*allows));
+                let (socket, tls, respond) = (socket.into_std().unwrap(), tls.clone(), respond.clone());
+                thread::spawn(move || answer(socket, tls, &*respond));
             }
-        }));
+        });
+        Self { listener, client_config: json!({"url": url, "caBundle": BASE64_STANDARD.encode(identity.cert.pem())}) }
+    }
+
+    /// A response that applies a JSON patch.
+    pub fn mutation(patch: &Value) -> Value {
+        json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+    }
+
+    /// Puts one operation on a namespace's Secrets to `allows`, which may block. Returns once that is in force.
+    pub async fn on_secrets(
+        api: &Api,
+        namespace: &str,
+        operation: &str,
+        allows: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let webhook = Self::serve(move |request| {
+            let allowed = request["dryRun"] != true && (request["kind"]["kind"] != "Secret" || allows());
+            json!({"allowed": allowed, "status": {"message": "not today"}})
+        });
+        let webhook = webhook.await;
 
         // The dry runs that show it to be in force are creates of a ConfigMap.
         let rule = |operation, resource| json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]});
@@ -47,7 +65,7 @@ impl Webhook {
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "timeoutSeconds": 30,
-            "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(identity.cert.pem())},
+            "clientConfig": webhook.client_config,
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
             "rules": [rule(operation, "secrets"), rule("CREATE", "configmaps")],
         });
@@ -64,11 +82,11 @@ impl Webhook {
 
 impl Drop for Webhook {
     fn drop(&mut self) {
-        self.0.abort();
+        self.listener.abort();
     }
 }
 
-fn answer(socket: TcpStream, tls: Arc<ServerConfig>, allows: &dyn Fn() -> bool) -> io::Result<()> {
+fn answer(socket: TcpStream, tls: Arc<ServerConfig>, respond: &dyn Fn(&Value) -> Value) -> io::Result<()> {
     socket.set_nonblocking(false)?;
     let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(tls).unwrap(), socket));
     let mut length = 0;
@@ -82,8 +100,8 @@ fn answer(socket: TcpStream, tls: Arc<ServerConfig>, allows: &dyn Fn() -> bool) 
     stream.read_exact(&mut body)?;
     let mut review: Value = serde_json::from_slice(&body)?;
     let request = review["request"].take();
-    let allowed = request["dryRun"] != true && (request["kind"]["kind"] != "Secret" || allows());
-    review["response"] = json!({"uid": request["uid"], "allowed": allowed, "status": {"message": "not today"}});
+    review["response"] = respond(&request);
+    review["response"]["uid"] = request["uid"].clone();
     let body = review.to_string();
     let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
     write!(stream.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;

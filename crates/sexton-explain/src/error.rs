@@ -17,8 +17,11 @@ pub enum Error {
     /// This text is no [`Target`](crate::Target).
     #[error("\"{0}\" does not name one object as TYPE/NAME")]
     InvalidTarget(String),
+    /// This text is no [`Selector`](crate::Selector).
+    #[error("\"{0}\" is no label selector such as app=web,tier in (a,b),!canary")]
+    InvalidSelector(String),
     /// No kind has the name that the target gives.
-    #[error("the server has no type \"{name}\"{}", hints(suggestion.as_deref(), unavailable_apis))]
+    #[error("there is no type \"{name}\"{}", hints(suggestion.as_deref(), unavailable_apis))]
     #[non_exhaustive]
     UnknownType {
         /// The type, as it was given.
@@ -84,6 +87,12 @@ pub enum Error {
     /// The namespace to scan does not exist, and no object is left in it.
     #[error("the namespace \"{0}\" does not exist")]
     NamespaceNotFound(String),
+    /// A dump cannot be used.
+    #[error(transparent)]
+    Dump(#[from] crate::DumpError),
+    /// A snapshot could not be written.
+    #[error("cannot write the snapshot")]
+    WriteSnapshot(#[source] std::io::Error),
 }
 
 fn hints(suggestion: Option<&str>, unavailable_apis: &[String]) -> String {

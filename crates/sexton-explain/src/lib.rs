@@ -1,18 +1,26 @@
 #![doc = include_str!("../README.md")]
 
-// The four analyses read through a `Reader`, which reads through a `Source`. Only `source/live.rs` sends requests.
+// The four analyses read through a `Reader`, which reads through a `Source`. Only `source/live.rs` sends requests,
+// apart from the monitor's watches.
 mod error;
+mod fields;
+mod json;
 mod kinds;
 mod kubectl;
+pub mod monitor;
+mod pattern;
 pub mod plan;
 mod reader;
 mod report;
 pub mod scan;
+mod selector;
 mod source;
 mod target;
 pub mod tree;
 pub mod why;
 
+use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use sexton_runtime::Client;
@@ -23,12 +31,15 @@ use crate::kubectl::Kubectl;
 pub use crate::reader::Progress;
 use crate::reader::Reader;
 pub use crate::report::{ObjectRef, Unreadable};
-use crate::source::{Live, Source};
+pub use crate::selector::Selector;
+use crate::source::{Dump, Live, Source};
+pub use crate::source::{DumpError, DumpTime, SnapshotReport};
 pub use crate::target::Target;
 
 /// Answers questions about one cluster. Each question reads the objects anew, and each is cancel safe.
 pub struct Explainer {
     source: Box<dyn Source>,
+    dump_time: Option<DumpTime>,
     kubectl: Kubectl,
     progress: watch::Sender<Option<Progress>>,
 }
@@ -40,7 +51,24 @@ impl Explainer {
     /// server's own limit applies.
     pub async fn live(client: Client, request_timeout: Duration) -> Result<Self, Error> {
         let source = Box::new(Live::discover(client, request_timeout).await?);
-        Ok(Self { source, kubectl: Kubectl::default(), progress: watch::Sender::new(None) })
+        Ok(Self { source, dump_time: None, kubectl: Kubectl::default(), progress: watch::Sender::new(None) })
+    }
+
+    /// Explains the objects in a file, a folder or an archive, or on standard input if `path` is `-`. It blocks while
+    /// it reads them all.
+    pub fn from_dump(path: &Path) -> Result<Self, Error> {
+        let source = Box::new(Dump::open(path)?);
+        Ok(Self {
+            dump_time: Some(source.time),
+            source,
+            kubectl: Kubectl::default(),
+            progress: watch::Sender::new(None),
+        })
+    }
+
+    /// For a dump: the moment from which ages count.
+    pub fn dump_time(&self) -> Option<DumpTime> {
+        self.dump_time
     }
 
     /// Adds flags such as `--context=staging` to each suggested kubectl command, so that it reaches the same cluster
@@ -56,6 +84,11 @@ impl Explainer {
         why::run(self.reader(), &self.kubectl, target).await
     }
 
+    /// Does the same for every deletion that is stuck, and groups them by root cause.
+    pub async fn stuck(&self, options: &why::Options) -> Result<why::Summary, Error> {
+        why::run_for_all(self.reader(), &self.kubectl, options).await
+    }
+
     /// Predicts what deleting the target would do, by running Sexton's controllers on a copy in memory.
     pub async fn plan(&self, target: &Target, cascade: plan::Cascade) -> Result<plan::Report, Error> {
         plan::run(self.reader(), target, cascade).await
@@ -69,6 +102,12 @@ impl Explainer {
     /// Looks for bad owner references, stuck deletions, broken APIs and quotas that are wrong.
     pub async fn scan(&self, options: &scan::Options) -> Result<scan::Report, Error> {
         scan::run(self.reader(), &self.kubectl, options).await
+    }
+
+    /// Writes all that the other methods read as a gzipped tar, for [`from_dump`](Self::from_dump). With a namespace,
+    /// it leaves out the objects of all others. It holds no Secret or ConfigMap data and no environment values.
+    pub async fn snapshot(&self, namespace: Option<&str>, output: impl Write) -> Result<SnapshotReport, Error> {
+        source::snapshot::write(self.reader(), namespace.unwrap_or_default(), output).await
     }
 
     /// How far the current batch of reads has come, if one is under way. Poll it beside a question to show progress.
@@ -92,6 +131,8 @@ mod tests {
         _ = |client: Client, explainer: &Explainer, target: &Target| {
             is_send(Explainer::live(client, Duration::ZERO));
             is_send(explainer.why(target));
+            is_send(explainer.stuck(&why::Options::default()));
+            is_send(explainer.snapshot(None, Vec::new()));
             is_send(explainer.plan(target, plan::Cascade::Background));
             is_send(explainer.tree(target, tree::Direction::Owners));
             is_send(explainer.scan(&scan::Options::default()));

@@ -1,12 +1,14 @@
 //! The report of [`Explainer::plan`](crate::Explainer::plan): what a deletion would take with it.
 
+use std::sync::Arc;
+
 use serde::Serialize;
-use serde_json::Value;
 use sexton_core::explain::{Fate, Item, Outcome};
 use sexton_core::{Name, OwnerRef, Propagation};
 
+use crate::json::text;
 use crate::kinds::{PVCS, PVS};
-use crate::reader::Reader;
+use crate::reader::{ObjectPath, Reader};
 use crate::{Error, ObjectRef, Target, Unreadable};
 
 /// The propagation policy, as for `kubectl delete --cascade`.
@@ -86,14 +88,14 @@ pub(crate) async fn run(mut reader: Reader<'_>, target: &Target, cascade: Cascad
     };
 
     let (mut deleted, mut orphaned, mut surviving) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut undecided, mut stuck, mut storage) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut undecided, mut stuck, mut deleted_items) = (Vec::new(), Vec::new(), Vec::new());
     for Outcome { item, fate, .. } in reader.graph.plan(&target, policy) {
-        let entry = Entry { object: ObjectRef::of(&item), finalizers: Vec::new(), owners: Vec::new() };
-        let named = |owners: Vec<OwnerRef>| owners.iter().map(ObjectRef::named_by).collect();
+        let entry = Entry { object: reader.names.of(&item), finalizers: Vec::new(), owners: Vec::new() };
+        let named = |owners: Vec<OwnerRef>| owners.iter().map(|owner| reader.names.owner(owner)).collect();
         match fate {
             Fate::Deleted(finalizers) => {
                 deleted.push(Entry { finalizers: finalizers.iter().map(Name::to_string).collect(), ..entry });
-                storage.extend(storage_of(&mut reader, &item).await);
+                deleted_items.push(item);
             }
             Fate::Orphaned => orphaned.push(entry),
             Fate::Survives(owners) => surviving.push(Entry { owners: named(owners), ..entry }),
@@ -101,29 +103,43 @@ pub(crate) async fn run(mut reader: Reader<'_>, target: &Target, cascade: Cascad
             _ => stuck.push(entry),
         }
     }
-    let (target, unreadable) = (ObjectRef::of(&target), reader.unreadable());
+    let storage = storage_of(&mut reader, &deleted_items).await;
+    let (target, unreadable) = (reader.names.of(&target), reader.unreadable());
     Ok(Report { target, cascade, deleted, orphaned, surviving, undecided, stuck, storage, unreadable })
 }
 
-/// `None` unless the item is a claim or a volume.
-async fn storage_of(reader: &mut Reader<'_>, item: &Item) -> Option<Storage> {
-    let storage = |data_goes, message| Some(Storage { object: ObjectRef::of(item), data_goes, message });
-    let (name, volume) = if PVS.contains(item) {
-        (item.object.name.to_string(), reader.json_of(item).await)
-    } else if PVCS.contains(item) {
-        let claim = reader.json_of(item).await;
-        match claim["spec"]["volumeName"].as_str().unwrap_or_default() {
-            "" if claim.is_null() => (String::new(), Value::Null),
-            "" => return storage(Some(false), "it is bound to no volume".into()),
-            name => (name.to_owned(), reader.get_json(PVS, name).await.or_null()),
-        }
-    } else {
-        return None;
+/// What deleting these objects does to the data of the claims and volumes among them.
+pub(crate) async fn storage_of(reader: &mut Reader<'_>, deleted: &[Item]) -> Vec<Storage> {
+    let stores: Vec<&Item> = deleted.iter().filter(|item| PVS.contains(item) || PVCS.contains(item)).collect();
+    reader.prefetch(Vec::from_iter(stores.iter().copied().map(ObjectPath::of))).await;
+    let mut volumes = Vec::new();
+    for item in &stores {
+        let json = reader.json_of(item).await;
+        let name = if PVS.contains(item) { &item.object.name } else { text(&json["spec"]["volumeName"]) };
+        volumes.push((!json.is_null()).then(|| name.to_owned()));
+    }
+    if let Some(resource) = reader.resource(PVS) {
+        let names = volumes.iter().flatten().filter(|name| !name.is_empty());
+        reader.prefetch(Vec::from_iter(names.map(|name| ObjectPath::new(&resource, "", name)))).await;
+    }
+    let mut storage = Vec::new();
+    for (item, volume) in stores.into_iter().zip(volumes) {
+        let (data_goes, message) = fate_of_data(reader, volume).await;
+        storage.push(Storage { object: reader.names.of(item), data_goes, message });
+    }
+    storage
+}
+
+/// `volume` is `None` if it is unknown, and empty for a claim that has none.
+async fn fate_of_data(reader: &mut Reader<'_>, volume: Option<String>) -> (Option<bool>, String) {
+    let json = match volume.as_deref() {
+        Some("") => return (Some(false), "it is bound to no volume".into()),
+        Some(name) => reader.get_json(PVS, "", name).await.or_null(),
+        None => Arc::default(),
     };
-    let Some(policy) = volume["spec"]["persistentVolumeReclaimPolicy"].as_str() else {
-        return storage(None, "its data may go: the volume's reclaim policy could not be read".into());
+    let Some((name, policy)) = volume.zip(json["spec"]["persistentVolumeReclaimPolicy"].as_str()) else {
+        return (None, "its data may go: the volume's reclaim policy could not be read".into());
     };
-    let data_goes = policy != "Retain";
-    let verb = if data_goes { "goes" } else { "stays" };
-    storage(Some(data_goes), format!("the data of the volume {name} {verb}, since its reclaim policy is {policy}"))
+    let verb = if policy == "Retain" { "stays" } else { "goes" };
+    (Some(policy != "Retain"), format!("the data of the volume {name} {verb}, since its reclaim policy is {policy}"))
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use sexton_core::explain::Item;
 use sexton_core::{Object, Resource, Shape};
 
-use crate::Error;
-use crate::reader::Reader;
-use crate::source::{ServedKind, Source};
+use crate::reader::{IncompleteKind, Reader};
+use crate::source::{Completeness, List, ServedKind, Source};
+use crate::why::may_be_conversion;
+use crate::{Error, ObjectRef};
 
 /// The least similarity, from 0 to 1, at which a type is suggested for a misspelt one.
 const MIN_SIMILARITY: f64 = 0.6;
@@ -55,22 +56,59 @@ impl Target {
         Self { scope: Scope::AnyNamespace, ..self }
     }
 
-    /// Reads the object, and adds it to the reader's graph.
+    /// Reads the object, and adds it to the reader's graph. If a conversion webhook keeps it from being read at the
+    /// preferred version, the item has a version at which it can be.
     pub(crate) async fn find(&self, reader: &mut Reader<'_>) -> Result<Item, Error> {
-        let source = reader.source;
-        let kind = resolve(&self.type_name, source.served_kinds());
-        let resource = kind.and_then(|kind| reader.graph.resource(&kind.resource.group, &kind.resource.plural));
-        let resource = resource.ok_or_else(|| Error::UnknownType {
+        let (source, kind) = (reader.source, self.kind(reader)?);
+        let mut found = self.read(source, kind.resource.clone()).await;
+        if let Err(Error::CannotRead { failure, .. } | Error::CannotList { failure, .. }) = &found
+            && may_be_conversion(failure)
+        {
+            reader.record_unreadable(&kind.resource, failure);
+            reader.unconvertible_target =
+                Some(IncompleteKind { resource: kind.resource.clone(), failure: (**failure).clone() });
+            for version in kind.versions.iter().filter(|version| **version != kind.resource.version) {
+                let mut resource = Resource::clone(&kind.resource);
+                resource.version = version.into();
+                if let Ok(item) = self.read(source, Arc::new(resource)).await {
+                    found = Ok(item);
+                    break;
+                }
+            }
+        }
+        found.inspect(|item| reader.graph.insert(&item.resource, item.object.clone()))
+    }
+
+    /// The target as far as its name tells, for one that cannot be read.
+    pub(crate) fn unread(&self, reader: &Reader<'_>) -> Result<ObjectRef, Error> {
+        let resource = &self.kind(reader)?.resource;
+        let namespace = self.namespace(reader.source).filter(|_| resource.namespaced).unwrap_or_default();
+        Ok(reader.names.object(&resource.api_version(), &resource.kind, &namespace, &self.name, ""))
+    }
+
+    fn kind<'a>(&self, reader: &Reader<'a>) -> Result<&'a ServedKind, Error> {
+        let kinds = reader.source.served_kinds();
+        resolve(&self.type_name, kinds).ok_or_else(|| Error::UnknownType {
             name: self.type_name.clone(),
-            suggestion: suggest(&self.type_name, source.served_kinds()),
+            suggestion: suggest(&self.type_name, kinds),
             unavailable_apis: reader.unavailable_apis().iter().map(ToString::to_string).collect(),
-        })?;
-        let object = match &self.scope {
-            Scope::AnyNamespace if resource.namespaced => self.search(source, &resource).await?,
-            Scope::Namespace(namespace) if !namespace.is_empty() => self.get(source, &resource, namespace).await?,
-            _ => self.get(source, &resource, &source.default_namespace()).await?,
+        })
+    }
+
+    /// `None` for any.
+    fn namespace(&self, source: &dyn Source) -> Option<String> {
+        match &self.scope {
+            Scope::AnyNamespace => None,
+            Scope::Namespace(namespace) if namespace.is_empty() => Some(source.default_namespace()),
+            Scope::Namespace(namespace) => Some(namespace.clone()),
+        }
+    }
+
+    async fn read(&self, source: &dyn Source, resource: Arc<Resource>) -> Result<Item, Error> {
+        let object = match self.namespace(source) {
+            None if resource.namespaced => self.search(source, &resource).await?,
+            namespace => self.get(source, &resource, &namespace.unwrap_or_default()).await?,
         };
-        reader.graph.insert(&resource, object.clone());
         Ok(Item::new(resource, object))
     }
 
@@ -88,14 +126,12 @@ impl Target {
 
     async fn search(&self, source: &dyn Source, kind: &Resource) -> Result<Arc<Object>, Error> {
         let (resource, name) = (kind.to_string(), self.name.clone());
-        let mut found = match source.list(kind, "", Shape::Metadata).await.complete() {
-            Ok(objects) => objects,
-            Err(failure) => return Err(Error::CannotList { resource, failure: failure.into() }),
-        };
+        let List { objects: mut found, completeness } = source.list(kind, "", Shape::Metadata).await;
         found.retain(|object| object.name == name);
-        match found.as_slice() {
-            [only] => Ok(only.clone()),
-            [] => Err(Error::NotInAnyNamespace { resource, name }),
+        match (found.as_slice(), completeness) {
+            ([only], _) => Ok(only.clone()),
+            ([], Completeness::Incomplete(failure)) => Err(Error::CannotList { resource, failure: failure.into() }),
+            ([], Completeness::Complete) => Err(Error::NotInAnyNamespace { resource, name }),
             _ => {
                 let namespaces = found.iter().map(|object| object.namespace.to_string()).collect();
                 Err(Error::Ambiguous { resource, name, namespaces })
@@ -148,7 +184,12 @@ mod tests {
         (resource.group, resource.kind) = (group.into(), kind.into());
         resource.plural = format!("{}s", kind.to_lowercase()).into();
         let aliases = aliases.iter().map(ToString::to_string).collect();
-        ServedKind { resource: Arc::new(resource), aliases, versions: vec!["v1".into(), "v2".into()] }
+        ServedKind {
+            resource: Arc::new(resource),
+            aliases,
+            versions: vec!["v1".into(), "v2".into()],
+            verbs: Vec::new(),
+        }
     }
 
     #[test]

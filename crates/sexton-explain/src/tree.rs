@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::slice;
 
 use serde::Serialize;
-use sexton_core::explain::{Graph, Item, Owner};
+use sexton_core::explain::{Item, Owner};
 use sexton_core::{Name, OwnerRef};
 
 use crate::reader::Reader;
@@ -86,28 +86,28 @@ struct Neighbour {
 }
 
 impl Neighbour {
-    fn found(item: Item, block_owner_deletion: bool) -> Self {
-        Self { node: node_of(&item), item: Some(item), block_owner_deletion }
+    fn found(reader: &Reader<'_>, item: Item, block_owner_deletion: bool) -> Self {
+        Self { node: node_of(reader, &item), item: Some(item), block_owner_deletion }
     }
 
-    fn owner(graph: &Graph, dependent: &Item, reference: &OwnerRef) -> Self {
+    fn owner(reader: &Reader<'_>, dependent: &Item, reference: &OwnerRef) -> Self {
         let block_owner_deletion = reference.block_owner_deletion == Some(true);
-        let state = match graph.owner(&dependent.object, reference) {
-            Owner::Found(owner) => return Self::found(owner, block_owner_deletion),
+        let state = match reader.graph.owner(&dependent.object, reference) {
+            Owner::Found(owner) => return Self::found(reader, owner, block_owner_deletion),
             Owner::Absent(_) => State::Absent,
             Owner::Unserved => State::Unserved,
             Owner::OutOfScope => State::OutOfScope,
             _ => State::Unknown,
         };
-        let node = Node { object: ObjectRef::named_by(reference), state, finalizers: Vec::new() };
+        let node = Node { object: reader.names.owner(reference), state, finalizers: Vec::new() };
         Self { node, item: None, block_owner_deletion }
     }
 }
 
-fn node_of(item: &Item) -> Node {
+fn node_of(reader: &Reader<'_>, item: &Item) -> Node {
     let state = if item.object.deleted_at.is_some() { State::Deleting } else { State::Live };
     Node {
-        object: ObjectRef::of(item),
+        object: reader.names.of(item),
         state,
         finalizers: item.object.finalizers.iter().map(Name::to_string).collect(),
     }
@@ -119,8 +119,8 @@ pub(crate) async fn run(mut reader: Reader<'_>, target: &Target, direction: Dire
         reader.load_all(&target.object.namespace).await;
     }
     // References may name one object at different versions.
-    let key = |node: &Node| ObjectRef { api_version: String::new(), ..node.object.clone() };
-    let (mut nodes, mut edges) = (vec![node_of(&target)], Vec::new());
+    let key = |Node { object, .. }: &Node| (object.to_string(), object.uid.clone());
+    let (mut nodes, mut edges) = (vec![node_of(&reader, &target)], Vec::new());
     let (mut positions, mut unvisited) = (HashMap::from([(key(&nodes[0]), 0)]), vec![(0, target)]);
     while let Some((from, item)) = unvisited.pop() {
         for Neighbour { node, item, block_owner_deletion } in neighbours(&mut reader, &item, direction).await {
@@ -140,12 +140,15 @@ pub(crate) async fn run(mut reader: Reader<'_>, target: &Target, direction: Dire
 
 async fn neighbours(reader: &mut Reader<'_>, item: &Item, direction: Direction) -> Vec<Neighbour> {
     match direction {
-        Direction::Dependents => {
-            reader.graph.dependents(item).into_iter().map(|(each, blocks)| Neighbour::found(each, blocks)).collect()
-        }
+        Direction::Dependents => reader
+            .graph
+            .dependents(item)
+            .into_iter()
+            .map(|(each, blocks)| Neighbour::found(reader, each, blocks))
+            .collect(),
         Direction::Owners => {
             reader.resolve_owners(slice::from_ref(item)).await;
-            item.object.owners.iter().map(|reference| Neighbour::owner(&reader.graph, item, reference)).collect()
+            item.object.owners.iter().map(|reference| Neighbour::owner(reader, item, reference)).collect()
         }
     }
 }

@@ -16,13 +16,14 @@ pub struct Collection {
     pub plural: String,
     namespace: Box<str>,
     labels: Box<str>,
+    fields: &'static str,
 }
 
 impl Collection {
     /// For example `("apps", "v1", "deployments")`.
     pub fn new(group: impl Into<String>, version: impl Into<String>, plural: impl Into<String>) -> Self {
         let (namespace, labels) = Default::default();
-        Self { group: group.into(), version: version.into(), plural: plural.into(), namespace, labels }
+        Self { group: group.into(), version: version.into(), plural: plural.into(), namespace, labels, fields: "" }
     }
 
     /// The collection of one of kube's types. Pass `&()`, or for a `DynamicObject` its `ApiResource`.
@@ -40,6 +41,12 @@ impl Collection {
         Self { labels: selector.into(), ..self }
     }
 
+    /// Only the objects that match a field selector.
+    #[doc(hidden)]
+    pub fn with_fields(self, selector: &'static str) -> Self {
+        Self { fields: selector, ..self }
+    }
+
     /// The path of an object of this kind, escaped for a [`Call`](crate::Call). An empty `namespace` or `name` is
     /// left out.
     pub fn path(&self, namespace: &str, name: &str) -> String {
@@ -51,8 +58,11 @@ impl Collection {
 
     /// The path of a list or a watch with these parameters.
     pub(crate) fn query(&self, parameters: fmt::Arguments<'_>) -> String {
-        let selector = if self.labels.is_empty() { "" } else { "&labelSelector=" };
-        format!("{}?{parameters}{selector}{}", self.path(&self.namespace, ""), escape(&self.labels))
+        let selectors = [("labelSelector", &*self.labels), ("fieldSelector", self.fields)];
+        let selectors = selectors.into_iter().filter(|(_, selector)| !selector.is_empty());
+        selectors.fold(format!("{}?{parameters}", self.path(&self.namespace, "")), |path, (name, selector)| {
+            format!("{path}&{name}={}", escape(selector))
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The flags that give `sexton run` many clusters.
+//! The flags that give `sexton run` and `sexton monitor` many clusters.
 
 use std::path::PathBuf;
 
@@ -11,11 +11,11 @@ use sexton_runtime::Trust;
 #[group(skip)]
 #[command(next_help_heading = "Many clusters")]
 pub(crate) struct Args {
-    /// Look after the cluster of each kubeconfig in this folder. --kubeconfig then only holds the Leases
+    /// Take the cluster of each kubeconfig in this folder, and not that of --kubeconfig
     #[arg(long, value_name = "DIR")]
     clusters_from_dir: Option<PathBuf>,
 
-    /// Look after the cluster of each Secret with these labels: NAME-kubeconfig with the key `value`, or any with the key `kubeconfig`
+    /// Take the cluster of each Secret with these labels: NAME-kubeconfig with the key `value`, or any with the key `kubeconfig`
     #[arg(long, value_name = "SELECTOR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     clusters_from_secrets: Option<String>,
 

@@ -73,8 +73,14 @@ Examples:
   # Find out what keeps a pod, in whichever namespace it is
   sexton why pod/web-0 --all-namespaces
 
-  # Get the causes as JSON
-  sexton why pvc/data --namespace shop --output json";
+  # Group all that is stuck by root cause
+  sexton why
+
+  # Write the fixes for one namespace as a script to review
+  sexton why --namespace shop --output script
+
+  # Get the causes from a dump, as JSON
+  sexton why pvc/data --namespace shop --from must-gather.tar.gz --output json";
 
 pub(crate) const PLAN: &str = "\
 Examples:
@@ -104,7 +110,27 @@ Examples:
   sexton scan
 
   # Check one namespace, and report deletions that are a minute old
-  sexton scan --namespace shop --older-than 1m";
+  sexton scan --namespace shop --older-than 1m
+
+  # Check every cluster in the kubeconfig
+  sexton scan --all-contexts";
+
+pub(crate) const SNAPSHOT: &str = "\
+Examples:
+  # Save the cluster, and explain it elsewhere
+  sexton snapshot cluster.tar.gz
+  sexton why --from cluster.tar.gz
+
+  # Leave out the objects of other namespaces
+  sexton snapshot shop.tar.gz --namespace shop";
+
+pub(crate) const MONITOR: &str = "\
+Examples:
+  # Serve the current cluster's metrics on every interface
+  sexton monitor --http-address :10272
+
+  # Watch a fleet, without the namespaces of test runs
+  sexton monitor --clusters-from-dir clusters --ignore namespace=ci-*";
 
 pub(crate) const COMPLETIONS: &str = "\
 Examples:

@@ -6,8 +6,10 @@ mod clusters;
 mod controller_flags;
 mod explain;
 mod help;
+mod monitor;
 mod run;
 mod selection;
+mod supervise;
 mod up;
 
 use std::io::Write;
@@ -27,6 +29,8 @@ enum Command {
     Binaries(binaries::Args),
     #[command(flatten)]
     Explain(Box<explain::Command>),
+    #[command(after_help = help::MONITOR)]
+    Monitor(Box<monitor::Args>),
     /// Print the completions for a shell
     #[command(after_help = help::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },
@@ -42,7 +46,12 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     // The API server is the bottleneck, and each thread costs memory. But one cluster must not hold up another.
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    if matches!(&command, Command::Run(args) if args.has_many_clusters()) {
+    let has_many_clusters = match &command {
+        Command::Run(args) => args.has_many_clusters(),
+        Command::Monitor(args) => args.clusters.sources().is_some(),
+        _ => false,
+    };
+    if has_many_clusters {
         builder = tokio::runtime::Builder::new_multi_thread();
         builder.worker_threads(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8)));
     }
@@ -51,6 +60,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         match command {
             Command::Binaries(args) => binaries::run(args).await,
             Command::Run(args) => run::run(*args).await,
+            Command::Monitor(args) => monitor::run(*args).await,
             Command::Explain(command) => explain::run(*command).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

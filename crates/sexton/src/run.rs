@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ArgAction;
-use sexton_controllers::{Controllers, Error, Fleet, Options};
+use sexton_controllers::{Controllers, Fleet, Options};
 use sexton_flags::{self as flags, election, logging};
 use sexton_runtime::{Connection, Signals};
 
 use crate::controller_flags::ControllerFlags;
+use crate::supervise::supervise;
 use crate::{announce, clusters, selection};
 
 /// Run the controllers on a cluster, in place of kube-controller-manager's
@@ -119,26 +120,5 @@ async fn run_until_stopped(args: &Args) -> anyhow::Result<ExitCode> {
             clusters::raise_descriptor_limit();
             supervise(&mut signals, Fleet::start(connection, sources, options), Fleet::failure, Fleet::stop).await
         }
-    }
-}
-
-async fn supervise<T>(
-    signals: &mut Signals,
-    start: impl Future<Output = Result<T, Error>>,
-    failure: impl AsyncFn(&T) -> Error,
-    stop: impl AsyncFn(T) -> Result<(), Error>,
-) -> anyhow::Result<ExitCode> {
-    let running = tokio::select! {
-        started = start => started?,
-        _ = signals.next() => return Ok(ExitCode::SUCCESS),
-    };
-    // Stopping reports a task's death too.
-    tokio::select! {
-        _ = failure(&running) => {}
-        _ = signals.next() => tracing::info!("stopping"),
-    }
-    tokio::select! {
-        stopped = stop(running) => Ok(stopped.map(|()| ExitCode::SUCCESS)?),
-        second = signals.next() => Ok(ExitCode::from(128 + second)),
     }
 }

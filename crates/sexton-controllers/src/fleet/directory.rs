@@ -20,7 +20,7 @@ const BACKUP_SUFFIXES: [&str; 5] = ["~", ".tmp", ".swp", ".bak", ".orig"];
 
 /// Differs whenever a file's content may.
 #[derive(Clone, PartialEq)]
-pub(super) struct FileVersion {
+pub struct FileVersion {
     inode: u64,
     size: u64,
     ctime: i64,

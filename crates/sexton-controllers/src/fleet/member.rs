@@ -17,15 +17,6 @@ const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(
 /// Only a task that blocks its thread takes more than a moment.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl KubeconfigSource {
-    fn connection(&self) -> Result<Connection, ConnectError> {
-        match self {
-            Self::File(path, _) => Ok(Connection::infer(Some(path.clone()), None)),
-            Self::Secret(text, trust) => Connection::from_kubeconfig(text, *trust),
-        }
-    }
-}
-
 /// Fails only if a task would not stop. The share is given back last.
 pub(super) async fn run(
     share: Share,

@@ -3,47 +3,24 @@
 mod directory;
 mod member;
 mod secrets;
+mod sources;
 mod status;
 mod supervisor;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sexton_runtime::{Caches, Connection, Shards, StatusServer, TaskError, Tasks, Trust};
+use sexton_runtime::{Caches, Connection, Shards, StatusServer, TaskError, Tasks};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
+use self::sources::publish;
+pub use self::sources::{KubeconfigSource, Listing, Sources};
 use self::status::FleetStatus;
 use self::supervisor::{StopRequest, Supervisor};
 use crate::manager::ClusterClient;
 use crate::{Error, Options, SHUTDOWN_TIMEOUT};
-
-/// Where a [`Fleet`] finds its clusters.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Sources {
-    /// A folder with a kubeconfig in each file.
-    pub directory: Option<PathBuf>,
-    /// A label selector for Secrets that hold kubeconfigs.
-    pub secrets: Option<String>,
-    /// The one namespace of those Secrets; `None` for all.
-    pub secrets_namespace: Option<String>,
-    /// What the kubeconfigs in those Secrets may ask for.
-    pub secrets_trust: Trust,
-}
-
-/// Where one cluster's kubeconfig is. It is unequal to an earlier one whenever the kubeconfig may differ.
-#[derive(Clone, PartialEq)]
-enum KubeconfigSource {
-    File(PathBuf, directory::FileVersion),
-    Secret(Arc<[u8]>, Trust),
-}
-
-/// One source's clusters by name; `None` until it has been read.
-type Listing = Option<BTreeMap<String, KubeconfigSource>>;
 
 /// The running controllers of every cluster that some [`Sources`] name. Dropping this stops them without waiting.
 ///
@@ -67,22 +44,13 @@ impl Fleet {
         options.election.as_ref().map(sexton_runtime::Election::check).transpose()?;
         let election = options.election.clone().filter(|_| !options.dry_run);
         let (supervisor, tasks) = (Tasks::new(), Tasks::new());
-        let unread = |is_used: bool| watch::channel((!is_used).then(BTreeMap::new));
-        let [(files, from_files), (secrets, from_secrets)] =
-            [sources.directory.is_some(), sources.secrets.is_some()].map(unread);
-        if let Some(path) = sources.directory.clone() {
-            std::fs::read_dir(&path).map_err(|source| Error::Directory { path: path.clone(), source })?;
-            tasks.spawn("directory", directory::run(path, files));
-        }
+        let from_files = sources.watch_directory(&tasks)?;
         let home = match election.is_some() || sources.secrets.is_some() {
             true => Some(ClusterClient::open(home).await.map_err(Error::Home)?),
             false => None,
         };
         let caches = home.as_ref().map(|home| Caches::new(home.client.clone(), &tasks, Duration::ZERO));
-        if let Some((caches, selector)) = caches.as_ref().zip(sources.secrets.as_ref()) {
-            let cache = secrets::watch(caches, selector, sources.secrets_namespace.as_deref());
-            tasks.spawn("secrets", secrets::run(cache, sources.secrets_trust, secrets));
-        }
+        let from_secrets = sources.watch_secrets(&tasks, caches.as_ref());
         let status_server = crate::listen(&options)?;
         let shards = match caches.zip(election) {
             Some((caches, election)) => Shards::start(&caches, election)?,
@@ -132,12 +100,5 @@ impl Fleet {
             outcome = outcome.and(home.connections.stop(deadline).await);
         }
         Ok(outcome?)
-    }
-}
-
-/// Wakes the supervisor only if something has changed.
-fn publish(listing: &watch::Sender<Listing>, found: BTreeMap<String, KubeconfigSource>) {
-    if listing.borrow().as_ref() != Some(&found) {
-        listing.send_replace(Some(found));
     }
 }

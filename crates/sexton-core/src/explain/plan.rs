@@ -1,6 +1,6 @@
 //! What a deletion would do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::simulation::{ObjectPath, Simulation};
 use super::{Graph, Item, Owner};
@@ -79,6 +79,30 @@ impl Graph {
             }
         };
         reach.iter().filter_map(|item| Some(Outcome { fate: fate(item)?, item: item.clone() })).collect()
+    }
+
+    /// What goes with `target` once nothing holds it, itself included. If it is not being deleted, it is deleted in
+    /// the background first. Another owner that is being deleted saves nothing, since it may be released next.
+    #[doc(hidden)]
+    pub fn losses(&self, target: &Item) -> Vec<Item> {
+        let mut reach = self.reach(target);
+        if reach.len() == 1 {
+            return reach;
+        }
+        let mut involved: BTreeMap<_, _> = reach.iter().map(|item| (ObjectPath::of(item), item.clone())).collect();
+        for Item { object, .. } in &reach[1..] {
+            for reference in &object.owners {
+                if let Owner::Found(owner) = self.owner(object, reference)
+                    && owner.object.is_deleting()
+                {
+                    involved.insert(ObjectPath::of(&owner), owner);
+                }
+            }
+        }
+        let deletion = (!target.object.is_deleting()).then_some((target, Propagation::Background));
+        let after = Simulation::new(self, &Vec::from_iter(involved.into_values())).run(deletion);
+        reach.retain(|item| item == target || after.object(item).is_none());
+        reach
     }
 }
 

@@ -1,7 +1,7 @@
 //! The report of [`Explainer::scan`](crate::Explainer::scan): what is wrong in a cluster or a namespace.
 
-mod quotas;
-mod references;
+pub(crate) mod quotas;
+pub(crate) mod references;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -36,12 +36,15 @@ impl Default for Options {
 
 /// What a scan found. The cluster is clean only if both `findings` and `unreadable` are empty.
 #[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Report {
     /// How many objects were read.
     pub objects: usize,
     /// Sorted by the problem's name, and then by object.
     pub findings: Vec<Finding>,
+    /// How many objects are being deleted, but for less than [`Options::older_than`].
+    pub younger_deletions: usize,
     /// What could not be read, and may hold further problems.
     pub unreadable: Vec<Unreadable>,
 }
@@ -60,8 +63,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(item: &Item, problem: Problem, message: String) -> Self {
-        Self { object: ObjectRef::of(item), problem, message }
+    fn new(reader: &Reader<'_>, item: &Item, problem: Problem, message: String) -> Self {
+        Self { object: reader.names.of(item), problem, message }
     }
 }
 
@@ -109,12 +112,14 @@ pub(crate) async fn run(mut reader: Reader<'_>, kubectl: &Kubectl, options: &Opt
     findings.extend(broken_apis(&mut reader, kubectl, &incomplete).await.into_iter().filter_map(api_finding));
     findings.extend(quotas::check(&mut reader, &items).await);
     findings.sort_by_cached_key(|finding| (finding.problem.to_string(), finding.object.to_string()));
-    Ok(Report { objects: items.len(), findings, unreadable: reader.unreadable() })
+    let ages = items.iter().filter_map(|item| reader.deleting_for(item));
+    let younger_deletions = ages.filter(|elapsed| *elapsed < options.older_than).count();
+    Ok(Report { objects: items.len(), findings, younger_deletions, unreadable: reader.unreadable() })
 }
 
 /// Finds the objects whose namespace is gone. It adds the namespaces that it has to get to `items`, so that a scan of
 /// one namespace also checks the Namespace object.
-async fn check_namespaces(
+pub(crate) async fn check_namespaces(
     reader: &mut Reader<'_>,
     scanned: &str,
     items: &mut Vec<Item>,
@@ -131,7 +136,8 @@ async fn check_namespaces(
             Lookup::Found(namespace) => items.push(namespace),
             Lookup::Absent if items.is_empty() => return Err(Error::NamespaceNotFound(name.into())),
             Lookup::Absent => {
-                let finding = |item| Finding::new(item, Problem::NamespaceGone, "its namespace does not exist".into());
+                let finding =
+                    |item| Finding::new(reader, item, Problem::NamespaceGone, "its namespace does not exist".into());
                 findings.extend(items.iter().filter(|item| item.object.namespace == name).map(finding));
             }
             Lookup::Unknown => {}
@@ -146,7 +152,12 @@ fn check_deletion(reader: &Reader<'_>, item: &Item, older_than: Duration) -> Opt
         [] => String::new(),
         finalizers => format!(", held by {}", finalizers.join(", ")),
     };
-    Some(Finding::new(item, Problem::StuckDeletion, format!("it has been deleting for {}{held_by}", age(elapsed))))
+    Some(Finding::new(
+        reader,
+        item,
+        Problem::StuckDeletion,
+        format!("it has been deleting for {}{held_by}", age(elapsed)),
+    ))
 }
 
 fn api_finding(Cause { kind, object, message, .. }: Cause) -> Option<Finding> {

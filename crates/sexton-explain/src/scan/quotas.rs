@@ -1,9 +1,10 @@
 //! ResourceQuotas whose `status.used` differs from a fresh count.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sexton_core::explain::Item;
-use sexton_core::{Detail, Name, Quota, Shape};
+use sexton_core::{Detail, Name, Object, Quota, Shape, Time};
 
 use super::{Finding, Problem};
 use crate::kinds::QUOTAS;
@@ -24,7 +25,7 @@ pub(super) async fn check(reader: &mut Reader<'_>, items: &[Item]) -> Vec<Findin
                 && current.resource_version == object.resource_version
             {
                 let item = Item::new(quotas.clone(), object);
-                findings.push(Finding::new(&item, Problem::QuotaDrift, differences.join("; ")));
+                findings.push(Finding::new(reader, &item, Problem::QuotaDrift, differences.join("; ")));
             }
         }
     }
@@ -38,14 +39,18 @@ async fn differences(reader: &mut Reader<'_>, namespace: &str, quota: &Quota) ->
         let Some(shape) = entries.iter().map(|(_, shape)| *shape).max() else { continue };
         // The graph's list is older than the quota that was just read, so the kind is listed again.
         let Some(objects) = reader.list(&resource, namespace, shape).await else { continue };
-        for (entry, _) in entries {
-            let actual = quota.count(reader.source.now(), &entry, objects.iter().map(|object| &**object));
-            match quota.used.get(&entry) {
-                Some(used) if *used == actual || (*used > actual && quota.also_counts_claims(&entry)) => {}
-                Some(used) => differences.push(format!("{entry} is given as {used}, but is {actual}")),
-                None => differences.push(format!("{entry} is not counted, and is {actual}")),
-            }
-        }
+        differences
+            .extend(entries.iter().filter_map(|(entry, _)| difference(quota, reader.source.now(), entry, &objects)));
     }
     differences
+}
+
+/// How one entry differs from a count of `objects`, in words.
+pub(crate) fn difference(quota: &Quota, now: Time, entry: &str, objects: &[Arc<Object>]) -> Option<String> {
+    let actual = quota.count(now, entry, objects.iter().map(|object| &**object));
+    match quota.used.get(entry) {
+        Some(used) if *used == actual || (*used > actual && quota.also_counts_claims(entry)) => None,
+        Some(used) => Some(format!("{entry} is given as {used}, but is {actual}")),
+        None => Some(format!("{entry} is not counted, and is {actual}")),
+    }
 }

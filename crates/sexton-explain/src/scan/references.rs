@@ -4,7 +4,7 @@ use sexton_core::OwnerRef;
 use sexton_core::explain::{Item, Owner};
 
 use super::{Finding, Problem};
-use crate::ObjectRef;
+use crate::kinds::split;
 use crate::reader::Reader;
 
 pub(super) async fn check(reader: &mut Reader<'_>, items: &[Item]) -> Vec<Finding> {
@@ -18,7 +18,7 @@ pub(super) async fn check(reader: &mut Reader<'_>, items: &[Item]) -> Vec<Findin
     findings
 }
 
-fn check_reference(reader: &Reader<'_>, item: &Item, reference: &OwnerRef) -> Option<Finding> {
+pub(crate) fn check_reference(reader: &Reader<'_>, item: &Item, reference: &OwnerRef) -> Option<Finding> {
     let OwnerRef { api_version, uid, .. } = reference;
     let (problem, detail) = match reader.graph.owner(&item.object, reference) {
         Owner::Found(owner) if !may_serve_version(reader, &owner, api_version) => {
@@ -34,12 +34,12 @@ fn check_reference(reader: &Reader<'_>, item: &Item, reference: &OwnerRef) -> Op
             "is namespaced, which the owner of a cluster-scoped object cannot be".to_owned(),
         ),
         // The kinds of an unavailable API are unknown, so the owner's may be among them.
-        Owner::Unserved if !reader.unavailable_apis().iter().any(|api| group(api) == group(api_version)) => {
+        Owner::Unserved if !reader.is_unavailable(split(api_version).0) => {
             (Problem::UnservedKind, format!("is of a kind that {api_version} does not serve, so it is never collected"))
         }
         _ => return None,
     };
-    Some(Finding::new(item, problem, format!("its owner {} {detail}", ObjectRef::named_by(reference))))
+    Some(Finding::new(reader, item, problem, format!("its owner {} {detail}", reader.names.owner(reference))))
 }
 
 /// Whether the owner's kind is served at `api_version`, or that API is unavailable and may serve it.
@@ -49,10 +49,7 @@ fn may_serve_version(reader: &Reader<'_>, owner: &Item, api_version: &str) -> bo
     let mut versions =
         kinds.filter(|kind| owner.is(&kind.resource.group, &kind.resource.plural)).flat_map(|kind| &kind.versions);
     version == owner.resource.version
+        || !reader.source.has_discovery()
         || versions.any(|served| served == version)
         || reader.unavailable_apis().iter().any(|api| api == api_version)
-}
-
-fn group(api_version: &str) -> Option<&str> {
-    api_version.split_once('/').map(|(group, _)| group)
 }

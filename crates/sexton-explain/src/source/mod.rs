@@ -1,14 +1,21 @@
 //! Where objects come from. The analyses know the cluster and the time only through a [`Source`].
 
+mod admission_counts;
+mod dump;
 mod live;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use serde_json::Value;
 use sexton_core::explain::Item;
-use sexton_core::{Catalog, Failure, Object, Resource, Shape, Time};
+use sexton_core::{Catalog, Failure, Name, Object, Resource, Shape, Time};
 
+pub(crate) use self::admission_counts::{AdmissionCounts, Calls};
+pub use self::dump::snapshot::SnapshotReport;
+pub(crate) use self::dump::{Dump, snapshot};
+pub use self::dump::{DumpError, DumpTime};
 pub(crate) use self::live::Live;
 
 /// The objects of one cluster.
@@ -33,27 +40,42 @@ pub(crate) trait Source: Send + Sync {
     fn list<'a>(&'a self, resource: &'a Resource, namespace: &'a str, shape: Shape)
     -> BoxFuture<'a, List<Arc<Object>>>;
 
-    /// The objects of a kind that has only a few, with all their fields.
-    fn list_json<'a>(&'a self, resource: &'a Resource) -> BoxFuture<'a, List<Value>>;
+    /// The objects of a kind, with the [fields](crate::fields) that the explainers read. Of Events, only the warnings.
+    fn list_json<'a>(&'a self, resource: &'a Resource, namespace: &'a str) -> BoxFuture<'a, List<Value>>;
 
     /// The metadata of one object.
     fn get<'a>(&'a self, resource: &'a Resource, namespace: &'a str, name: &'a str) -> Get<'a, Arc<Object>>;
 
-    /// One object, with all its fields.
+    /// One object, with the [fields](crate::fields) that the explainers read.
     fn get_json<'a>(&'a self, resource: &'a Resource, namespace: &'a str, name: &'a str) -> Get<'a, Value>;
 
     /// Says what the API server would make of a write, without storing it.
     fn dry_run<'a>(&'a self, item: &'a Item, write: &'a Write) -> BoxFuture<'a, DryRun>;
+
+    /// How often each webhook and policy has been called so far, if the source can tell.
+    fn admission_counts(&self) -> BoxFuture<'_, Option<AdmissionCounts>>;
+
+    /// Whether a kind that the catalog lacks is known not to be served.
+    fn has_discovery(&self) -> bool;
 }
 
 pub(crate) type Get<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 
+#[derive(Clone)]
 pub(crate) struct ServedKind {
     pub(crate) resource: Arc<Resource>,
     /// Its singular and its short names.
     pub(crate) aliases: Vec<String>,
     /// Each version at which it is served.
     pub(crate) versions: Vec<String>,
+    pub(crate) verbs: Vec<String>,
+}
+
+/// The API server's answer for an object that does not exist.
+pub(crate) fn not_found(resource: &Resource, name: &str) -> Failure {
+    let mut failure = Failure::refused(404, "not found");
+    failure.subject = Some((resource.plural.clone(), name.into()));
+    failure
 }
 
 /// What a source has of one kind.
@@ -71,6 +93,10 @@ pub(crate) enum Completeness {
 }
 
 impl<T> List<T> {
+    pub(crate) fn is_complete(&self) -> bool {
+        self.completeness == Completeness::Complete
+    }
+
     /// The objects, for a caller that needs all of them or none.
     pub(crate) fn complete(self) -> Result<Vec<T>, Failure> {
         match self.completeness {
@@ -90,15 +116,43 @@ impl<T> From<Result<Vec<T>, Failure>> for List<T> {
 }
 
 /// A write that a deletion waits for.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Write {
     Delete,
-    MergePatch(Value),
+    /// The kubelet's last delete of a pod, which has no grace period.
+    DeleteNow,
+    /// The kubelet's report that a pod has ended, which comes before that.
+    UpdateStatus,
+    RemoveFinalizer(Name),
+    RemoveOwners,
+    /// Takes a finalizer out of a namespace's spec.
+    Finalize(Name),
 }
 
+impl Write {
+    /// As admission names it.
+    pub(crate) fn operation(&self) -> &'static str {
+        if matches!(self, Self::Delete | Self::DeleteNow) { "DELETE" } else { "UPDATE" }
+    }
+
+    pub(crate) fn subresource(&self) -> &'static str {
+        match self {
+            Self::UpdateStatus => "status",
+            Self::Finalize(_) => "finalize",
+            _ => "",
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
 pub(crate) enum DryRun {
     /// The write would succeed, or the object has gone.
     Accepted,
+    /// The write would succeed, but admission puts back what it removes.
+    Undone,
     Refused(Failure),
+    /// No answer came within this time.
+    TimedOut(Duration),
     /// The source cannot try this write, so it is unknown whether admission would refuse it.
     Unavailable,
 }

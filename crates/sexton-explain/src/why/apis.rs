@@ -1,13 +1,14 @@
 //! APIServices and conversion webhooks that keep kinds from being listed.
 
-use serde_json::Value;
+use sexton_core::Failure;
 use sexton_core::internal::FailureCause;
 
-use super::json::{items, text, uid};
+use super::backends::Backend;
+use super::search::Search;
 use super::{Cause, CauseKind};
-use crate::ObjectRef;
-use crate::kinds::{API_SERVICES, CRDS};
-use crate::kubectl::Kubectl;
+use crate::json::{condition, text, uid};
+use crate::kinds::{API_SERVICES, CRDS, split};
+use crate::kubectl::{Kubectl, settled};
 use crate::reader::{IncompleteKind, Reader};
 
 /// A cause for each API that is unavailable, and for each `incomplete` kind whose conversion webhook is at fault.
@@ -25,21 +26,22 @@ pub(crate) async fn broken_apis(
 }
 
 async fn unavailable_api(reader: &mut Reader<'_>, kubectl: &Kubectl, api: &str) -> Cause {
-    let (group, version) = api.split_once('/').unwrap_or(("", api));
+    let (group, version) = split(api);
     let name = format!("{version}.{group}");
-    let json = reader.get_json(API_SERVICES, &name).await.or_null();
+    let json = reader.get_json(API_SERVICES, "", &name).await.or_null();
     let argument = format!("apiservice/{name}");
-    let Backend { address, inspect_command } = Backend::new(kubectl, &json["spec"], &argument);
-    let condition =
-        items(&json["status"]["conditions"]).find(|each| each["type"] == "Available" && each["status"] != "True");
-    let detail = condition.map(|each| format!(": {}", text(&each["message"]))).unwrap_or_default();
-    Cause::new(CauseKind::UnavailableApi, format!("the APIService {name}{address} is unavailable{detail}"))
-        .about_ref(ObjectRef::cluster_scoped("apiregistration.k8s.io/v1", "APIService", &name, uid(&json)))
-        .fix("Bring its server back", inspect_command)
-        .last_resort(
-            "if that server is gone for good; this abandons any objects that it stores",
-            kubectl.command("", &["delete", &argument]),
-        )
+    let backend = Backend::read(reader, kubectl, &json["spec"], &argument).await;
+    let available = Some(condition(&json, "Available")).filter(|each| each.is_object() && each["status"] != "True");
+    let detail = available.map(|each| format!(": {}", text(&each["message"]))).unwrap_or_default();
+    let title = format!("the APIService {name}{} is unavailable", backend.address);
+    let cause = Cause::new(CauseKind::UnavailableApi, format!("{title}{detail}"))
+        .about(reader.names.object("apiregistration.k8s.io/v1", "APIService", "", &name, uid(&json)))
+        .root(title);
+    backend.explain(cause).last_resort(
+        "if that server is gone for good; this abandons any objects that it stores",
+        kubectl.command("", &["delete", &argument, "--wait=false", "--ignore-not-found"]),
+        &Vec::from_iter(reader.item(API_SERVICES, &json)),
+    )
 }
 
 pub(super) async fn broken_conversions(
@@ -54,50 +56,40 @@ pub(super) async fn broken_conversions(
     causes
 }
 
-async fn broken_conversion(reader: &mut Reader<'_>, kubectl: &Kubectl, kind: &IncompleteKind) -> Option<Cause> {
-    // A webhook that hangs shows only as a timeout, and is blamed if the CRD has one.
-    let said = &kind.failure.message;
-    let blames_webhook = FailureCause::ConversionWebhook.explains(&kind.failure);
-    if !blames_webhook && kind.failure.status != Some(504) {
-        return None;
-    }
+/// A conversion webhook that hangs shows only as a timeout.
+pub(crate) fn may_be_conversion(failure: &Failure) -> bool {
+    FailureCause::ConversionWebhook.explains(failure) || failure.status == Some(504)
+}
+
+pub(super) async fn broken_conversion(
+    reader: &mut Reader<'_>,
+    kubectl: &Kubectl,
+    kind: &IncompleteKind,
+) -> Option<Cause> {
+    let failure = Some(&kind.failure).filter(|failure| may_be_conversion(failure))?;
     let name = kind.resource.to_string();
-    let crd = reader.get_json(CRDS, &name).await.or_null();
+    let crd = reader.get_json(CRDS, "", &name).await.or_null();
     let client_config = &crd["spec"]["conversion"]["webhook"]["clientConfig"];
-    if !blames_webhook && client_config.is_null() {
+    if client_config.is_null() && !FailureCause::ConversionWebhook.explains(failure) {
         return None;
     }
     let argument = format!("crd/{name}");
-    let Backend { address, inspect_command } = Backend::new(kubectl, client_config, &argument);
+    let backend = Backend::read(reader, kubectl, client_config, &argument).await;
     let patch = r#"{"spec":{"conversion":{"strategy":"None","webhook":null}}}"#;
-    let message = format!("{name} cannot be listed, because its conversion webhook{address} fails: {said}");
-    let cause = Cause::new(CauseKind::ConversionWebhook, message)
-        .about_ref(ObjectRef::cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, uid(&crd)))
-        .fix("Bring the webhook back", inspect_command)
-        .last_resort(
-            "this stops converting the kind in every namespace, so fields that differ between its versions can be lost",
-            kubectl.command("", &["patch", &argument, "--type=merge", "-p", patch]),
-        );
-    Some(cause)
+    let title = format!("{name} cannot be read, because its conversion webhook{} fails", backend.address);
+    let cause = Cause::new(CauseKind::ConversionWebhook, format!("{title}: {}", failure.message))
+        .about(reader.names.object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &name, uid(&crd)))
+        .root(title);
+    Some(backend.explain(cause).last_resort(
+        "this stops converting the kind in every namespace, so fields that differ between its versions can be lost",
+        settled(kubectl.command("", &["patch", &argument, "--type=merge", "-p", patch])),
+        &[],
+    ))
 }
 
-/// The server behind a webhook or an APIService.
-pub(super) struct Backend {
-    /// Its Service or URL in parentheses, to follow a name in a message. Empty if it is unknown.
-    pub(super) address: String,
-    /// Describes its Service or, without one, the object that configures it.
-    pub(super) inspect_command: String,
-}
-
-impl Backend {
-    /// `config` is a `clientConfig` or an APIService's spec. `configured_by` is the object that has it, as `type/name`.
-    pub(super) fn new(kubectl: &Kubectl, config: &Value, configured_by: &str) -> Self {
-        let Some(name) = config["service"]["name"].as_str() else {
-            let address = config["url"].as_str().map(|url| format!(" ({url})")).unwrap_or_default();
-            return Self { address, inspect_command: kubectl.command("", &["describe", configured_by]) };
-        };
-        let namespace = text(&config["service"]["namespace"]);
-        let inspect_command = kubectl.command(namespace, &["describe", &format!("service/{name}")]);
-        Self { address: format!(" (Service {namespace}/{name})"), inspect_command }
+impl Search<'_> {
+    pub(super) async fn unconvertible_target(&mut self) -> Option<Cause> {
+        let kind = self.reader.unconvertible_target.clone()?;
+        broken_conversion(&mut self.reader, self.kubectl, &kind).await
     }
 }

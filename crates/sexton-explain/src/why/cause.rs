@@ -1,5 +1,7 @@
 //! What the search finds.
 
+use std::fmt;
+
 use serde::Serialize;
 use sexton_core::explain::Item;
 
@@ -23,11 +25,17 @@ pub struct Cause {
     /// For [`CauseKind::Deleting`]: how long ago the deletionTimestamp passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stuck_seconds: Option<u64>,
-    /// What to do about it, with the safest first.
+    /// What to do about it, with the safest first. The commands of a report work in the order in which it has them.
     pub fixes: Vec<Fix>,
+    /// For a root cause: words for it that fit every object it holds. Causes with the same words are one finding.
+    #[serde(skip)]
+    pub(super) root: Option<String>,
+    /// Whether a controller that runs will end this by itself, once the root causes below it are out of the way.
+    #[serde(skip)]
+    pub(super) resolves_itself: bool,
 }
 
-/// What sort of cause it is.
+/// What sort of cause it is. It displays as it serializes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub enum CauseKind {
@@ -51,7 +59,7 @@ pub enum CauseKind {
     Content,
     /// A namespace's other objects will be deleted after its pods.
     PodsFirst,
-    /// What the namespace controller last reported in the namespace's status.
+    /// What a controller last reported in the object's status.
     Condition,
     /// An APIService is unavailable, so its kinds cannot be listed.
     #[serde(rename = "UnavailableAPI")]
@@ -62,7 +70,7 @@ pub enum CauseKind {
     AdmissionWebhook,
     /// Something else in the API server refuses the write that is needed.
     Refused,
-    /// The write could not be tried as a dry run, and the rules of these webhooks match it.
+    /// These webhooks or policies match the write that is needed, and nothing shows whether they let it through.
     PossibleWebhook,
     /// A claim or a volume still has its protection finalizer.
     Protection,
@@ -90,6 +98,40 @@ pub enum CauseKind {
     UndecidedOwner,
     /// The object has no owner, so it stays until someone deletes it.
     NoOwner,
+    /// An admission policy denies the write that is needed, or cannot be evaluated.
+    AdmissionPolicy,
+    /// A warning that a controller has recorded about the object.
+    Event,
+    /// The controller that has to act is running.
+    ControllerRuns,
+    /// The controller that has to act exists, but does not run.
+    ControllerDown,
+    /// Nothing in the cluster looks like the controller that has to act.
+    ControllerMissing,
+    /// A finalizer stays while another object uses this one.
+    InUse,
+    /// A PodDisruptionBudget keeps pods on a node that is being drained.
+    DisruptionBudget,
+    /// The object's namespace does not exist, so the API server refuses updates of it.
+    NamespaceGone,
+    /// An owner is gone, but an object of the same kind and name exists, as after a restore.
+    ReplacedOwner,
+    /// What a Job's `ttlSecondsAfterFinished` means for it.
+    TimeToLive,
+}
+
+impl fmt::Display for CauseKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl CauseKind {
+    /// Whether it makes the API server refuse writes, and with them other causes' fixes.
+    pub(super) fn is_obstacle(self) -> bool {
+        use CauseKind::*;
+        matches!(self, AdmissionPolicy | AdmissionWebhook | ConversionWebhook | NamespaceGone | Refused)
+    }
 }
 
 /// A command that removes a cause, or helps to.
@@ -103,33 +145,55 @@ pub struct Fix {
     pub command: String,
     /// Whether it can lose data or leak resources.
     pub last_resort: bool,
+    #[serde(skip)]
+    pub(super) action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    /// It only reads.
+    Inspect,
+    Change,
+    /// It deletes these objects, or lets them go. What goes with them is added to its effect.
+    Release(Vec<Item>),
+}
+
+impl Fix {
+    /// Whether the command writes. One that does not is for finding out more.
+    pub fn changes_something(&self) -> bool {
+        !matches!(self.action, Action::Inspect)
+    }
 }
 
 impl Cause {
     pub(super) fn new(kind: CauseKind, message: impl Into<String>) -> Self {
-        Self { depth: 0, kind, message: message.into(), object: None, stuck_seconds: None, fixes: Vec::new() }
+        let (depth, object, stuck_seconds, fixes, root, resolves_itself) = Default::default();
+        Self { depth, kind, message: message.into(), object, stuck_seconds, fixes, root, resolves_itself }
     }
 
-    pub(super) fn about(self, item: &Item) -> Self {
-        self.about_ref(ObjectRef::of(item))
-    }
-
-    pub(super) fn about_ref(self, object: ObjectRef) -> Self {
+    pub(super) fn about(self, object: ObjectRef) -> Self {
         Self { object: Some(object), ..self }
     }
 
-    pub(super) fn fix(mut self, effect: impl Into<String>, command: String) -> Self {
-        self.fixes.push(Fix { effect: effect.into(), command, last_resort: false });
-        self
+    pub(super) fn root(self, title: impl Into<String>) -> Self {
+        Self { root: Some(title.into()), ..self }
     }
 
-    pub(super) fn last_resort(mut self, loss: impl Into<String>, command: String) -> Self {
-        self.fixes.push(Fix { effect: loss.into(), command, last_resort: true });
+    pub(super) fn inspect(self, effect: impl Into<String>, command: String) -> Self {
+        self.with_fix(effect.into(), command, Action::Inspect)
+    }
+
+    /// A change that loses nothing. A script runs it without asking.
+    pub(super) fn fix(self, effect: impl Into<String>, command: String) -> Self {
+        self.with_fix(effect.into(), command, Action::Change)
+    }
+
+    pub(super) fn last_resort(self, loss: impl Into<String>, command: String, releases: &[Item]) -> Self {
+        self.with_fix(loss.into(), command, Action::Release(releases.to_vec()))
+    }
+
+    fn with_fix(mut self, effect: String, command: String, action: Action) -> Self {
+        self.fixes.push(Fix { effect, command, last_resort: matches!(action, Action::Release(_)), action });
         self
     }
-}
-
-/// As in `1 object` and `2 objects`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

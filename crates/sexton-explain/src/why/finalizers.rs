@@ -1,156 +1,172 @@
 //! What blocks an object that is being deleted: each of its finalizers, and what that finalizer waits for.
 
+use std::slice;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sexton_core::explain::{Item, Owner};
-use sexton_core::internal::OwnerState;
+use sexton_core::Name;
+use sexton_core::explain::Item;
 
-use super::cause::counted;
-use super::json::{items, text};
-use super::search::{Branch, Role, SAMPLE_SIZE, Search, sample};
-use super::volumes::{PV_PROTECTION, PVC_PROTECTION};
-use super::{Cause, CauseKind, broken_apis};
-use crate::kinds::{CRDS, NAMESPACES, PODS, PVCS, PVS};
+use super::cause_graph::Branch;
+use super::controllers::Controller;
+use super::known_finalizers::{self, KnownFinalizer, Link, Special};
+use super::search::{Role, Search, Wait};
+use super::{Cause, CauseKind};
+use crate::json::{items, text};
+use crate::kinds::{
+    CRD_FINALIZER, CRDS, FOREGROUND_FINALIZER, GroupResource, NAMESPACES, ORPHAN_FINALIZER, PODS, PV_FINALIZER,
+    PVC_FINALIZER, PVCS, PVS,
+};
+use crate::pattern;
 use crate::source::Write;
 
-const FOREGROUND: &str = "foregroundDeletion";
-const ORPHAN: &str = "orphan";
-const CRD_CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
-
-/// The search for a cycle visits at most this many owners, because it is repeated for every link of a chain.
-const MAX_CYCLE_SEARCH: usize = 100;
+/// Field managers that apply what a person wrote. None of them will take a finalizer off.
+const APPLIERS: [&str; 14] = [
+    "kubectl*",
+    "oc",
+    "helm",
+    "k9s",
+    "curl",
+    "mozilla",
+    "terraform*",
+    "hashicorp",
+    "pulumi*",
+    "velero*",
+    "before-first-apply",
+    "argocd-controller",
+    "helm-controller",
+    "kustomize-controller",
+];
 
 impl Search<'_> {
     pub(super) async fn why_still_deleting(&mut self, item: &Item, elapsed: Duration) -> Vec<Branch> {
+        let statements = self.statements(item, elapsed).await;
+        let wait = Wait { elapsed, is_explained: !statements.is_empty() };
         let mut branches = Vec::new();
         if PODS.contains(item) && item.object.in_grace {
-            branches.push(self.terminating_pod(item).await.leaf());
+            branches.push(self.terminating_pod(item).await);
         }
         if NAMESPACES.contains(item) {
-            branches.extend(self.terminating_namespace(item, elapsed).await);
+            branches.extend(self.terminating_namespace(item, wait).await);
         }
         for finalizer in &item.object.finalizers {
             branches.push(match finalizer.as_str() {
-                FOREGROUND => self.foreground_deletion(item, elapsed).await,
-                ORPHAN => self.orphaning(item, elapsed).await,
-                CRD_CLEANUP if CRDS.contains(item) => self.crd_cleanup(item, elapsed).await,
-                PVC_PROTECTION if PVCS.contains(item) => self.pvc_protection(item, elapsed).await,
-                PV_PROTECTION if PVS.contains(item) => self.pv_protection(item, elapsed).await,
-                foreign => self.foreign_finalizer(item, foreign).await,
+                FOREGROUND_FINALIZER => self.foreground_deletion(item, wait).await,
+                ORPHAN_FINALIZER => self.orphaning(item, wait).await,
+                CRD_FINALIZER if CRDS.contains(item) => self.crd_cleanup(item, wait).await,
+                PVC_FINALIZER if PVCS.contains(item) => self.pvc_protection(item, wait).await,
+                PV_FINALIZER if PVS.contains(item) => self.pv_protection(item, wait).await,
+                _ => self.foreign_finalizer(item, Write::RemoveFinalizer(finalizer.clone()), finalizer, wait).await,
             });
         }
         if branches.is_empty() {
-            let cause = Cause::new(CauseKind::NothingHolds, "nothing holds it");
-            let delete = self.kubectl.on("delete", item, &["--wait=false"]);
-            branches.push(cause.fix("If it stays, delete it again", delete).leaf());
+            let cause = Cause::new(CauseKind::NothingHolds, "nothing holds it").root("nothing holds them");
+            let cause = cause.fix("If it stays, delete it again", self.kubectl.delete(item, &[]));
+            branches.push(cause.because_of(vec![self.ask(item, [Write::DeleteNow], None)]));
+        }
+        statements.into_iter().chain(branches).collect()
+    }
+
+    /// Another controller's finalizer, which `removal` takes off.
+    pub(super) async fn foreign_finalizer(
+        &mut self,
+        item: &Item,
+        removal: Write,
+        finalizer: &Name,
+        wait: Wait,
+    ) -> Branch {
+        let json = self.reader.json_of(item).await;
+        let known = known_finalizers::find(finalizer, &item.resource);
+        let manager = field_manager(&json, finalizer);
+        let author = manager.filter(|name| !APPLIERS.iter().any(|each| pattern::matches(each, &name.to_lowercase())));
+        let (place, command) = match removal {
+            Write::Finalize(_) => ("in its spec", self.kubectl.finalize(item, finalizer)),
+            _ => ("on it", self.kubectl.remove_finalizer(item, finalizer)),
+        };
+        let message = match (known, manager) {
+            (Some(known), _) => {
+                format!("the finalizer {finalizer} stays until {} has {}", known.controller, known.until)
+            }
+            (None, Some(tool)) if author.is_none() => {
+                format!(
+                    "the finalizer {finalizer} is still {place}; it was written with {tool}, which will not remove it"
+                )
+            }
+            (None, Some(author)) => format!("the finalizer {finalizer}, added by {author}, is still {place}"),
+            (None, None) => format!("the finalizer {finalizer} is still {place}"),
+        };
+
+        let mut below = self.awaited_objects(item, &json, known, wait).await;
+        below.push(self.ask(item, [removal], None));
+        let controller = Controller::of_finalizer(finalizer, known, author, item, &json);
+        let state = self.controller_state(&controller).await;
+        let runs = state.as_ref().is_some_and(|state| state.kind == CauseKind::ControllerRuns);
+        below.extend(state.map(Cause::leaf));
+
+        let abandoned = known.map_or("what its controller would have removed leaks", |known| &known.abandons);
+        let cause = self
+            .cause_about(item, CauseKind::Finalizer, message)
+            .root(format!("the finalizer {finalizer} is not removed"))
+            .inspect(
+                format!("Find out why {} has not finished", controller.name),
+                self.kubectl.on("describe", item, &[]),
+            )
+            .last_resort(format!("this abandons the clean-up, so {abandoned}"), command, slice::from_ref(item));
+        Cause { resolves_itself: runs, ..cause }.because_of(below)
+    }
+
+    async fn awaited_objects(
+        &mut self,
+        item: &Item,
+        json: &Value,
+        known: Option<&'static KnownFinalizer>,
+        wait: Wait,
+    ) -> Vec<Branch> {
+        let mut branches = Vec::new();
+        for link in known.iter().flat_map(|known| &known.waits_for) {
+            branches.extend(self.linked_objects(item, link, wait).await);
+        }
+        match known.and_then(|known| known.special) {
+            Some(Special::Attachment) => branches.extend(self.attachment_node(json).await.map(Cause::leaf)),
+            Some(Special::Drain) => branches.extend(self.blocked_evictions(item, wait).await),
+            Some(Special::Job) => branches.extend(self.tracking_job(item).await.map(Cause::leaf)),
+            Some(Special::Reclaim) => branches.extend(self.claim_of_volume(item, wait).await),
+            None => {}
+        }
+        // Most operators delete what an object owns, and wait for it to go.
+        self.reader.load_all(&item.object.namespace).await;
+        let dependents = self.reader.graph.dependents(item).into_iter().map(|(dependent, _)| dependent);
+        let deleting: Vec<Item> = dependents.filter(|each| each.object.deleted_at.is_some()).collect();
+        if !deleting.is_empty() && !item.object.finalizers.iter().any(|each| each == FOREGROUND_FINALIZER) {
+            let cause =
+                self.cause_about(item, CauseKind::Dependents, "its controller may be waiting for these dependents");
+            branches.push(cause.because_of(self.visit_all(deleting, Role::Content(wait))));
         }
         branches
     }
 
-    async fn foreign_finalizer(&mut self, item: &Item, finalizer: &str) -> Branch {
-        let json = self.reader.json_of(item).await;
-        let manager = field_manager(&json, finalizer);
-        let added_by = manager.map(|manager| format!(", added by {manager},")).unwrap_or_default();
-        let message = format!("the finalizer {finalizer}{added_by} is still on it");
-        let cause = self.finalizer_cause(item, message, manager, self.removal_command(item, finalizer));
-        cause.because_of(self.refusal_of_removal(item, finalizer).await.into_iter().map(Cause::leaf).collect())
-    }
-
-    /// The cause for another controller's finalizer, which `removal_command` removes by force.
-    pub(super) fn finalizer_cause(
-        &self,
-        item: &Item,
-        message: String,
-        manager: Option<&str>,
-        removal_command: String,
-    ) -> Cause {
-        let advice = format!("Find out why {} has not finished, and get it to", manager.unwrap_or("its controller"));
-        Cause::new(CauseKind::Finalizer, message)
-            .about(item)
-            .fix(advice, self.kubectl.on("describe", item, &[]))
-            .last_resort(
-                "this abandons the clean-up that it stands for, so what that would remove leaks",
-                removal_command,
-            )
-    }
-
-    /// A patch that removes this one finalizer, and fails if another has taken its place in the list.
-    fn removal_command(&self, item: &Item, finalizer: &str) -> String {
-        let position = item.object.finalizers.iter().position(|each| each == finalizer).unwrap_or_default();
-        let path = format!("/metadata/finalizers/{position}");
-        let patch = json!([{ "op": "test", "path": path, "value": finalizer }, { "op": "remove", "path": path }]);
-        self.kubectl.on("patch", item, &["--type=json", "-p", &patch.to_string()])
-    }
-
-    async fn refusal_of_removal(&mut self, item: &Item, finalizer: &str) -> Option<Cause> {
-        let others: Vec<_> = item.object.finalizers.iter().filter(|each| *each != finalizer).collect();
-        self.refusal(item, Write::MergePatch(json!({ "metadata": { "finalizers": others } }))).await
-    }
-
-    /// Why a finalizer that has nothing left to wait for is still on the object.
-    pub(super) async fn why_not_removed(
-        &mut self,
-        item: &Item,
-        finalizer: &str,
-        controller: &str,
-        elapsed: Duration,
-    ) -> Branch {
-        let refusal = self.refusal_of_removal(item, finalizer).await;
-        refusal.unwrap_or_else(|| self.idle_controller(controller, elapsed)).leaf()
-    }
-
-    async fn foreground_deletion(&mut self, item: &Item, elapsed: Duration) -> Branch {
-        self.reader.load_all(&item.object.namespace).await;
-        let dependents = self.reader.graph.dependents(item);
-        let blocking: Vec<Item> = dependents.into_iter().filter_map(|(each, blocks)| blocks.then_some(each)).collect();
-        let message = format!("its foreground deletion waits for {}", counted(blocking.len(), "blocking dependent"));
-        let mut below = sample(blocking, Role::Dependent(elapsed));
-        if below.is_empty() {
-            below.push(self.why_not_removed(item, FOREGROUND, "garbage collector", elapsed).await);
+    /// The objects that name this one in the field that `link` gives.
+    async fn linked_objects(&mut self, item: &Item, link: &'static Link, wait: Wait) -> Vec<Branch> {
+        let kind = GroupResource::parse(&link.resource);
+        let list = self.reader.required_list(kind, &item.object.namespace).await;
+        let mut branches = Vec::new();
+        for json in list.objects.iter().filter(|json| link.joins(json, &item.object)) {
+            let Some(other) = self.reader.item(kind, json) else { continue };
+            let message = format!("{} {}", self.name(&other), link.says);
+            let cause = self.cause_about(&other, CauseKind::InUse, message);
+            branches.push(if other.object.deleted_at.is_some() {
+                cause.because_of(vec![self.visit(other, Role::Content(wait))])
+            } else {
+                let cause = cause
+                    .root(format!("a {} {}", other.resource.kind, link.says))
+                    .inspect("Find out why it is still there", self.kubectl.on("describe", &other, &[]))
+                    .last_resort(&link.deleting_it, self.kubectl.delete(&other, &[]), slice::from_ref(&other));
+                let mut below = self.statements_of(&other, json, Duration::MAX).await;
+                below.extend(self.attachment_node(json).await.map(Cause::leaf));
+                cause.because_of(below)
+            });
         }
-        let cause = if self.waits_for_itself(item) {
-            Cause::new(CauseKind::Cycle, format!("{message}, and through them for itself"))
-                .fix("Let it go first; its dependents follow", self.removal_command(item, FOREGROUND))
-        } else {
-            Cause::new(CauseKind::Dependents, message)
-        };
-        cause.about(item).because_of(below)
-    }
-
-    /// Whether blocking references lead from the item back to it, through owners that are deleted in the foreground.
-    fn waits_for_itself(&self, item: &Item) -> bool {
-        let mut waiting = vec![item.object.clone()];
-        for next in 0..MAX_CYCLE_SEARCH {
-            let Some(dependent) = waiting.get(next).cloned() else { break };
-            for reference in dependent.owners.iter().filter(|each| each.block_owner_deletion == Some(true)) {
-                let owner = self.reader.graph.owner(&dependent, reference);
-                let Owner::Found(Item { object, .. }) = &owner else { continue };
-                if object.uid == item.object.uid {
-                    return true;
-                }
-                if owner.state() == OwnerState::Foreground && !waiting.iter().any(|seen| seen.uid == object.uid) {
-                    waiting.push(object.clone());
-                }
-            }
-        }
-        false
-    }
-
-    async fn orphaning(&mut self, item: &Item, elapsed: Duration) -> Branch {
-        let incomplete = self.reader.load_all(&item.object.namespace).await;
-        let dependents = self.reader.graph.dependents(item);
-        let mut causes = broken_apis(&mut self.reader, self.kubectl, &incomplete).await;
-        for (dependent, _) in dependents.iter().take(SAMPLE_SIZE) {
-            let orphan = Write::MergePatch(json!({ "metadata": { "ownerReferences": null } }));
-            causes.extend(self.refusal(dependent, orphan).await);
-        }
-        let mut below: Vec<Branch> = causes.into_iter().map(Cause::leaf).collect();
-        if below.is_empty() {
-            below.push(self.why_not_removed(item, ORPHAN, "garbage collector", elapsed).await);
-        }
-        let message = format!("it waits until no dependent names it; {} still do", dependents.len());
-        Cause::new(CauseKind::Orphaning, message).about(item).because_of(below)
+        branches
     }
 }
 

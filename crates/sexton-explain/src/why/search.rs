@@ -1,136 +1,187 @@
-//! The depth-first search from the target to the root causes.
+//! The search from some objects to the root causes. It goes breadth first, so that it can read each level side by side,
+//! and it tries all awaited writes together at the end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sexton_core::Name;
 use sexton_core::explain::Item;
 
-use super::{Cause, CauseKind};
+use super::admission::Question;
+use super::cause_graph::{Branch, CauseGraph, Node};
+use super::{Cause, CauseKind, controllers, losses, statements, volumes};
+use crate::kinds::{FOREGROUND_FINALIZER, NAMESPACES, ORPHAN_FINALIZER, PODS};
 use crate::kubectl::Kubectl;
-use crate::reader::Reader;
+use crate::reader::{ObjectPath, Reader};
 use crate::report::age;
+use crate::{Error, ObjectRef};
 
-/// The search follows this many of a group of similar objects, because each costs a request or two.
-pub(super) const SAMPLE_SIZE: usize = 5;
-
-/// How long a healthy controller may take to act. kube-controller-manager waits 5 s before it empties a namespace, and
-/// up to 30 s to discover a new kind.
-const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(40);
+/// Of similar objects that are not being deleted yet, the search follows this many. Each costs a dry run.
+const LIVE_SAMPLE_SIZE: usize = 20;
 
 /// The other files of this folder add a method for each thing that can block a deletion.
 pub(super) struct Search<'a> {
     pub(super) reader: Reader<'a>,
     pub(super) kubectl: &'a Kubectl,
+    /// Whether one list of a kind for the whole cluster is better than one for each namespace.
+    pub(super) is_cluster_wide: bool,
+    pub(super) questions: Vec<Question>,
+    pub(super) events: statements::EventIndex,
+    pub(super) mounts: volumes::MountIndex,
+    pub(super) controllers: controllers::ControllerIndex,
+    visited: Vec<(Item, Role)>,
+    positions: BTreeMap<(Name, Name, Name, Name), usize>,
 }
 
 /// Why the search looks at an object.
 #[derive(Clone, Copy)]
 pub(super) enum Role {
     Target,
-    /// A foreground deletion has waited this long for it.
-    Dependent(Duration),
-    /// A namespace, a CRD, a claim or a volume has waited this long for it.
-    Content(Duration),
+    /// It is one of the many that were asked about.
+    Stuck,
+    /// A foreground deletion waits for it.
+    Dependent(Wait),
+    /// A namespace, a CRD or a finalizer waits for it.
+    Content(Wait),
+    /// Its namespace has gone without it.
+    Leftover,
 }
 
-/// A branch of the tree of causes.
-pub(super) enum Branch {
-    /// A cause, with the branches below it.
-    Cause(Box<Cause>, Vec<Branch>),
-    /// An object that the search has yet to look at.
-    Object(Item, Role),
+/// A deletion's wait for some controller.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Wait {
+    pub(super) elapsed: Duration,
+    /// Whether a condition or an Event says what has gone wrong.
+    pub(super) is_explained: bool,
 }
 
-impl Cause {
-    pub(super) fn because_of(self, below: Vec<Branch>) -> Branch {
-        Branch::Cause(Box::new(self), below)
+/// Objects that agree in these are likely to wait for the same thing.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Similarity {
+    kind: String,
+    finalizers: Box<[Name]>,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(reader: Reader<'a>, kubectl: &'a Kubectl, is_cluster_wide: bool) -> Self {
+        let (questions, events, mounts, controllers, visited, positions) = Default::default();
+        Self { reader, kubectl, is_cluster_wide, questions, events, mounts, controllers, visited, positions }
     }
 
-    pub(super) fn leaf(self) -> Branch {
-        self.because_of(Vec::new())
+    pub(super) fn name(&self, item: &Item) -> ObjectRef {
+        self.reader.names.of(item)
     }
-}
 
-impl Search<'_> {
-    pub(super) async fn causes(&mut self, target: Item) -> Vec<Cause> {
-        let (mut causes, mut seen) = (Vec::new(), BTreeSet::new());
-        let mut stack = vec![(0, Branch::Object(target, Role::Target))];
-        while let Some((depth, branch)) = stack.pop() {
-            match branch {
-                Branch::Cause(cause, below) => {
-                    causes.push(Cause { depth, ..*cause });
-                    stack.extend(below.into_iter().rev().map(|branch| (depth + 1, branch)));
-                }
-                Branch::Object(item, role) if seen.insert(item.order()) => {
-                    stack.push((depth, self.expand(&item, role).await));
-                }
-                Branch::Object(item, _) => {
-                    stack.push((depth, Cause::new(CauseKind::Repeated, "is shown above").about(&item).leaf()));
-                }
+    pub(super) fn cause_about(&self, item: &Item, kind: CauseKind, message: impl Into<String>) -> Cause {
+        Cause::new(kind, message).about(self.name(item))
+    }
+
+    /// Has the search look at an object, unless it does already.
+    pub(super) fn visit(&mut self, item: Item, role: Role) -> Branch {
+        Branch::Object(*self.positions.entry(item.order()).or_insert_with(|| {
+            self.visited.push((item, role));
+            self.visited.len() - 1
+        }))
+    }
+
+    /// Visits all that are being deleted and a sample of the others, and counts the rest.
+    pub(super) fn visit_all(&mut self, items: Vec<Item>, role: Role) -> Vec<Branch> {
+        let (mut branches, mut live) = (Vec::new(), BTreeMap::<Similarity, Vec<Item>>::new());
+        for item in items {
+            if item.object.deleted_at.is_some() {
+                branches.push(self.visit(item, role));
+            } else {
+                let (kind, finalizers) = (self.name(&item).kind_name(), item.object.finalizers.clone());
+                live.entry(Similarity { kind, finalizers }).or_default().push(item);
             }
         }
-        causes
+        for (Similarity { kind, .. }, group) in live {
+            let rest = group.len().saturating_sub(LIVE_SAMPLE_SIZE);
+            branches.extend(group.into_iter().take(LIVE_SAMPLE_SIZE).map(|item| self.visit(item, role)));
+            if rest > 0 {
+                let message =
+                    format!("… and {rest} more of kind {kind}, which are not being deleted and were not followed");
+                branches.push(Cause::new(CauseKind::More, message).leaf());
+            }
+        }
+        branches
+    }
+
+    pub(super) async fn run(&mut self, tops: Vec<Branch>) -> CauseGraph {
+        let mut nodes = Vec::new();
+        while nodes.len() < self.visited.len() {
+            let level = self.visited[nodes.len()..].to_vec();
+            let detailed = level.iter().map(|(item, _)| item).filter(|item| needs_json(item));
+            self.reader.prefetch(Vec::from_iter(detailed.map(ObjectPath::of))).await;
+            for (item, role) in level {
+                let branch = self.expand(&item, role).await;
+                nodes.push(Node { name: self.name(&item), item, branch });
+            }
+        }
+        let mut answers = self.answer_questions().await;
+        nodes.iter_mut().for_each(|node| settle(&mut node.branch, &mut answers));
+        let mut graph = CauseGraph::new(tops, nodes);
+        losses::describe(&mut self.reader, &mut graph).await;
+        graph
     }
 
     async fn expand(&mut self, item: &Item, role: Role) -> Branch {
+        // These come first, because the other fixes do not work without theirs.
+        let mut below = Vec::from_iter(self.missing_namespace(item).await.map(Cause::leaf));
+        if matches!(role, Role::Target) {
+            below.extend(self.unconvertible_target().await.map(Cause::leaf));
+        }
         let Some(elapsed) = self.reader.deleting_for(item) else {
-            let cause = Cause::new(CauseKind::NotDeleting, "is not being deleted").about(item);
-            return cause.because_of(self.why_not_deleting(item, role).await);
+            below.extend(self.why_not_deleting(item, role).await);
+            return self.cause_about(item, CauseKind::NotDeleting, "is not being deleted").because_of(below);
         };
+        if matches!(role, Role::Target) {
+            below.extend(self.collected_by_mistake(item).await.into_iter().map(Cause::leaf));
+        }
+        below.extend(self.why_still_deleting(item, elapsed).await);
         let message = if elapsed.is_zero() {
             "is being deleted".into()
         } else {
             format!("has been deleting for {}", age(elapsed))
         };
-        let cause = Cause { stuck_seconds: Some(elapsed.as_secs()), ..Cause::new(CauseKind::Deleting, message) };
-        cause.about(item).because_of(self.why_still_deleting(item, elapsed).await)
+        Cause { stuck_seconds: Some(elapsed.as_secs()), ..self.cause_about(item, CauseKind::Deleting, message) }
+            .because_of(below)
     }
 
-    /// The cause when nothing that the search can see is in the way: `controller` is late, or does not run.
-    pub(super) fn idle_controller(&self, controller: &str, elapsed: Duration) -> Cause {
-        if !self.reader.unreadable().is_empty() {
-            let message = "nothing that could be read is in the way, but the cause may be among what could not";
-            return Cause::new(CauseKind::Unreadable, message);
+    /// What can be said of a target that could not be read, if anything.
+    pub(super) async fn unread_target(&mut self, target: &ObjectRef, error: &Error) -> Option<Branch> {
+        match error {
+            Error::NotFound { resource, name, .. } if resource == NAMESPACES.plural => self.leftovers(name).await,
+            _ => {
+                let conversion = self.unconvertible_target().await?;
+                let cause = Cause::new(CauseKind::Unreadable, format!("{target} cannot be read at any version"));
+                Some(cause.about(target.clone()).because_of(vec![conversion.leaf()]))
+            }
         }
-        let message = if elapsed < CONTROLLER_TIMEOUT {
-            format!("nothing is in the way: the {controller} has not got to it yet, or none is at work")
-        } else {
-            format!("nothing has been in the way for {}: no {controller} is at work", age(elapsed))
-        };
-        Cause::new(CauseKind::NoController, message).fix(
-            format!("Check that kube-controller-manager or Sexton leads, and runs the {controller}"),
-            self.kubectl.command("kube-system", &["get", "leases"]),
-        )
     }
 }
 
-/// Objects that agree in these are likely to be stuck for the same reason. Those that are being deleted sort first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Similarity {
-    is_live: bool,
-    kind: Name,
-    finalizers: Box<[Name]>,
+/// Whether more than metadata is read of an object. A cascade can be thousands of objects deep, and needs no more.
+pub(super) fn needs_json(item: &Item) -> bool {
+    let is_cascade = |finalizer: &Name| [FOREGROUND_FINALIZER, ORPHAN_FINALIZER].contains(&finalizer.as_str());
+    let has_own_rules = PODS.contains(item) || NAMESPACES.contains(item);
+    item.object.deleted_at.is_some() && (has_own_rules || !item.object.finalizers.iter().all(is_cascade))
 }
 
-/// A few of each group of similar objects, and a count of the rest.
-pub(super) fn sample(items: Vec<Item>, role: Role) -> Vec<Branch> {
-    let mut groups: BTreeMap<Similarity, Vec<Item>> = BTreeMap::new();
-    for item in items {
-        let (kind, finalizers) = (item.resource.kind.clone(), item.object.finalizers.clone());
-        groups
-            .entry(Similarity { is_live: item.object.deleted_at.is_none(), kind, finalizers })
-            .or_default()
-            .push(item);
-    }
-    let mut branches = Vec::new();
-    for (Similarity { kind, .. }, group) in groups {
-        let rest = group.len().saturating_sub(SAMPLE_SIZE);
-        branches.extend(group.into_iter().take(SAMPLE_SIZE).map(|item| Branch::Object(item, role)));
-        if rest > 0 {
-            let message = format!("… and {rest} more of kind {kind}, with the same finalizers");
-            branches.push(Cause::new(CauseKind::More, message).leaf());
+/// Puts admission's answers in the place of the questions, and withdraws each last resort that is not needed.
+fn settle(branch: &mut Branch, answers: &mut [Vec<Cause>]) {
+    let Branch::Cause(cause, below) = branch else { return };
+    for mut branch in std::mem::take(below) {
+        settle(&mut branch, answers);
+        match branch {
+            Branch::Pending(question) => below.extend(answers[question].drain(..).map(Cause::leaf)),
+            branch => below.push(branch),
         }
     }
-    branches
+    let has_root =
+        |branch: &Branch| branch.objects().next().is_some() || branch.causes().any(|each| each.root.is_some());
+    if cause.resolves_itself && below.iter().any(has_root) {
+        cause.root = None;
+        cause.fixes.clear();
+    }
 }

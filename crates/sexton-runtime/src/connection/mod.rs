@@ -8,6 +8,7 @@ mod resolve;
 pub(crate) mod trust;
 pub(crate) mod url;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use self::error::ConnectError;
@@ -79,6 +80,16 @@ impl Connection {
         Ok((printable(&server), context.map(printable)))
     }
 
+    /// A connection for each context of `kubeconfig`, or of the files that [`infer`](Self::infer) would use, by name.
+    pub fn for_each_context(kubeconfig: Option<PathBuf>) -> Result<BTreeMap<String, Self>, ConnectError> {
+        let merged = read_merged(&paths_of(kubeconfig.as_ref())?)?;
+        let connection = |name: &str| {
+            let file = Kubeconfig { current_context: Some(name.to_owned()).into(), ..merged.clone() };
+            (name.to_owned(), Self::new(Source::Parsed(Box::new(file))))
+        };
+        Ok(merged.contexts.0.iter().filter_map(|context| context.name.get()).map(connection).collect())
+    }
+
     async fn read(&mut self) -> Result<kube::Config, ConnectError> {
         if let Some(config) = self.preloaded.take() {
             return Ok(*config);
@@ -111,26 +122,27 @@ impl Source {
             Source::Parsed(file) => return resolve(file, &mut None).map_err(ConnectError::of_kubeconfig),
             Source::Files { kubeconfig, context } => (kubeconfig, context),
         };
-        let paths = match kubeconfig {
-            Some(path) => vec![path.clone()],
-            None => default_paths()?,
-        };
+        let paths = paths_of(kubeconfig.as_ref())?;
         if paths.is_empty() {
             return in_cluster(context.as_deref());
         }
         let files = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
         let unusable = |cause: String| ConnectError::new(format!("cannot use the kubeconfig {files}: {cause}"));
-        let mut merged = Kubeconfig::default();
-        for path in &paths {
-            let unreadable =
-                |cause| ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()));
-            merged = merged.merge(Kubeconfig::read(path).map_err(unreadable)?);
-        }
-        resolve(&merged, context).map_err(unusable)
+        resolve(&read_merged(&paths)?, context).map_err(unusable)
     }
 }
 
-fn default_paths() -> Result<Vec<PathBuf>, ConnectError> {
+fn read_merged(paths: &[PathBuf]) -> Result<Kubeconfig, ConnectError> {
+    paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
+        let unreadable = |cause| ConnectError::new(format!("cannot read the kubeconfig {}: {cause}", path.display()));
+        Ok(merged.merge(Kubeconfig::read(path).map_err(unreadable)?))
+    })
+}
+
+fn paths_of(kubeconfig: Option<&PathBuf>) -> Result<Vec<PathBuf>, ConnectError> {
+    if let Some(path) = kubeconfig {
+        return Ok(vec![path.clone()]);
+    }
     let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
         return Ok(std::env::home_dir()
             .map(|home| home.join(".kube/config"))

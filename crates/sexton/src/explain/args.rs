@@ -7,11 +7,13 @@ use anyhow::{Context, Result};
 use sexton_explain::{Explainer, Target};
 use sexton_runtime::{Client, Connection, Tasks};
 
+use super::output::note;
+
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Cluster")]
 pub(super) struct ClusterArgs {
-    /// The namespace [default: the context's; for scan, all]
+    /// The namespace [default: the context's; without an object, all]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 
@@ -21,7 +23,7 @@ pub(super) struct ClusterArgs {
 
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub(super) kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
@@ -42,7 +44,10 @@ pub(super) struct ClusterArgs {
 
 impl ClusterArgs {
     pub(super) async fn connect(&self, tasks: &Tasks) -> Result<Explainer> {
-        let mut connection = Connection::infer(self.kubeconfig.clone(), self.context.clone());
+        self.connect_to(Connection::infer(self.kubeconfig.clone(), self.context.clone()), tasks).await
+    }
+
+    pub(super) async fn connect_to(&self, mut connection: Connection, tasks: &Tasks) -> Result<Explainer> {
         if let Some(user) = &self.user {
             connection = connection.impersonating(user.clone(), self.groups.clone());
         }
@@ -66,18 +71,43 @@ impl ClusterArgs {
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
+pub(super) struct SourceArgs {
+    /// Read a dump and no cluster: kubectl's YAML or JSON, a folder, an archive, a snapshot, or - for standard input
+    #[arg(long, value_name = "PATH", help_heading = "Cluster")]
+    from: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) cluster: ClusterArgs,
+}
+
+impl SourceArgs {
+    pub(super) async fn open(&self, tasks: &Tasks) -> Result<Explainer> {
+        let Some(path) = &self.from else { return self.cluster.connect(tasks).await };
+        let explainer = Explainer::from_dump(path)?;
+        explainer.dump_time().inspect(|time| note(&format!("Ages count from {time}.\n")));
+        Ok(explainer.with_kubectl_flags(self.cluster.kubectl_flags()))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
 pub(super) struct TargetArgs {
     /// The object, as in `deploy/web` or `widgets.example.com/one`; or its type alone
-    #[arg(value_name = "TYPE[/NAME]")]
-    first: String,
+    #[arg(value_name = "TYPE[/NAME]", index = 1, required = true)]
+    first: Option<String>,
 
     /// Its name, if the type stands alone
+    #[arg(index = 2)]
     name: Option<String>,
 }
 
 impl TargetArgs {
-    pub(super) fn parse(&self, cluster: &ClusterArgs) -> Result<Target> {
-        let text = self.name.as_ref().map_or(self.first.clone(), |name| format!("{}/{name}", self.first));
+    pub(super) fn is_given(&self) -> bool {
+        self.first.is_some()
+    }
+
+    pub(super) fn parse(&self, SourceArgs { cluster, .. }: &SourceArgs) -> Result<Target> {
+        let text = Vec::from_iter(self.first.iter().chain(&self.name).map(String::as_str)).join("/");
         let target: Target = text.parse().ok().context("name one object, as TYPE/NAME or TYPE NAME")?;
         Ok(if cluster.all_namespaces {
             target.in_any_namespace()

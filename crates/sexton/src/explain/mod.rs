@@ -1,4 +1,4 @@
-//! `why`, `plan`, `tree` and `scan`: the flags and the output of `sexton-explain`'s four questions.
+//! `why`, `plan`, `tree`, `scan` and `snapshot`: the flags and the output of `sexton-explain`'s questions.
 
 mod args;
 mod drawing;
@@ -6,6 +6,8 @@ mod output;
 mod plan;
 mod progress;
 mod scan;
+mod script;
+mod snapshot;
 mod tree;
 mod why;
 
@@ -24,7 +26,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Say why a deletion is stuck, or what keeps an object alive
+    /// Say why a deletion is stuck, or what keeps an object alive; without an object, explain all that is stuck
     #[command(after_help = help::WHY)]
     Why(why::Args),
     /// Say what a deletion would take with it
@@ -36,6 +38,9 @@ pub(crate) enum Command {
     /// Look for bad references, stuck deletions and broken APIs; exit 0 if clean, 1 with findings, 2 if it cannot tell
     #[command(after_help = help::SCAN)]
     Scan(scan::Args),
+    /// Save what why, plan, tree and scan read, so that they can use it without the cluster
+    #[command(after_help = help::SNAPSHOT)]
+    Snapshot(snapshot::Args),
 }
 
 pub(crate) async fn run(command: Command) -> Result<ExitCode> {
@@ -45,6 +50,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Plan(args) => plan::run(args, &tasks).await,
         Command::Tree(args) => tree::run(args, &tasks).await,
         Command::Scan(args) => scan::run(args, &tasks).await,
+        Command::Snapshot(args) => snapshot::run(args, &tasks).await,
     };
     tasks.stop(tokio::time::Instant::now() + SHUTDOWN_TIMEOUT).await?;
     Ok(outcome.unwrap_or_else(|error| {

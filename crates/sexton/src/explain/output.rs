@@ -1,5 +1,6 @@
 //! Printing a report. All text from a cluster passes through here, where control characters are escaped.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
@@ -109,18 +110,26 @@ impl Page {
         self.line(&[(STRONG, title)]);
     }
 
+    pub(super) fn younger_deletions(&mut self, count: usize) {
+        if count > 0 {
+            self.line(&[(PLAIN, &format!("Younger deletions left out: {count}. Lower --older-than to see them."))]);
+        }
+    }
+
     pub(super) fn unreadable(&mut self, unreadable: &[Unreadable]) {
         if !unreadable.is_empty() {
             self.heading("This answer is partial. These could not be read:");
         }
-        // A user with few rights is refused dozens of kinds in the same words.
-        let (forbidden, others): (Vec<_>, Vec<_>) = unreadable.iter().partition(|each| each.forbidden);
-        if !forbidden.is_empty() {
-            let kinds: Vec<&str> = forbidden.iter().map(|each| each.what.as_str()).collect();
-            self.line(&[(ALARM, "  forbidden: "), (PLAIN, &kinds.join(", "))]);
+        // A user with few rights is refused dozens of kinds, and a dump lacks as many.
+        let mut by_reason = BTreeMap::<&str, Vec<&str>>::new();
+        for each in unreadable {
+            by_reason.entry(if each.forbidden { "forbidden" } else { &each.reason }).or_default().push(&each.what);
         }
-        for Unreadable { what, reason, .. } in others {
-            self.line(&[(ALARM, &format!("  {what}: ")), (PLAIN, reason)]);
+        for (reason, kinds) in by_reason {
+            match kinds[..] {
+                [kind] if reason != "forbidden" => self.line(&[(ALARM, &format!("  {kind}: ")), (PLAIN, reason)]),
+                _ => self.line(&[(ALARM, &format!("  {reason}: ")), (PLAIN, &kinds.join(", "))]),
+            }
         }
     }
 }

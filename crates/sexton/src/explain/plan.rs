@@ -6,7 +6,7 @@ use anyhow::Result;
 use sexton_explain::plan::{Cascade, Entry, Report, Storage};
 use sexton_runtime::Tasks;
 
-use super::args::{ClusterArgs, TargetArgs};
+use super::args::{SourceArgs, TargetArgs};
 use super::output::{ALARM, FAINT, Format, PLAIN, Page};
 use super::progress::with_progress;
 
@@ -31,17 +31,17 @@ pub(crate) struct Args {
     output: Format,
 
     #[command(flatten)]
-    cluster: ClusterArgs,
+    source: SourceArgs,
 }
 
 pub(super) async fn run(args: &Args, tasks: &Tasks) -> Result<ExitCode> {
-    let target = args.target.parse(&args.cluster)?;
+    let target = args.target.parse(&args.source)?;
     let cascade = match args.cascade {
         CascadeArg::Background => Cascade::Background,
         CascadeArg::Foreground => Cascade::Foreground,
         CascadeArg::Orphan => Cascade::Orphan,
     };
-    let explainer = args.cluster.connect(tasks).await?;
+    let explainer = args.source.open(tasks).await?;
     let report = with_progress(&explainer, explainer.plan(&target, cascade)).await?;
     args.output.print(&report, |page| show(&report, page)).map(|()| ExitCode::SUCCESS)
 }

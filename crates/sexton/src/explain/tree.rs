@@ -6,7 +6,7 @@ use anyhow::Result;
 use sexton_explain::tree::{Direction, Edge, Node, Report, State};
 use sexton_runtime::{Tasks, printable};
 
-use super::args::{ClusterArgs, TargetArgs};
+use super::args::{SourceArgs, TargetArgs};
 use super::drawing;
 use super::output::{FAINT, Format, PLAIN, Page, note, print, tree_indents};
 use super::progress::with_progress;
@@ -42,13 +42,13 @@ pub(crate) struct Args {
     output: Output,
 
     #[command(flatten)]
-    cluster: ClusterArgs,
+    source: SourceArgs,
 }
 
 pub(super) async fn run(args: &Args, tasks: &Tasks) -> Result<ExitCode> {
-    let target = args.target.parse(&args.cluster)?;
+    let target = args.target.parse(&args.source)?;
     let direction = if args.owners { Direction::Owners } else { Direction::Dependents };
-    let explainer = args.cluster.connect(tasks).await?;
+    let explainer = args.source.open(tasks).await?;
     let report = with_progress(&explainer, explainer.tree(&target, direction)).await?;
     let print_as = |format: Format| format.print(&report, |page| show(&report, args, page));
     let print_drawing = |drawing: String| {
@@ -113,7 +113,7 @@ fn rows(Report { nodes, edges, .. }: &Report, args: &Args) -> Vec<Row> {
         match step {
             Step::Leave(node) => on_path[node] = false,
             Step::Fold { count, similar_to } => {
-                let kind = &nodes[similar_to].object.kind;
+                let kind = nodes[similar_to].object.kind_name();
                 let more = if children[similar_to].is_empty() { "" } else { ", with what they own" };
                 let remark = format!("… and {count} more of kind {kind}{more} (--all shows them)");
                 rows.push(Row { depth, object: String::new(), remark });
@@ -145,7 +145,7 @@ fn remarks(Node { state, finalizers, .. }: &Node) -> String {
 }
 
 fn fold(siblings: &[usize], nodes: &[Node], children: &[Vec<usize>], max_unfolded: usize) -> Vec<Step> {
-    let similarity = |node: &usize| (&nodes[*node].object.kind, nodes[*node].state, children[*node].is_empty());
+    let similarity = |node: &usize| (nodes[*node].object.kind_name(), nodes[*node].state, children[*node].is_empty());
     let mut steps = Vec::new();
     for run in siblings.chunk_by(|a, b| similarity(a) == similarity(b)) {
         let shown = if run.len() <= max_unfolded { run.len() } else { SHOWN_WHEN_FOLDED };

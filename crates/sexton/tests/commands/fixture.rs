@@ -27,7 +27,7 @@ impl<'a> Fixture<'a> {
         fixture
     }
 
-    fn path(&self, kind: &str, name: &str) -> String {
+    pub(crate) fn path(&self, kind: &str, name: &str) -> String {
         kind_named(kind).path(self.namespace, name)
     }
 
@@ -36,13 +36,17 @@ impl<'a> Fixture<'a> {
         self.api.send(method, &kind_named(kind).collection(self.namespace), &Value::Null).await
     }
 
-    /// Creates an object, and gives a blocking owner reference to it.
+    /// Creates an object with its status, and gives a blocking owner reference to it.
     pub(crate) async fn add(&self, kind: &str, name: &str, mut fields: Value) -> Value {
-        let kind = kind_named(kind);
+        let (kind, status) = (kind_named(kind), fields["status"].clone());
         (fields["apiVersion"], fields["kind"]) = (json!(kind.api_version()), json!(kind.name));
         fields["metadata"]["name"] = name.into();
         let collection = format!("{}?fieldManager=backup-operator", kind.collection(self.namespace));
-        owner_reference(&self.api.create(&collection, fields).await)
+        let created = self.api.create(&collection, fields).await;
+        if !status.is_null() && created["status"] != status {
+            self.api.patch(&format!("{}/status", kind.path(self.namespace, name)), json!({"status": status})).await;
+        }
+        owner_reference(&created)
     }
 
     pub(crate) async fn owned(&self, kind: &str, name: &str, owners: &[&Value]) -> Value {
@@ -96,8 +100,13 @@ impl<'a> Fixture<'a> {
     }
 }
 
-fn kind_named(name: &str) -> Kind {
-    if name == "Widget" { Kind::in_group("example.test", name) } else { Kind::named(name) }
+/// A custom kind is given as `Kind.group`.
+pub(crate) fn kind_named(name: &str) -> Kind {
+    match name.split_once('.') {
+        Some((kind, group)) => Kind::in_group(group, kind),
+        None if name == "Widget" => Kind::in_group("example.test", name),
+        None => Kind::named(name),
+    }
 }
 
 /// The text at each of these JSON pointers, joined, for each entry of a list.

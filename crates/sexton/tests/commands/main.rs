@@ -1,12 +1,19 @@
 //! The commands other than `run`, as processes.
 //!
 //! `why`, `plan`, `tree` and `scan` are tested on real servers that run no controller, so that deletions stay stuck.
+//! The fixes of `why` are tested with controllers, so that deletions can end.
 
+mod admission;
 mod binaries;
 mod conventions;
+mod dumps;
+mod fixes;
 mod fixture;
+mod monitor;
 mod plan;
+mod public_reports;
 mod scan;
+mod summary;
 mod tree;
 mod up;
 mod why;

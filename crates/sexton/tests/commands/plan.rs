@@ -41,3 +41,20 @@ async fn data_that_would_go_with_a_namespace_is_pointed_out() {
     let report = fixture.json("plan ns/storage");
     assert_eq!(rows(&report["storage"], &["/name", "/dataGoes"]), ["doomed true", "retained false"]);
 }
+
+#[tokio::test]
+async fn two_kinds_of_one_name_are_told_apart() {
+    let fixture = Fixture::new("namesake-kinds").await;
+    let owner = fixture.owned("ConfigMap", "release", &[]).await;
+    for kind in ["Portal.mesh.test", "Portal.edge.test"] {
+        fixture.define(kind).await;
+        fixture.owned(kind, "web", &[&owner]).await;
+        fixture.stuck(kind, "web-2", "a.test/b", json!({})).await;
+    }
+    for command in
+        ["plan cm/release", "tree cm/release", "tree cm/release -o dot", "scan --older-than=0s", "why --older-than=0s"]
+    {
+        let text = fixture.text(command);
+        assert!(text.contains("Portal.mesh.test namesake-kinds/web") && text.contains("Portal.edge.test"), "{text}");
+    }
+}

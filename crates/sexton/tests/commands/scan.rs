@@ -1,7 +1,7 @@
 //! Each finding of `scan`, and its exit codes.
 
 use serde_json::{Value, json};
-use sexton_e2e::bare_cluster;
+use sexton_e2e::{Home, bare_cluster, closed_port, kubeconfig_of};
 
 use crate::fixture::{Fixture, rows};
 
@@ -52,4 +52,22 @@ async fn a_clean_cluster_has_no_findings_and_each_planted_fault_has_one() {
 
     cluster.api_server().stop();
     assert_eq!(fixture.sexton("scan").status.code(), Some(2));
+}
+
+#[tokio::test]
+async fn every_context_is_scanned_although_one_is_down() {
+    let (fixture, home, (address, _socket)) = (Fixture::new("contexts").await, Home::new(crate::SEXTON), closed_port());
+    let mut config = kubeconfig_of(fixture.cluster);
+    let (mut cluster, mut context) = (config["clusters"][0].clone(), config["contexts"][0].clone());
+    (cluster["name"], cluster["cluster"]["server"]) = ("down".into(), format!("https://{address}").into());
+    (context["name"], context["context"]["cluster"]) = ("a-down".into(), "down".into());
+    config["clusters"].as_array_mut().unwrap().push(cluster);
+    config["contexts"].as_array_mut().unwrap().push(context);
+    home.write("config", config.to_string());
+    let line = format!("scan --all-contexts --older-than=0s --kubeconfig={}", home.path("config").display());
+    assert_eq!(fixture.sexton(&line).status.code(), Some(2));
+    fixture.stuck("Secret", "held", "a.test/b", json!({})).await;
+    let contexts = &fixture.json(&line)["contexts"];
+    assert!(contexts[0]["error"].is_string() && contexts[1]["findings"][0]["name"] == "held", "{contexts}");
+    assert_eq!(fixture.sexton(&line).status.code(), Some(1));
 }

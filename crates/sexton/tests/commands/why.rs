@@ -43,7 +43,7 @@ async fn a_finalizer_deep_down_is_named_with_its_manager_and_its_last_resort_wor
     }
     let report = fixture.json("why cm/top");
     let expected = ["0 Deleting top", "1 Dependents top", "2 Deleting middle", "3 Dependents middle", "4 Deleting low"];
-    assert_eq!(chain(&report), [&expected[..], &["5 Finalizer low"]].concat());
+    assert_eq!(chain(&report), [&expected[..], &["5 Finalizer low", "6 ControllerMissing"]].concat());
     let finalizer = cause(&report, "Finalizer");
     assert_eq!(finalizer["message"], format!("the finalizer {HOLD}, added by backup-operator, is still on it"));
     assert_eq!(rows(&finalizer["fixes"], &["/lastResort"]), ["false", "true"]);

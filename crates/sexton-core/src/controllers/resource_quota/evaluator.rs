@@ -120,6 +120,12 @@ impl Quota {
             .collect()
     }
 
+    /// Whether it counts only some of a kind's objects.
+    #[doc(hidden)]
+    pub fn has_scopes(&self) -> bool {
+        !self.scopes.is_empty()
+    }
+
     /// Whether ResourceClaims can add to an entry that [`entries_counting`](Self::entries_counting) gives for pods.
     pub fn also_counts_claims(&self, entry: &str) -> bool {
         self.scopes.is_empty()

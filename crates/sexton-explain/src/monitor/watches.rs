@@ -1,0 +1,99 @@
+//! A watch of every kind that can be deleted, with the records that the controllers keep.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use sexton_core::{Failure, Name, Object, Resource, Shape};
+use sexton_runtime::{Cache, Caches, SyncState};
+
+use super::quotas;
+use crate::kinds::{GroupResource, QUOTAS};
+use crate::source::{ServedKind, Source};
+
+/// An observation waits this long for a new watch's list, so that its kind's series do not flicker.
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Watch {
+    pub(super) resource: Arc<Resource>,
+    pub(super) shape: Shape,
+    pub(super) cache: Cache<Object>,
+}
+
+impl Watch {
+    pub(super) fn is_synced(&self) -> bool {
+        self.cache.state() == SyncState::Synced
+    }
+
+    pub(super) fn failure(&self) -> Option<Failure> {
+        if let SyncState::Failed(error) = self.cache.state() { Some(error.to_failure()) } else { None }
+    }
+}
+
+/// By group and plural.
+#[derive(Default)]
+pub(super) struct Watches(BTreeMap<(Name, Name), Watch>);
+
+impl Watches {
+    /// Opens and closes watches to match discovery. Those that stay go on as they are.
+    pub(super) async fn update(&mut self, caches: &Caches, source: &dyn Source) {
+        let kinds = || source.served_kinds().iter().filter(|kind| is_watched(kind)).map(|kind| &kind.resource);
+        // Quotas come first, because they say how much is read of other kinds.
+        let quotas = Self::open(caches, kinds().filter(|resource| QUOTAS.is(resource)), |_| Shape::Quota);
+        quotas.wait_for_lists(self).await;
+        let all = quotas.0.values().flat_map(|watch| watch.cache.all()).collect::<Vec<_>>();
+        let shapes = quotas::Shapes::new(&all);
+        let watches = Self::open(
+            caches,
+            kinds(),
+            |resource| if QUOTAS.is(resource) { Shape::Quota } else { shapes.of(resource) },
+        );
+        drop(all);
+        let earlier = std::mem::replace(self, watches);
+        self.wait_for_lists(&earlier).await;
+    }
+
+    fn open<'a>(
+        caches: &Caches,
+        kinds: impl Iterator<Item = &'a Arc<Resource>>,
+        shape: impl Fn(&Resource) -> Shape,
+    ) -> Self {
+        let open = |resource: &Arc<Resource>| {
+            let shape = shape(resource);
+            let watch =
+                Watch { resource: resource.clone(), shape, cache: sexton_controllers::watch(caches, resource, shape) };
+            ((resource.group.clone(), resource.plural.clone()), watch)
+        };
+        Self(kinds.map(open).collect())
+    }
+
+    /// A list that hangs is waited for only once.
+    async fn wait_for_lists(&self, earlier: &Self) {
+        let new = self.0.iter().filter(|(key, watch)| earlier.0.get(key).is_none_or(|old| old.cache != watch.cache));
+        _ = tokio::time::timeout(LIST_TIMEOUT, join_all(Vec::from_iter(new.map(|(_, watch)| watch.cache.listed()))))
+            .await;
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Watch> {
+        self.0.values()
+    }
+
+    pub(super) fn synced(&self) -> impl Iterator<Item = &Watch> {
+        self.all().filter(|watch| watch.is_synced())
+    }
+
+    pub(super) fn of(&self, kind: GroupResource) -> Option<&Watch> {
+        self.0.get(&(kind.group.into(), kind.plural.into())).filter(|watch| watch.is_synced())
+    }
+
+    /// Whether a watch that is synced has no object of this name.
+    pub(super) fn lacks(&self, kind: GroupResource, name: &str) -> bool {
+        !name.is_empty() && self.of(kind).is_some_and(|watch| watch.cache.get("", name).is_none())
+    }
+}
+
+fn is_watched(ServedKind { resource, verbs, .. }: &ServedKind) -> bool {
+    let is_event = resource.plural == "events" && matches!(resource.group.as_str(), "" | "events.k8s.io");
+    !is_event && ["list", "watch", "delete"].iter().all(|verb| verbs.iter().any(|each| each == verb))
+}

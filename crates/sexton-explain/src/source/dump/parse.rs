@@ -1,0 +1,187 @@
+//! Parses a file's documents as a stream. Each object is reduced as soon as it ends, so a list is never held whole.
+
+use std::cell::Cell;
+use std::fmt;
+use std::io::{BufReader, Read};
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use super::error::{MAX_DEPTH, Problem};
+use super::record::Record;
+use super::text::{Documents, Format};
+use crate::json::text;
+
+pub(super) enum Node {
+    Object(Record),
+    List(List),
+    /// The JSON of an object without a kind. A list such as a PodList has it, but perhaps only after its items.
+    Kindless(String),
+    Invalid(Problem),
+    Null,
+    /// It is valid YAML or JSON, but nothing of Kubernetes.
+    Foreign,
+}
+
+#[derive(Default)]
+pub(super) struct List {
+    /// The `apiVersion` and `kind` of the items, if the list is of one kind.
+    pub(super) of: Option<(String, String)>,
+    pub(super) has_more_pages: bool,
+    pub(super) items: Vec<Node>,
+}
+
+/// Gives `on_document` each document with its first line.
+pub(super) fn read(
+    input: impl Read,
+    mut on_document: impl FnMut(Node, u64) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let object_bytes = Cell::new(0);
+    let (mut documents, seed) = (Documents::new(input, &object_bytes), NodeSeed(&object_bytes));
+    while let Some((format, line)) = documents.next()? {
+        let nodes = match format {
+            Format::Json => {
+                read_json(&mut documents, seed).map_err(|error| syntax("JSON", line, error.line() as u64, &error))
+            }
+            Format::Yaml => {
+                serde_saphyr::with_deserializer_from_reader_with_options(&mut documents, yaml_options(), |yaml| {
+                    seed.deserialize(yaml)
+                })
+                .map(|node| vec![node])
+                .map_err(|error| syntax("YAML", line, error.location().map_or(1, |at| at.line()), &error))
+            }
+        };
+        documents.problem.take().map_or(nodes, Err)?.into_iter().try_for_each(|node| on_document(node, line))?;
+    }
+    Ok(())
+}
+
+/// Several values may follow each other.
+fn read_json(input: impl Read, seed: NodeSeed) -> serde_json::Result<Vec<Node>> {
+    let (mut json, mut nodes) = (serde_json::Deserializer::from_reader(BufReader::new(input)), Vec::new());
+    while let Err(error) = json.end() {
+        if error.is_io() {
+            return Err(error);
+        }
+        nodes.push(seed.deserialize(&mut json)?);
+    }
+    Ok(nodes)
+}
+
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // Sizes are limited for each object instead. The limits on aliases stay.
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_reader_input_bytes: None,
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_total_scalar_bytes: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+        },
+        // Other tools than kubectl leave a name such as `no` or `y` unquoted.
+        strict_booleans: true,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+        // A dump can hold Secrets, so errors quote no lines.
+        with_snippet: false,
+    }
+}
+
+/// A parser counts lines from the start of the document, and the user from that of the file.
+fn syntax(format: &'static str, first_line: u64, line_in_document: u64, error: &impl fmt::Display) -> Problem {
+    let (message, line) = (error.to_string(), first_line + line_in_document.saturating_sub(1));
+    match message.split(" at line ").next().unwrap_or_default() {
+        reason if ["recursion limit", "Depth", "depth"].iter().any(|words| reason.contains(words)) => {
+            Problem::TooDeep(line)
+        }
+        reason => Problem::Syntax { format, line, reason: reason.into() },
+    }
+}
+
+/// Holds the count of bytes since an object last ended.
+#[derive(Clone, Copy)]
+struct NodeSeed<'a>(&'a Cell<u64>);
+
+impl<'de> DeserializeSeed<'de> for NodeSeed<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! foreign_scalars {
+    ($($method:ident: $type:ty),*) => {
+        $(fn $method<E: de::Error>(self, _: $type) -> Result<Node, E> {
+            Ok(Node::Foreign)
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for NodeSeed<'_> {
+    type Value = Node;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a Kubernetes object")
+    }
+
+    foreign_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
+        let mut list = List::default();
+        while let Some(node) = entries.next_element_seed(self)? {
+            list.items.push(node);
+        }
+        Ok(Node::List(list))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
+        let (mut fields, mut items) = (Map::new(), None);
+        while let Some(key) = entries.next_key::<String>()? {
+            if key == "items" {
+                items = Some(entries.next_value_seed(self)?);
+            } else {
+                fields.insert(key, entries.next_value()?);
+            }
+        }
+        let node = classify(fields.into(), items);
+        if matches!(node, Node::Object(_) | Node::Kindless(_)) {
+            self.0.set(0);
+        }
+        Ok(node)
+    }
+}
+
+fn classify(object: Value, items: Option<Node>) -> Node {
+    let (api_version, kind) = (text(&object["apiVersion"]).to_owned(), text(&object["kind"]).to_owned());
+    let has_name = !object["metadata"]["name"].is_null();
+    if let Some(item_kind) = kind.strip_suffix("List").filter(|_| !has_name) {
+        return Node::List(List {
+            of: (!item_kind.is_empty()).then(|| (api_version, item_kind.into())),
+            has_more_pages: !text(&object["metadata"]["continue"]).is_empty(),
+            items: match items {
+                Some(Node::List(list)) => list.items,
+                Some(Node::Null) | None => Vec::new(),
+                Some(other) => vec![other],
+            },
+        });
+    }
+    match (api_version.is_empty(), kind.is_empty(), items) {
+        (false, false, _) if has_name => {
+            Record::new(&api_version, &kind, object).map_or_else(Node::Invalid, Node::Object)
+        }
+        // What `jq '{items}'` leaves.
+        (true, true, Some(Node::List(list))) if !has_name => Node::List(list),
+        (false, true, _) => Node::Kindless(object.to_string()),
+        _ if has_name => Node::Kindless(object.to_string()),
+        _ => Node::Foreign,
+    }
+}
