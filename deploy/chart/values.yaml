@@ -68,9 +68,31 @@ aws:
     digest: ""
     pullPolicy: IfNotPresent
 
+# sexton monitor, as a pod of its own that only reads. To install nothing else, switch off every loop.
+# It may also set any of the pod settings below, and does not share extraArgs.
+monitor:
+  enabled: false
+  # The label `cluster` of its metrics. With `clusters`, it watches those and not this one.
+  clusterName: local
+  # A deletion counts as stuck after this long.
+  olderThan: 5m
+  # Rules such as namespace=ci-* or finalizer=example.com/slow.
+  ignore: []
+  # Of one metric, for one cluster.
+  maxSeries: 500
+  replicas: 1
+  priorityClassName: ""
+  # A ConfigMap for Grafana's sidecar, which finds it by its labels.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
 # Pod settings.
 replicas: 2
 extraArgs: []
+env: []
+serviceAccountAnnotations: {}
 # Memory grows with the number of objects, so no limit suits every cluster.
 resources:
   requests:
@@ -131,3 +153,5 @@ metrics:
     enabled: false
     labels: {}
     stuckDeletionSeconds: 3600
+    # Where your copy of this page is. Each alert's runbook_url adds the alert's name to it.
+    runbookUrl: docs/runbooks.md

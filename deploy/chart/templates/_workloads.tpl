@@ -1,11 +1,12 @@
 {{/*
 The Deployments that the values ask for, as a JSON list. Every other template ranges over it, so a new kind of pod is
 one more entry: name, component, args, rules (for its ClusterRole), lease (empty for none), replicas, pod (the pod
-settings and the image), and optionally env, accountAnnotations, clusters and kubeSystemRules.
+settings and the image), and optionally clusters and kubeSystemRules.
 */}}
 {{- define "sexton.workloads" -}}
 {{- $fullname := include "sexton.fullname" . }}
 {{- $split := eq .Values.layout "split" }}
+{{- $hasMonitor := (.Values.monitor | default dict).enabled }}
 
 {{- $groups := list }}
 {{- $enabled := list }}
@@ -21,8 +22,8 @@ settings and the image), and optionally env, accountAnnotations, clusters and ku
     {{- $groups = append $groups (dict "name" $name "component" $loop.component "loops" (list $loop) "own" $own) }}
   {{- end }}
 {{- end }}
-{{- if not (or $enabled .Values.aws.enabled) }}
-  {{- fail "every loop is switched off: enable one under loops" }}
+{{- if not (or $enabled .Values.aws.enabled $hasMonitor) }}
+  {{- fail "every loop is switched off: enable one under loops, or the monitor" }}
 {{- end }}
 {{- if and $enabled (not $split) }}
   {{- $groups = list (dict "name" $fullname "component" "controllers" "loops" $enabled "own" dict) }}
@@ -70,20 +71,10 @@ settings and the image), and optionally env, accountAnnotations, clusters and ku
     {{- $args = append $args "--use-service-account-credentials=true" }}
   {{- end }}
   {{- if $isFleet }}
+    {{- $fleet := include "sexton.fleet" $clusters | fromJson }}
     {{- $_ := set $workload "clusters" $clusters }}
-    {{- $_ := set $workload "rules" list }}
-    {{- if $clusters.folderSecret }}
-      {{- $args = append $args "--clusters-from-dir=/etc/sexton/clusters" }}
-    {{- end }}
-    {{- if $clusters.secretSelector }}
-      {{- $args = append $args (printf "--clusters-from-secrets=%s" $clusters.secretSelector) }}
-      {{- $args = append $args (printf "--trust-secrets=%t" $clusters.trustSecrets) }}
-      {{- if $clusters.secretNamespace }}
-        {{- $args = append $args (printf "--secrets-namespace=%s" $clusters.secretNamespace) }}
-      {{- else }}
-        {{- $_ := set $workload "rules" (include "sexton.secretRules" . | fromYamlArray) }}
-      {{- end }}
-    {{- end }}
+    {{- $_ := set $workload "rules" $fleet.rules }}
+    {{- $args = concat $args $fleet.args }}
   {{- else }}
     {{- $_ := set $workload "kubeSystemRules" $kubeSystemRules }}
   {{- end }}
@@ -103,7 +94,29 @@ settings and the image), and optionally env, accountAnnotations, clusters and ku
 {{- if .Values.aws.enabled }}
   {{- $workloads = append $workloads (include "sexton.aws" . | fromJson) }}
 {{- end }}
+{{- if $hasMonitor }}
+  {{- $workloads = append $workloads (include "sexton.monitor" . | fromJson) }}
+{{- end }}
 {{- toJson $workloads }}
+{{- end }}
+
+{{/* Takes the value `clusters`, and gives the args and the ClusterRole's rules with which a pod finds them. */}}
+{{- define "sexton.fleet" -}}
+{{- $args := list }}
+{{- $rules := list }}
+{{- if .folderSecret }}
+  {{- $args = append $args "--clusters-from-dir=/etc/sexton/clusters" }}
+{{- end }}
+{{- if .secretSelector }}
+  {{- $args = append $args (printf "--clusters-from-secrets=%s" .secretSelector) }}
+  {{- $args = append $args (printf "--trust-secrets=%t" .trustSecrets) }}
+  {{- if .secretNamespace }}
+    {{- $args = append $args (printf "--secrets-namespace=%s" .secretNamespace) }}
+  {{- else }}
+    {{- $rules = include "sexton.secretRules" . | fromYamlArray }}
+  {{- end }}
+{{- end }}
+{{- toJson (dict "args" $args "rules" $rules) }}
 {{- end }}
 
 {{- define "sexton.secretRules" -}}
@@ -135,6 +148,7 @@ settings and the image), and optionally env, accountAnnotations, clusters and ku
 {{- if $aws.region }}
   {{- $env = prepend $env (dict "name" "AWS_REGION" "value" $aws.region) }}
 {{- end }}
-{{- $workload := dict "name" $name "component" "aws" "args" $args "env" $env "lease" $name "replicas" $pod.replicas "pod" $pod }}
-{{- toJson (merge $workload (dict "accountAnnotations" $aws.serviceAccountAnnotations) (.Files.Get "aws-rules.yaml" | fromYaml)) }}
+{{- $_ := set $pod "env" $env }}
+{{- $workload := dict "name" $name "component" "aws" "args" $args "lease" $name "replicas" $pod.replicas "pod" $pod }}
+{{- toJson (merge $workload (.Files.Get "aws-rules.yaml" | fromYaml)) }}
 {{- end }}

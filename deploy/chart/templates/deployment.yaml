@@ -48,7 +48,7 @@ spec:
           args:
             {{- $address := printf "--http-address=:%d" (int $.Values.metrics.port) }}
             {{- concat .args (list $address) (.pod.extraArgs | default list) | toYaml | nindent 12 }}
-          {{- with .env }}
+          {{- with .pod.env }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}

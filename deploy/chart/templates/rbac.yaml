@@ -7,7 +7,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- toYaml $metadata | nindent 2 }}
-  {{- with .accountAnnotations }}
+  {{- with .pod.serviceAccountAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}

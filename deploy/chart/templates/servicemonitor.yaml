@@ -15,6 +15,10 @@ spec:
     - port: http
       path: /metrics
       interval: {{ $monitor.interval | quote }}
+      {{- if eq .component "monitor" }}
+      # Its label `namespace` is that of the objects that it counts.
+      honorLabels: true
+      {{- end }}
   selector:
     matchLabels:
       {{- include "sexton.selector" $this | nindent 6 }}

@@ -5,6 +5,7 @@ mod fixture;
 mod fleet;
 mod flow_control;
 mod layouts;
+mod monitor;
 mod registry;
 mod release;
 mod scenarios;
