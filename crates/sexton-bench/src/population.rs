@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use crate::api::{Api, Propagation, wait_until};
-use crate::objects::Object;
+use crate::objects::{Object, merge_patch};
 
 pub(crate) const APP_SIZE: usize = 20;
 const PODS_PER_APP: usize = 8;
@@ -53,6 +54,14 @@ impl Population {
         api.create_all(BTreeSet::from_iter(self.apps.iter().map(Object::namespace)).into_iter().map(Object::quota))
             .await
             .map(drop)
+    }
+
+    /// Gives a finalizer to this many apps, spread over the namespaces, and deletes them.
+    pub(crate) async fn make_stuck(&self, api: &Api, count: usize) -> Result<()> {
+        let apps = || self.apps.iter().step_by(self.apps.len() / count).take(count);
+        let hold = json!({"metadata": {"finalizers": ["example.com/backup"]}});
+        api.send_all(apps().map(|app| merge_patch(app.path(), &hold))).await?;
+        api.delete_all(apps()).await
     }
 
     /// Checks that a subject has synced: deletes one more app, and expects its dependents and its quota usage to go, and

@@ -6,6 +6,7 @@ mod clusters;
 mod explain;
 mod footprint;
 mod latency;
+mod monitor;
 mod namespaces;
 mod start;
 mod stop;
@@ -58,8 +59,12 @@ pub(crate) enum Workload {
     TestSetUp,
     /// `why` and `tree` beside kubectl, with 100 CRDs and 5,000 objects
     Explain,
-    /// Memory of `scan` at 50,000 objects
+    /// `scan` and `why` for a whole cluster, with 1,000 of 50,000 objects stuck
     Scan,
+    /// `why` on dumps of 5,000 and 50,000 objects
+    Dump,
+    /// Memory of `monitor` beside `run` at 50,000 objects, and its lists at rest
+    Monitor,
 }
 
 impl Workload {
@@ -107,6 +112,8 @@ impl Workload {
             Self::TestSetUp => test_set_up::run(*rounds).await,
             Self::Explain => explain::why_and_tree(*rounds, sexton).await,
             Self::Scan => explain::scan(*rounds, sexton).await,
+            Self::Dump => explain::dump(*rounds, sexton).await,
+            Self::Monitor => monitor::run(*rounds, sexton).await,
             Self::Clusters => clusters::run(settings).await,
             _ => unreachable!("{self:?} is compared"),
         }

@@ -1,4 +1,4 @@
-//! `why` and `tree` beside `kubectl get` over every kind, and the memory of `scan`.
+//! `why` and `tree` beside `kubectl get` over every kind, and the explainers at scale.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -10,12 +10,13 @@ use tokio::process::Command;
 
 use crate::api::{Api, Propagation};
 use crate::objects::Object;
-use crate::population::{APP_SIZE, Population};
+use crate::population::Population;
 use crate::{process, report};
 
 const CUSTOM_KINDS: usize = 100;
 const OBJECTS: usize = 5_000;
 const SCANNED_OBJECTS: usize = 50_000;
+const STUCK_OBJECTS: usize = 1_000;
 
 /// The peak only rises, so the last sample misses at most this much of the end.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(2);
@@ -82,31 +83,94 @@ pub(super) async fn why_and_tree(rounds: u32, sexton: &Path) -> Result<()> {
     Ok(cluster.stop().await?)
 }
 
+/// Runs a command that must print `expected`, and returns its time and its peak memory in MiB.
+async fn measured(mut command: Command, expected: &str) -> Result<(Duration, f64)> {
+    let (started, child) = (Instant::now(), command.spawn()?);
+    let (pid, mut peak) = (child.id().context("it did not start")?, 0.0);
+    let mut ended = std::pin::pin!(child.wait_with_output());
+    let output = loop {
+        peak = process::memory(pid, "VmHWM").unwrap_or(peak);
+        if let Ok(output) = tokio::time::timeout(SAMPLE_INTERVAL, &mut ended).await {
+            break output?;
+        }
+    };
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        String::from_utf8_lossy(&output.stdout).contains(expected),
+        "{command:?} did not print {expected}: {complaint}"
+    );
+    Ok((started.elapsed(), peak))
+}
+
+/// Runs two commands in turn, each with its name and what it must print. Reports each, and the second over the first.
+async fn compare(rounds: u32, commands: [(&str, &dyn Fn() -> Command, &str); 2]) -> Result<()> {
+    let (mut times, mut peaks) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
+    for _ in 0..rounds {
+        for (position, (_, command, expected)) in commands.iter().enumerate() {
+            let (time, peak) = measured(command(), expected).await?;
+            times[position].push(time);
+            peaks[position].push(peak);
+        }
+    }
+    for (position, (name, ..)) in commands.iter().enumerate() {
+        report::times(name, &times[position]);
+        report::values("Its peak memory", peaks[position].clone(), " MiB");
+    }
+    report::ratios("The second, in times the first's time", &times[1], &times[0]);
+    report::values(
+        "The second, in times the first's memory",
+        peaks[1].iter().zip(&peaks[0]).map(|(second, first)| second / first).collect(),
+        "",
+    );
+    Ok(())
+}
+
 pub(super) async fn scan(rounds: u32, sexton: &Path) -> Result<()> {
     let cluster = Cluster::builder().without_controllers().start().await?;
     let api = Api::new(&cluster).await?;
     let population = Population::create(&api, SCANNED_OBJECTS).await?;
-    let last = population.apps.last().context("there are no apps")?;
-    api.delete(last, Propagation::Background).await?;
-
-    let (mut times, mut peaks) = (Vec::new(), Vec::new());
-    for _ in 0..rounds {
-        let (started, child) = (Instant::now(), command(sexton, &cluster, &["scan"]).spawn()?);
-        let (pid, mut peak) = (child.id().context("scan did not start")?, 0.0);
-        let mut ended = std::pin::pin!(child.wait_with_output());
-        let output = loop {
-            peak = process::memory(pid, "VmHWM").unwrap_or(peak);
-            if let Ok(output) = tokio::time::timeout(SAMPLE_INTERVAL, &mut ended).await {
-                break output?;
-            }
-        };
-        let found = output.status.code() == Some(1) && String::from_utf8_lossy(&output.stdout).contains(last.name());
-        ensure!(found, "scan missed the dangling references: {}", String::from_utf8_lossy(&output.stderr));
-        times.push(started.elapsed());
-        peaks.push(peak);
-    }
-    let size = population.apps.len() * APP_SIZE;
-    report::times(&format!("`sexton scan` of {size} objects"), &times);
-    report::values("Its peak memory", peaks, " MiB");
+    population.make_stuck(&api, STUCK_OBJECTS).await?;
+    let scan = || command(sexton, &cluster, &["scan", "--older-than=0s"]);
+    let why = || command(sexton, &cluster, &["why", "--older-than=0s"]);
+    let name = format!("`sexton scan` of {SCANNED_OBJECTS} objects, of which {STUCK_OBJECTS} are stuck");
+    let expected = [format!("StuckDeletion ({STUCK_OBJECTS})"), format!("{STUCK_OBJECTS} stuck")];
+    compare(rounds, [(&name, &scan, &expected[0]), ("`sexton why` of them all", &why, &expected[1])]).await?;
     Ok(cluster.stop().await?)
+}
+
+pub(super) async fn dump(rounds: u32, sexton: &Path) -> Result<()> {
+    const KINDS: &str = "apps,parts,deployments,replicasets,pods,secrets,configmaps";
+    let (folder, sizes) = (tempfile::tempdir()?, [OBJECTS, OBJECTS * 10]);
+    let path = |size: usize, format: &str| folder.path().join(format!("{size}.{format}"));
+    for size in sizes {
+        let cluster = Cluster::builder().without_controllers().start().await?;
+        let api = Api::new(&cluster).await?;
+        Population::create(&api, size).await?.make_stuck(&api, size / 50).await?;
+        for format in ["json", "yaml"] {
+            let mut kubectl = command(cluster.kubectl(), &cluster, &["get", KINDS, "-A", "-o", format]);
+            ensure!(
+                kubectl.stdout(std::fs::File::create(path(size, format))?).status().await?.success(),
+                "kubectl failed"
+            );
+        }
+        cluster.stop().await?;
+    }
+    for format in ["json", "yaml"] {
+        let why = sizes.map(|size| {
+            let path = path(size, format);
+            move || {
+                let mut command = Command::new(sexton);
+                command.args(["why", "--older-than=0s", "--from"]).arg(&path);
+                command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+                command
+            }
+        });
+        let megabytes = |size| path(size, format).metadata().map_or(0, |file| file.len() >> 20);
+        let names = sizes
+            .map(|size| format!("`why --from` {size} objects as {} MiB of {}", megabytes(size), format.to_uppercase()));
+        let expected = sizes.map(|size| format!("{} stuck", size / 50));
+        compare(rounds, [0, 1].map(|each| (&*names[each], &why[each] as &dyn Fn() -> Command, &*expected[each])))
+            .await?;
+    }
+    Ok(())
 }
