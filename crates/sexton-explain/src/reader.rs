@@ -19,8 +19,11 @@ use crate::source::{Completeness, List, Source};
 /// More requests in flight than this do not make an API server answer sooner.
 const CONCURRENT_READS: usize = 16;
 
-/// For more objects of one kind than this, a list costs the API server less than a GET of each.
-const MAX_GETS_OF_A_KIND: usize = 2_000;
+/// A GET takes about as long as this many objects of a list.
+const LISTED_OBJECTS_PER_GET: usize = 10;
+
+/// A kind that has not been listed is taken to be this large.
+const ASSUMED_SIZE: usize = 20_000;
 
 /// How far a batch of reads has come. It displays as `read 12 of 57 kinds`.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +84,10 @@ impl ObjectPath {
         Self::new(resource, &object.namespace, &object.name)
     }
 
+    fn of_json(resource: &Arc<Resource>, object: &Value) -> Self {
+        Self::new(resource, json::namespace(object), json::name(object))
+    }
+
     fn key(&self) -> JsonKey {
         [&self.resource.group, &self.resource.plural, &self.namespace, &self.name].map(Name::clone)
     }
@@ -118,6 +125,8 @@ pub(crate) struct Reader<'a> {
     loaded: BTreeMap<ListScope, Completeness>,
     /// The incomplete kinds of each call of `load_all`.
     loaded_namespaces: BTreeMap<Name, Vec<IncompleteKind>>,
+    /// How many objects each kind has, if all were listed.
+    sizes: BTreeMap<String, usize>,
     json: HashMap<JsonKey, Result<Arc<Value>, Failure>>,
     json_lists: BTreeMap<ListScope, Arc<List<Value>>>,
     unreadable: BTreeMap<String, Unreadable>,
@@ -126,7 +135,7 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub(crate) fn new(source: &'a dyn Source, progress: &'a watch::Sender<Option<Progress>>) -> Self {
         let (graph, names) = (Graph::new(source.catalog().clone()), KindNames::new(source.catalog()));
-        let (loaded, loaded_namespaces, json, json_lists, unreadable) = Default::default();
+        let (loaded, loaded_namespaces, sizes, json, json_lists, unreadable) = Default::default();
         Self {
             source,
             graph,
@@ -135,6 +144,7 @@ impl<'a> Reader<'a> {
             progress,
             loaded,
             loaded_namespaces,
+            sizes,
             json,
             json_lists,
             unreadable,
@@ -207,10 +217,15 @@ impl<'a> Reader<'a> {
     pub(crate) async fn load(&mut self, kinds: Vec<Arc<Resource>>, namespace: &str) -> Vec<IncompleteKind> {
         let source = self.source;
         let lists = kinds.iter().filter(|resource| !self.is_loaded(resource, namespace)).cloned();
-        let lists =
-            lists.map(|resource| async move { (source.list(&resource, namespace, Shape::Metadata).await, resource) });
+        let lists = lists.map(|resource| async move { (source.list_metadata(&resource, namespace).await, resource) });
         let lists: Vec<_> = lists.collect();
-        for (List { objects, completeness }, resource) in self.concurrently(lists, "kinds").await {
+        for ((List { objects, completeness }, json), resource) in self.concurrently(lists, "kinds").await {
+            self.json.extend(
+                json.into_iter().map(|object| (ObjectPath::of_json(&resource, &object).key(), Ok(Arc::new(object)))),
+            );
+            if namespace.is_empty() && completeness == Completeness::Complete {
+                self.sizes.insert(resource.to_string(), objects.len());
+            }
             objects.into_iter().for_each(|object| self.graph.insert(&resource, object));
             if let Completeness::Incomplete(failure) = &completeness {
                 self.record_unreadable(&resource, failure);
@@ -336,12 +351,16 @@ impl<'a> Reader<'a> {
         for path in objects.into_iter().filter(|path| !self.json.contains_key(&path.key())) {
             wanted.entry(path.resource.to_string()).or_default().insert(path.key(), path);
         }
-        for paths in wanted.values_mut().filter(|paths| paths.len() > MAX_GETS_OF_A_KIND) {
+        for (kind, paths) in &mut wanted {
+            let size = self.sizes.get(kind).copied().unwrap_or(ASSUMED_SIZE);
+            if paths.len() <= CONCURRENT_READS.max(size / LISTED_OBJECTS_PER_GET) {
+                continue;
+            }
             let Some(ObjectPath { resource, namespace, .. }) = paths.values().next() else { continue };
             let scope = if paths.values().all(|path| path.namespace == *namespace) { namespace } else { "" };
             let (resource, list) = (resource.clone(), source.list_json(resource, scope).await);
             for object in list.objects {
-                let key = ObjectPath::new(&resource, json::namespace(&object), json::name(&object)).key();
+                let key = ObjectPath::of_json(&resource, &object).key();
                 self.json.extend(paths.remove(&key).map(|_| (key, Ok(Arc::new(object)))));
             }
         }

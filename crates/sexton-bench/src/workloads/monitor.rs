@@ -28,10 +28,7 @@ pub(super) async fn run(rounds: u32, sexton: &Path) -> Result<()> {
     let population = Population::create(&api, OBJECTS).await?;
     population.add_quotas(&api).await?;
     population.make_stuck(&api, STUCK_OBJECTS).await?;
-    let lists = async || {
-        anyhow::Ok(api.metrics().await?.sum("apiserver_request_total", |line| line.contains(r#"verb="LIST""#)))
-    };
-    let (mut of_run, mut of_monitor, mut lists_at_rest, mut cpu) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut of_run, mut of_monitor, mut requests_at_rest, mut cpu) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for _ in 0..rounds {
         let run = Subject::Sexton.launch(sexton, &cluster, &[])?;
         population.check_by_removing_one(&api).await?;
@@ -43,26 +40,30 @@ pub(super) async fn run(rounds: u32, sexton: &Path) -> Result<()> {
         let flags = ["monitor", "--older-than=1s", "--http-address", &address, "--kubeconfig"].map(OsStr::new);
         let monitor = Process::start(sexton, flags.into_iter().chain([cluster.kubeconfig().as_os_str()]))?;
         wait_until("the monitor counts what is stuck", async || {
-            Ok(stuck_objects(&address).await.ok() == Some(STUCK_OBJECTS))
+            Ok(sum(&address, "sexton_stuck_objects").await.ok() == Some(STUCK_OBJECTS))
         })
         .await?;
-        let before = (lists().await?, monitor.cpu()?);
+        // The last watch may open just after the first count.
+        tokio::time::sleep(REST / 5).await;
+        let requests = async || anyhow::Ok(sum(&address, "sexton_requests_total").await? as f64);
+        let before = (requests().await?, monitor.cpu()?);
         tokio::time::sleep(REST).await;
-        lists_at_rest.push(lists().await? - before.0);
+        requests_at_rest.push(requests().await? - before.0);
         cpu.push((monitor.cpu()? - before.1) / REST.as_secs_f64());
         of_monitor.push(monitor.memory("VmRSS")?);
     }
     report::values(&format!("Memory of `run` with {OBJECTS} objects"), of_run, " MiB");
     report::values("Memory of `monitor`", of_monitor, " MiB");
-    report::values(&format!("Lists in {} s at rest", REST.as_secs()), lists_at_rest, "");
+    report::values(&format!("Requests other than discovery in {} s at rest", REST.as_secs()), requests_at_rest, "");
     report::values("CPU for each second, at one pass a second", cpu, " ms");
     Ok(cluster.stop().await?)
 }
 
-async fn stuck_objects(address: &str) -> Result<usize> {
+/// Adds up a metric's samples. It leaves out the status 304, which only discovery gets.
+async fn sum(address: &str, metric: &str) -> Result<usize> {
     let (mut stream, mut page) = (TcpStream::connect(address).await?, String::new());
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
     stream.read_to_string(&mut page).await?;
-    let samples = page.lines().filter(|line| line.starts_with("sexton_stuck_objects"));
+    let samples = page.lines().filter(|line| line.starts_with(metric) && !line.contains(r#"code="304""#));
     Ok(samples.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum())
 }

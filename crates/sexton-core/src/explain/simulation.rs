@@ -19,6 +19,9 @@ const QUIET_PERIOD: Duration = Duration::from_secs(1);
 /// The API server takes it off a CRD whose objects have gone.
 const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
+/// The controllers read these whatever is deleted.
+const ALWAYS_INVOLVED: [(&str, &str); 2] = [("", "namespaces"), ("coordination.k8s.io", "leases")];
+
 /// Names an object. The order of the fields keeps each kind, and each namespace within it, together.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ObjectPath {
@@ -44,6 +47,8 @@ type Watches = BTreeMap<(Name, Name), KindId>;
 
 pub(super) struct Simulation<'a> {
     graph: &'a Graph,
+    /// Only the kinds that can matter, since starting a watch of each is most of a small simulation's work.
+    resources: Vec<Resource>,
     now: Time,
     revision: u64,
     objects: BTreeMap<ObjectPath, Item>,
@@ -80,8 +85,18 @@ impl<'a> Simulation<'a> {
             }
         }
         outside.extend(reach.iter().map(|item| (ObjectPath::of(item), None)));
+        let references = reach.iter().flat_map(|item| &item.object.owners);
+        let groups_and_kinds = reach.iter().map(|item| (&*item.resource.group, &*item.resource.kind));
+        let named = BTreeSet::from_iter(groups_and_kinds.chain(references.map(|each| (each.group(), &*each.kind))));
+        let is_involved = |resource: &&Resource| {
+            ALWAYS_INVOLVED.iter().any(|(group, plural)| resource.is(group, plural))
+                || named
+                    .iter()
+                    .any(|(group, kind)| resource.group == *group && resource.kind.eq_ignore_ascii_case(kind))
+        };
         let mut simulation = Self {
             graph,
+            resources: graph.catalog.resources.iter().filter(is_involved).cloned().collect(),
             now: Time::default(),
             revision: 0,
             objects,
@@ -206,7 +221,7 @@ impl<'a> Simulation<'a> {
         match request {
             // An API that is down only delays the outcome.
             Request::Discover { .. } => {
-                Reply::Catalog(Catalog { resources: self.graph.catalog.resources.clone(), ..Catalog::default() })
+                Reply::Catalog(Catalog { resources: self.resources.clone(), ..Catalog::default() })
             }
             Request::List { resource, namespace, .. } => Reply::Page {
                 objects: self.list(&resource, &namespace).map(|item| item.object.clone()).collect(),

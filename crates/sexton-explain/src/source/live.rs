@@ -161,6 +161,23 @@ impl Source for Live {
         Box::pin(self.list_with(collection, shape == Shape::Metadata, move |json| wire::decode_object(shape, json)))
     }
 
+    fn list_metadata<'a>(
+        &'a self,
+        resource: &'a Resource,
+        namespace: &'a str,
+    ) -> BoxFuture<'a, (List<Arc<Object>>, Vec<Value>)> {
+        Box::pin(async move {
+            let decode = |json: &str| {
+                let object = wire::decode_object(Shape::Metadata, json)?;
+                let is_kept = object.deleted_at.is_some() && has_only_metadata(resource);
+                Ok((object, if is_kept { Some(Box::new(pruned(resource, serde_json::from_str(json)?))) } else { None }))
+            };
+            let List { objects, completeness } = self.list_with(collection(resource, namespace), true, decode).await;
+            let (objects, json): (_, Vec<Option<Box<Value>>>) = objects.into_iter().unzip();
+            (List { objects, completeness }, json.into_iter().flatten().map(|json| *json).collect())
+        })
+    }
+
     fn list_json<'a>(&'a self, resource: &'a Resource, namespace: &'a str) -> BoxFuture<'a, List<Value>> {
         let collection =
             collection(resource, namespace).with_fields(if EVENTS.is(resource) { "type=Warning" } else { "" });

@@ -40,6 +40,16 @@ pub(crate) trait Source: Send + Sync {
     fn list<'a>(&'a self, resource: &'a Resource, namespace: &'a str, shape: Shape)
     -> BoxFuture<'a, List<Arc<Object>>>;
 
+    /// The metadata of a kind's objects. For those that are being deleted, it adds what
+    /// [`get_json`](Self::get_json) would give, if that takes no further request.
+    fn list_metadata<'a>(
+        &'a self,
+        resource: &'a Resource,
+        namespace: &'a str,
+    ) -> BoxFuture<'a, (List<Arc<Object>>, Vec<Value>)> {
+        Box::pin(async move { (self.list(resource, namespace, Shape::Metadata).await, Vec::new()) })
+    }
+
     /// The objects of a kind, with the [fields](crate::fields) that the explainers read. Of Events, only the warnings.
     fn list_json<'a>(&'a self, resource: &'a Resource, namespace: &'a str) -> BoxFuture<'a, List<Value>>;
 

@@ -135,9 +135,7 @@ impl Controller {
     fn fit(&self, workload: Workload) -> Option<Fit> {
         let name = json::name(workload.json);
         let names = || std::iter::once(name).chain(workload.images());
-        if SIDE_PARTS.iter().any(|part| has_words(name, part))
-            && !self.manager.as_ref().is_some_and(|manager| manager == name)
-        {
+        if SIDE_PARTS.iter().any(|part| has_words(name, part)) && self.manager.as_deref() != Some(name) {
             return None;
         }
         let is_of_driver = self.driver.iter().any(|word| names().any(|each| has_words(each, word)));

@@ -11,7 +11,7 @@ const MAX_SHOWN: usize = 5;
 enum Step<'a> {
     Branch(&'a Branch),
     /// A cause that the graph does not have.
-    Extra(Cause),
+    Extra(Box<Cause>),
     /// Siblings that are not shown. One cause stands for them, and takes their fixes.
     Folded(Vec<&'a Branch>),
 }
@@ -43,7 +43,7 @@ pub(super) fn flatten(graph: &CauseGraph) -> Vec<Cause> {
     let mut stack: Vec<(Place, Step)> = graph.tops.iter().rev().map(|branch| (top, Step::Branch(branch))).collect();
     while let Some((place, step)) = stack.pop() {
         match step {
-            Step::Extra(cause) => outline.push(cause, place),
+            Step::Extra(cause) => outline.push(*cause, place),
             Step::Folded(siblings) => {
                 let folded_into = place.folded_into.or(Some(outline.causes.len()));
                 outline.push(outline.count_of(&siblings), place);
@@ -58,7 +58,7 @@ pub(super) fn flatten(graph: &CauseGraph) -> Vec<Cause> {
             Step::Branch(Branch::Object(node)) => stack.push((place, Step::Branch(&graph.nodes[*node].branch))),
             Step::Branch(Branch::Cause(cause, below)) => {
                 let (mut cause, mut steps) = (Cause::clone(cause), outline.fold(below));
-                steps.extend(postponed_fixes(&mut cause, below).map(Step::Extra));
+                steps.extend(postponed_fixes(&mut cause, below).map(Box::new).map(Step::Extra));
                 outline.push(cause, place);
                 stack.extend(steps.into_iter().rev().map(|step| (Place { depth: place.depth + 1, ..place }, step)));
             }

@@ -112,7 +112,12 @@ impl<'a> Search<'a> {
         while nodes.len() < self.visited.len() {
             let level = self.visited[nodes.len()..].to_vec();
             let detailed = level.iter().map(|(item, _)| item).filter(|item| needs_json(item));
-            self.reader.prefetch(Vec::from_iter(detailed.map(ObjectPath::of))).await;
+            let mut paths = Vec::from_iter(detailed.map(ObjectPath::of));
+            if let Some(kind) = self.reader.resource(NAMESPACES) {
+                let names = level.iter().map(|(item, _)| &item.object.namespace).filter(|name| !name.is_empty());
+                paths.extend(names.map(|name| ObjectPath::new(&kind, "", name)));
+            }
+            self.reader.prefetch(paths).await;
             for (item, role) in level {
                 let branch = self.expand(&item, role).await;
                 nodes.push(Node { name: self.name(&item), item, branch });
