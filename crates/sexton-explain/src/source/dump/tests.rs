@@ -72,6 +72,7 @@ fn however_it_was_saved_a_dump_has_the_same_objects() {
         format!("\u{feff}# saved\n---\n\n--- # empty\n  # really\n---\n{text}...\n---\nnull\n"),
         format!("$ kubectl get pods\nWarning: old\n{}No resources found\n\u{feff}{}", yaml(&a), yaml(&b)),
         format!("{a}{b}"),
+        pretty.replace("{\n", "{\n  // a note\n  # another\n"),
         format!("# saved\n{a:#}\n---\n{}{b:#}\n", yaml(&a)),
         format!("--- {a}\n--- {b}"),
         format!("{:#}", both["items"]),

@@ -17,7 +17,7 @@ const LOG_END: &[u8] = b"==== END logs for container ";
 
 /// How the lines start that kubectl, a shell or Markdown put around a document.
 const NOISE: [&str; 8] =
-    ["Warning: ", "No resources found", "Error from server", "Cluster info dumped", "$ ", "```", "%YAML", "#"];
+    ["Warning: ", "No resources found", "Error from server", "Cluster info dumped", "$ ", "```", "%YAML", "//"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {
@@ -132,7 +132,10 @@ impl<'a, R: Read> Documents<'a, R> {
             self.piece.drain(..self.piece.len().saturating_sub(LOG_END.len()));
             self.extend_piece()?.then_some(()).ok_or(Problem::EndsInLog)?;
         }
-        if is_log || (starts_line && NOISE.iter().any(|noise| self.piece.starts_with(noise.as_bytes()))) {
+        let is_comment = self.first_key.is_none()
+            && [&b"#"[..], b"//"].iter().any(|mark| self.piece.trim_ascii_start().starts_with(mark));
+        if is_log || (starts_line && (is_comment || NOISE.iter().any(|noise| self.piece.starts_with(noise.as_bytes()))))
+        {
             while self.is_within_line && self.extend_piece()? {
                 self.piece.clear();
             }
