@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sexton_core::internal::CASCADE_HELD;
 use sexton_core::internal::FailureCause;
 use sexton_core::{Failure, KindReport, Report, SyncState, WaitReport};
 use sexton_runtime::{Client, Leadership, Metrics, Page, printable};
@@ -140,6 +141,8 @@ impl StatusFormatter {
             add("sexton_waiting_objects", "Objects that have an Event for what they wait for.", &labels, &objects);
             add("sexton_oldest_wait_seconds", "How long the first of them has waited.", &labels, &age.as_secs());
         }
+        let held: usize = report.waits.iter().filter(|wait| wait.reason == CASCADE_HELD).map(|wait| wait.objects).sum();
+        add("sexton_held_cascades", "Cascades that the brake holds.", &[], &held);
         let is_up = report.discovered && report.outage.is_none();
         add("sexton_cluster_up", "Whether the API server answers, and accepts the credentials.", &[], &u8::from(is_up));
         for state in ["listing", "synced", "failed"] {

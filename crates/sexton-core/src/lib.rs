@@ -19,8 +19,8 @@ pub use deprecated::{Amounts, Binding};
 pub use engine::{Engine, KindReport, QueueReport, Report, RequestId, WaitReport};
 pub use model::{
     Catalog, ClaimRef, Condition, Detail, Edit, Failure, InvalidQuantity, Name, NamespaceState, Object, OwnerRef,
-    Propagation, Quantity, Quota, Reason, Reply, Request, Resource, ResourceList, Settings, Shape, Time, Uid, Usage,
-    Verbs, Warning, WatchEvent,
+    Policy, Propagation, Quantity, Quota, Reason, Reply, Request, Resource, ResourceList, Rule, Settings, Shape, Time,
+    Uid, Usage, Verbs, Warning, WatchEvent,
 };
 pub use store::{KindId, SyncState, WatchCommand};
 
@@ -28,9 +28,14 @@ pub use store::{KindId, SyncState, WatchCommand};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::controllers::CONTROLLERS;
+    pub use crate::controllers::brake::{CASCADE_HELD, HELD_PREFIX, HELD_WORDS};
     pub use crate::controllers::garbage_collector::verdict::{OwnerState, Verdict, judge};
     pub use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
-    pub use crate::model::{Backoff, FailureCause, PAGE_SIZE, smaller_page};
+    pub use crate::model::{
+        Backoff, CONFIRM_ANNOTATION, Data, Doomed, FailureCause, Marks, PAGE_SIZE, PROTECT_LABEL, Prediction,
+        RESCUE_ANNOTATION, Violation, smaller_page,
+    };
+    pub use crate::store::Cascade;
     pub use crate::wire::decode::{Json, read_object};
     pub use crate::wire::encode::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, escape};
     pub use crate::wire::page::{PageError, PageMeta, PageReader};

@@ -19,7 +19,8 @@ pub struct ControllerManager {
 }
 
 impl ControllerManager {
-    pub(crate) fn start(cluster: &Cluster, controller: &str) -> Self {
+    /// Runs the controllers that a `--controllers` value names, as the administrator.
+    pub fn start(cluster: &Cluster, controller: &str) -> Self {
         // The link leads to the folder that the cluster's own programs came from.
         let program = fs::read_link(cluster.kubectl()).unwrap().with_file_name("kube-controller-manager");
         assert!(program.is_file(), "{} is missing", program.display());

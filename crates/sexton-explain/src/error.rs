@@ -87,7 +87,27 @@ pub enum Error {
     /// The namespace to scan does not exist, and no object is left in it.
     #[error("the namespace \"{0}\" does not exist")]
     NamespaceNotFound(String),
-    /// A dump cannot be used.
+    /// A manifest names another namespace than the one that was asked for.
+    #[error("the manifest of \"{name}\" names the namespace {namespace}, which is not the one that was asked for")]
+    #[non_exhaustive]
+    OtherNamespace {
+        /// The object's name.
+        name: String,
+        /// The namespace in its manifest.
+        namespace: String,
+    },
+    /// A Helm release does not exist, or cannot be read.
+    #[error("cannot use the Helm release \"{name}\" in the namespace {namespace}: {reason}")]
+    #[non_exhaustive]
+    HelmRelease {
+        /// Its name.
+        name: String,
+        /// Where it was looked for.
+        namespace: String,
+        /// What is wrong.
+        reason: String,
+    },
+    /// A dump or a file of manifests cannot be used.
     #[error(transparent)]
     Dump(#[from] crate::DumpError),
     /// A snapshot could not be written.

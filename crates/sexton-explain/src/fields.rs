@@ -73,7 +73,8 @@ const BY_KIND: &[(&str, &str, &str)] = &[
     ("apps", "DaemonSet", WORKLOAD),
     ("apps", "Deployment", WORKLOAD),
     ("apps", "StatefulSet", WORKLOAD),
-    ("batch", "Job", "spec.{ttlSecondsAfterFinished,managedBy}"),
+    ("batch", "CronJob", ""),
+    ("batch", "Job", "spec.{ttlSecondsAfterFinished,managedBy} spec.template.metadata.labels"),
     ("coordination.k8s.io", "Lease", "spec.{holderIdentity,renewTime,leaseDurationSeconds}"),
     ("discovery.k8s.io", "EndpointSlice", "endpoints.conditions.ready"),
     ("gateway.networking.k8s.io", "Gateway", "spec.gatewayClassName"),
@@ -90,7 +91,25 @@ const BY_KIND: &[(&str, &str, &str)] = &[
     ),
 ];
 
-const ANNOTATIONS: [&str; 3] = [
+/// Of a pod's spec: the names of the objects that it needs.
+const POD_NEEDS: &str = "serviceAccountName imagePullSecrets.name volumes.{configMap.name,configMap.optional}
+    volumes.{secret.secretName,secret.optional,persistentVolumeClaim.claimName}
+    volumes.projected.sources.{configMap.name,configMap.optional,secret.name,secret.optional}
+    containers.envFrom.{configMapRef,secretRef} containers.env.valueFrom.{configMapKeyRef,secretKeyRef}
+    initContainers.envFrom.{configMapRef,secretRef} initContainers.env.valueFrom.{configMapKeyRef,secretKeyRef}";
+
+/// The kinds that have or make pods, by group and kind, with where the pod is in them.
+pub(crate) const POD_HOLDERS: [(&str, &str, &str); 6] = [
+    ("apps", "DaemonSet", "/spec/template"),
+    ("apps", "Deployment", "/spec/template"),
+    ("apps", "StatefulSet", "/spec/template"),
+    ("batch", "CronJob", "/spec/jobTemplate/spec/template"),
+    ("batch", "Job", "/spec/template"),
+    ("", "Pod", ""),
+];
+
+const ANNOTATIONS: [&str; 4] = [
+    "helm.sh/resource-policy",
     "pv.kubernetes.io/provisioned-by",
     "resource.kubernetes.io/extended-resource-claim",
     "volume.beta.kubernetes.io/storage-class",
@@ -101,11 +120,13 @@ const ANNOTATIONS: [&str; 3] = [
 struct Fields(BTreeMap<&'static str, Fields>);
 
 impl Fields {
-    fn with(mut self, paths: &'static str) -> Self {
+    /// The paths start where the JSON pointers in `under` lead.
+    fn with(mut self, under: &[&'static str], paths: &'static str) -> Self {
         for path in paths.split_whitespace() {
             let (stem, ends) = path.split_once(".{").unwrap_or(("", path));
             for end in ends.trim_end_matches('}').split(',') {
-                let steps = stem.split('.').chain(end.split('.')).filter(|step| !step.is_empty());
+                let steps = under.iter().flat_map(|part| part.split('/')).chain(stem.split('.')).chain(end.split('.'));
+                let steps = steps.filter(|step| !step.is_empty());
                 steps.fold(&mut self, |fields, step| fields.0.entry(step).or_default());
             }
         }
@@ -124,10 +145,15 @@ impl Fields {
     }
 }
 
-static COMMON_FIELDS: LazyLock<Fields> = LazyLock::new(|| Fields::default().with(COMMON));
+static COMMON_FIELDS: LazyLock<Fields> = LazyLock::new(|| Fields::default().with(&[], COMMON));
 
-static FIELDS_BY_KIND: LazyLock<Vec<Fields>> =
-    LazyLock::new(|| BY_KIND.iter().map(|(_, _, paths)| COMMON_FIELDS.clone().with(paths)).collect());
+static FIELDS_BY_KIND: LazyLock<Vec<Fields>> = LazyLock::new(|| {
+    let of_kind = |(group, kind, paths): &(&str, &str, &'static str)| {
+        let pods = POD_HOLDERS.iter().filter(|holder| (holder.0, holder.1) == (group, kind));
+        pods.fold(COMMON_FIELDS.clone().with(&[], paths), |fields, (.., pod)| fields.with(&[pod, "/spec"], POD_NEEDS))
+    };
+    BY_KIND.iter().map(of_kind).collect()
+});
 
 fn position(group: &str, kind: &str) -> Option<usize> {
     BY_KIND.iter().position(|entry| (entry.0, entry.1) == (group, kind))
@@ -198,7 +224,7 @@ mod tests {
     #[test]
     fn a_path_goes_through_lists() {
         let mut pod =
-            json!({"spec": {"nodeName": "n", "volumes": [{"name": "a", "ephemeral": {"x": 1}}, {"secret": {}}]}});
+            json!({"spec": {"nodeName": "n", "volumes": [{"name": "a", "ephemeral": {"x": 1}}, {"hostPath": {}}]}});
         prune("", "Pod", &mut pod);
         assert_eq!(pod, json!({"spec": {"nodeName": "n", "volumes": [{"name": "a", "ephemeral": {}}, {}]}}));
     }

@@ -42,6 +42,7 @@ impl fmt::Display for GroupResource {
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
 pub(crate) const API_SERVICES: GroupResource = GroupResource::new("apiregistration.k8s.io", "apiservices");
+pub(crate) const CONFIG_MAPS: GroupResource = GroupResource::new("", "configmaps");
 pub(crate) const CRDS: GroupResource = GroupResource::new("apiextensions.k8s.io", "customresourcedefinitions");
 pub(crate) const DISRUPTION_BUDGETS: GroupResource = GroupResource::new("policy", "poddisruptionbudgets");
 pub(crate) const ENDPOINT_SLICES: GroupResource = GroupResource::new("discovery.k8s.io", "endpointslices");
@@ -57,6 +58,7 @@ pub(crate) const PODS: GroupResource = GroupResource::new("", "pods");
 pub(crate) const PVCS: GroupResource = GroupResource::new("", "persistentvolumeclaims");
 pub(crate) const PVS: GroupResource = GroupResource::new("", "persistentvolumes");
 pub(crate) const QUOTAS: GroupResource = GroupResource::new("", "resourcequotas");
+pub(crate) const SECRETS: GroupResource = GroupResource::new("", "secrets");
 pub(crate) const SERVICES: GroupResource = GroupResource::new("", "services");
 pub(crate) const VALIDATING_BINDINGS: GroupResource =
     GroupResource::new(ADMISSION, "validatingadmissionpolicybindings");

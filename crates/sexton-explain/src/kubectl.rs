@@ -1,8 +1,9 @@
 //! kubectl commands that are safe to paste into a shell, whatever characters the names in them have.
 
 use serde_json::{Value, json};
+use sexton_core::Uid;
 use sexton_core::explain::Item;
-use sexton_core::internal::escape;
+use sexton_core::internal::{PROTECT_LABEL, escape};
 use sexton_runtime::printable;
 
 use crate::kinds::is_built_in;
@@ -33,6 +34,14 @@ impl Kubectl {
     /// Does not wait, so that a later command can still remove what holds the object.
     pub(crate) fn delete(&self, item: &Item, rest: &[&str]) -> String {
         self.on("delete", item, &[rest, &["--wait=false", "--ignore-not-found"]].concat())
+    }
+
+    pub(crate) fn annotate(&self, item: &Item, key: &str, uid: &Uid) -> String {
+        self.on("annotate", item, &[&format!("{key}={uid}"), "--overwrite"])
+    }
+
+    pub(crate) fn unprotect(&self, item: &Item) -> String {
+        self.on("label", item, &[&format!("{PROTECT_LABEL}-")])
     }
 
     pub(crate) fn create_namespace(&self, name: &str) -> String {

@@ -1,9 +1,10 @@
 #![doc = include_str!("../README.md")]
 
 // The four analyses read through a `Reader`, which reads through a `Source`. Only `source/live.rs` sends requests,
-// apart from the monitor's watches.
+// apart from the monitor and the guard.
 mod error;
 mod fields;
+pub mod guard;
 mod json;
 mod kinds;
 mod kubectl;
@@ -91,7 +92,13 @@ impl Explainer {
 
     /// Predicts what deleting the target would do, by running Sexton's controllers on a copy in memory.
     pub async fn plan(&self, target: &Target, cascade: plan::Cascade) -> Result<plan::Report, Error> {
-        plan::run(self.reader(), target, cascade).await
+        self.plan_all(&plan::Deletion { targets: vec![target.clone()], cascade, ..plan::Deletion::default() }).await
+    }
+
+    /// The same for many objects that are deleted together. If the cluster has admission webhooks or policies, it
+    /// sends the deletes with `dryRun=All` to see whether they would be refused. It blocks while it reads manifests.
+    pub async fn plan_all(&self, deletion: &plan::Deletion) -> Result<plan::Report, Error> {
+        plan::run(self.reader(), deletion).await
     }
 
     /// Follows owner references from the target.

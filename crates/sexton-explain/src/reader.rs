@@ -213,6 +213,18 @@ impl<'a> Reader<'a> {
         incomplete
     }
 
+    /// For a user who may not list in all namespaces: adds what may be read in the `fallbacks`.
+    pub(crate) async fn load_all_or(&mut self, namespace: &str, fallbacks: &BTreeSet<Name>) {
+        let incomplete = self.load_all(namespace).await;
+        let is_forbidden = |kind: &IncompleteKind| {
+            namespace.is_empty() && kind.resource.namespaced && kind.failure.status == Some(403)
+        };
+        let kinds = Vec::from_iter(incomplete.into_iter().filter(is_forbidden).map(|kind| kind.resource));
+        for fallback in fallbacks {
+            self.load(kinds.clone(), fallback).await;
+        }
+    }
+
     /// Adds these kinds to the graph, unless an earlier call has. Returns those that are incomplete, from either call.
     pub(crate) async fn load(&mut self, kinds: Vec<Arc<Resource>>, namespace: &str) -> Vec<IncompleteKind> {
         let source = self.source;

@@ -79,6 +79,11 @@ impl Target {
         found.inspect(|item| reader.graph.insert(&item.resource, item.object.clone()))
     }
 
+    /// Reads the object at the preferred version alone, and so can be called for many at once.
+    pub(crate) async fn read_from(&self, reader: &Reader<'_>) -> Result<Item, Error> {
+        self.read(reader.source, self.kind(reader)?.resource.clone()).await
+    }
+
     /// The target as far as its name tells, for one that cannot be read.
     pub(crate) fn unread(&self, reader: &Reader<'_>) -> Result<ObjectRef, Error> {
         let resource = &self.kind(reader)?.resource;
@@ -87,12 +92,7 @@ impl Target {
     }
 
     fn kind<'a>(&self, reader: &Reader<'a>) -> Result<&'a ServedKind, Error> {
-        let kinds = reader.source.served_kinds();
-        resolve(&self.type_name, kinds).ok_or_else(|| Error::UnknownType {
-            name: self.type_name.clone(),
-            suggestion: suggest(&self.type_name, kinds),
-            unavailable_apis: reader.unavailable_apis().iter().map(ToString::to_string).collect(),
-        })
+        kind_named(reader, &self.type_name)
     }
 
     /// `None` for any.
@@ -138,6 +138,15 @@ impl Target {
             }
         }
     }
+}
+
+pub(crate) fn kind_named<'a>(reader: &Reader<'a>, type_name: &str) -> Result<&'a ServedKind, Error> {
+    let kinds = reader.source.served_kinds();
+    resolve(type_name, kinds).ok_or_else(|| Error::UnknownType {
+        name: type_name.into(),
+        suggestion: suggest(type_name, kinds),
+        unavailable_apis: reader.unavailable_apis().iter().map(ToString::to_string).collect(),
+    })
 }
 
 fn full_names(kind: &ServedKind) -> impl Iterator<Item = String> {
@@ -189,6 +198,7 @@ mod tests {
             aliases,
             versions: vec!["v1".into(), "v2".into()],
             verbs: Vec::new(),
+            categories: Vec::new(),
         }
     }
 

@@ -17,6 +17,7 @@ mod sync;
 mod tasks;
 mod text;
 mod watch;
+mod webhook;
 
 pub use backoff::Backoff;
 pub use client::Client;
@@ -55,3 +56,5 @@ pub use watch::store::Change;
 #[doc(hidden)]
 pub use watch::view::Decoder;
 pub use watch::view::{Identity, View};
+#[doc(hidden)]
+pub use webhook::{ServingCertificate, WebhookServer};

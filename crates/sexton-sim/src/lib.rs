@@ -4,6 +4,7 @@
 //! true state, and the end state once the faults have stopped.
 
 mod admission;
+mod brake;
 mod faults;
 mod kind;
 mod liveness;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use sexton_core::{Edit, Name, Object, OwnerRef, Quantity, Reason, ResourceList, Time, Uid};
 
 use crate::admission::{Charges, measure};
+use crate::brake::BrakeOracle;
 use crate::scenario::NAMESPACES;
 use crate::store::{Body, Change, FOREGROUND, ORPHAN, Store, Stored};
 use crate::{Kind, Place};
@@ -24,10 +25,13 @@ pub(crate) struct Writer<'a> {
     pub(crate) disturbed_since: Option<Time>,
     /// Whether the write carries no resourceVersion.
     pub(crate) is_unpinned: bool,
+    /// Whether the run has no faults.
+    pub(crate) is_calm: bool,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Oracle {
+    pub(crate) brake: BrakeOracle,
     /// The revision since which a dependent has had a reference, and since which that has blocked.
     referenced_since: BTreeMap<(Uid, Uid), u64>,
     blocking_since: BTreeMap<(Uid, Uid), u64>,
@@ -52,12 +56,13 @@ pub(crate) struct Oracle {
     pub(crate) charging: BTreeMap<usize, Charges>,
 }
 
-fn require(holds: bool, rule: &'static str) -> Result<(), &'static str> {
+pub(crate) fn require(holds: bool, rule: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(rule) }
 }
 
 impl Oracle {
-    pub(crate) fn observe(&mut self, store: &Store, Change { place, old, new, removed }: &Change) {
+    pub(crate) fn observe(&mut self, store: &Store, change @ Change { place, old, new, removed }: &Change) {
+        self.brake.observe(store, change);
         let uid = &new.object.uid;
         let owners = if *removed { &[] } else { &new.object.owners[..] };
         for before in old.iter().flat_map(|old| &old.object.owners) {
@@ -174,6 +179,9 @@ impl Oracle {
         (edit, reason): (&Edit, Reason),
     ) -> Result<(), &'static str> {
         let stored = store.get(place).expect("the server found it");
+        if matches!(edit, Edit::Delete(_)) && reason != Reason::RecordSpent && !stored.is_deleting() {
+            self.brake.judge(store, writer, stored, matches!(reason, Reason::OwnersGone | Reason::OwnerDeleting))?;
+        }
         match edit {
             Edit::Delete(_) if reason == Reason::RecordSpent => {
                 let owner = place
@@ -182,7 +190,11 @@ impl Oracle {
                     .nth(2)
                     .filter(|_| place.kind == Kind::Lease)
                     .ok_or("only a record is spent")?;
-                require(!self.has_orphans_to_come(&owner.into()), "a record outlasts the references to its owner")
+                let is_orphan_record = place.name.starts_with("sexton-orphaned.");
+                require(
+                    !is_orphan_record || !self.has_orphans_to_come(&owner.into()),
+                    "a record outlasts the references to its owner",
+                )
             }
             Edit::DeleteNow => require(stored.object.in_grace, "only a grace period is cut short"),
             Edit::Finalizers(kept) if matches!(reason, Reason::Unprotected | Reason::Unused) => {
@@ -290,7 +302,10 @@ impl Oracle {
                 require(has_waited, "an orphaning owner outlasts the references to it")?;
                 let mut records = store.list(Kind::Lease, "kube-system");
                 require(
-                    records.any(|(place, _)| place.name.split('.').nth(2) == Some(&uid.to_string())),
+                    records.any(|(place, _)| {
+                        place.name.starts_with("sexton-orphaned.")
+                            && place.name.split('.').nth(2) == Some(&uid.to_string())
+                    }),
                     "an owner that is released early is recorded first",
                 )
             }

@@ -54,6 +54,10 @@ pub(crate) enum Action {
     Delete(Place, Option<Propagation>),
     Release(Place),
     Touch(Place),
+    /// Puts the protecting label on, or takes it off.
+    Protect(Place, bool),
+    /// Confirms the object's own deletion and that of its first owner, or rescues that owner's dependents.
+    Decide(Place, bool),
     /// From now on, whatever is there changes faster than a round trip.
     KeepBusy(Place),
     /// Every watch gets a bookmark, after a write to a kind that nobody watches.
@@ -104,6 +108,8 @@ pub struct Scenario {
     pub(crate) seed: u64,
     /// Whether claims, volumes and pods on nodes occur, with their controllers.
     pub(crate) has_storage: bool,
+    /// The brake's limit, if it is on.
+    pub(crate) max_deleted: Option<usize>,
     /// Each after its pause.
     pub(crate) actions: Vec<(Duration, Action)>,
 }
@@ -161,7 +167,19 @@ impl Scenario {
             let at = generator.random.usize(NAMESPACES.len()..=actions.len());
             actions.splice(at..at, generator.short_lived());
         }
-        Self { seed, has_storage, actions }
+        // Drawn last, so that the other actions of a seed do not depend on it.
+        let max_deleted = (seed % 5 == 4).then(|| generator.random.usize(1..4));
+        for _ in 0..max_deleted.map_or(0, |_| generator.random.usize(..8)) {
+            let (at, place) = (generator.random.usize(NAMESPACES.len()..=actions.len()), generator.used_place());
+            let place = if generator.one_in(8) { Place::of_namespace(NAMESPACES[0]) } else { place };
+            let action = if generator.one_in(2) {
+                Action::Protect(place, !generator.one_in(4))
+            } else {
+                Action::Decide(place, generator.one_in(2))
+            };
+            actions.insert(at, (Duration::ZERO, action));
+        }
+        Self { seed, has_storage, max_deleted, actions }
     }
 
     pub(crate) fn faults(&self) -> impl Iterator<Item = &Fault> {

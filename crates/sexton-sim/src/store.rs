@@ -64,6 +64,9 @@ pub struct Stored {
     pub(crate) created: (Time, u64),
     /// Whether it is a pod on a node, whose deletion has a grace period.
     pub(crate) is_scheduled: bool,
+    /// The uids in its annotations for the brake.
+    pub(crate) releases: Option<Uid>,
+    pub(crate) rescues: Option<Uid>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -112,6 +115,9 @@ impl Stored {
     /// The object as a client reads it.
     pub(crate) fn view(&self, shape: Shape) -> Arc<Object> {
         let mut object = self.object.clone();
+        let position =
+            |uid: &Option<Uid>| object.owners.iter().position(|each| Some(&each.uid) == uid.as_ref())?.try_into().ok();
+        (object.marks.releases, object.marks.rescues) = (position(&self.releases), position(&self.rescues));
         object.detail = match &self.body {
             _ if shape == Shape::Metadata => None,
             Body::Namespace(state) if self.is_deleting() => Some(Box::new(Detail::Namespace(state.clone()))),
@@ -210,7 +216,15 @@ impl Store {
         (object.owners, object.finalizers) = (owners.into(), finalizers.iter().copied().map(Name::from).collect());
         self.commit(
             place,
-            Stored { object, body, revision: 0, created: (self.now, self.revision + 1), is_scheduled: false },
+            Stored {
+                releases: None,
+                rescues: None,
+                object,
+                body,
+                revision: 0,
+                created: (self.now, self.revision + 1),
+                is_scheduled: false,
+            },
         );
         Some(uid)
     }

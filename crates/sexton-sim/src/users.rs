@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use sexton_core::{OwnerRef, Propagation, Quota, Time};
+use sexton_core::{OwnerRef, Propagation, Quota, Time, Uid};
 
-use crate::admission;
 use crate::liveness::is_undecidable;
 use crate::oracle::user_of;
 use crate::scenario::{Action, Creation, Fault, Flaw, HOLD, NAMESPACES, Reference};
@@ -12,6 +11,7 @@ use crate::server::CLEANUP;
 use crate::store::{Body, Store};
 use crate::world::{Event, Violation, World};
 use crate::{Kind, Place};
+use crate::{admission, brake};
 
 /// How long after a change to its limits or to the watches a quota may still refuse what fits.
 const QUOTA_SETTLING: Duration = Duration::from_secs(8);
@@ -61,6 +61,14 @@ impl World {
                 store.delete(&place, policy.filter(|_| place.kind != Kind::Event));
             }
             Action::Release(place) => store.update(&place, |stored| stored.remove_finalizer(HOLD)),
+            // No watch shows the label come off an Event, so its namespace would wait for the next list.
+            Action::Protect(place, _) if place.kind == Kind::Event => {}
+            Action::Protect(place, is_on) => store.update(&place, |stored| stored.object.marks.is_protected = is_on),
+            Action::Decide(place, releases) => store.update(&place, |stored| {
+                let owner = stored.object.owners.first().map(|owner| owner.uid.clone());
+                stored.object.marks.is_confirmed |= releases;
+                *(if releases { &mut stored.releases } else { &mut stored.rescues }) = owner;
+            }),
             Action::Touch(place) => store.touch(&place),
             // The controllers of pods on nodes, claims and volumes pin their writes, as kube-controller-manager's do.
             Action::KeepBusy(place) if place.kind == Kind::Pod || place.kind.is_storage() => {}
@@ -163,6 +171,21 @@ impl World {
         });
     }
 
+    /// Takes an object's label off, and releases a cascade that holds it.
+    fn lift_brake(&mut self, place: &Place) {
+        let store = &mut self.server.store;
+        let is_released = |uid: &Uid| store.get(&brake::record("released", uid)).is_some();
+        let owners = store.get(place).into_iter().flat_map(|stored| &stored.object.owners);
+        let is_held =
+            |owner: &&OwnerRef| store.get(&brake::record("held", &owner.uid)).is_some() && !is_released(&owner.uid);
+        let held = owners.into_iter().find(is_held).map(|owner| owner.uid.clone());
+        store.update(place, |stored| {
+            stored.object.marks.is_protected = false;
+            stored.object.marks.is_confirmed |= place.kind == Kind::Namespace;
+            stored.releases = held.or(stored.releases.take());
+        });
+    }
+
     /// Takes away what the controllers rightly wait for: foreign finalizers, users of storage, and references that
     /// cannot be decided.
     /// Says whether there was any.
@@ -177,6 +200,9 @@ impl World {
                 self.reparent(&place, decidable);
             }
             self.server.store.update(&place, |stored| stored.remove_finalizer(HOLD));
+            if self.oracle.brake.max_deleted.is_some() {
+                self.lift_brake(&place);
+            }
             let user = self
                 .server
                 .store

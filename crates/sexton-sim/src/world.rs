@@ -177,6 +177,7 @@ impl World {
     pub(crate) fn play(&mut self, scenario: &Scenario) -> Result<(), Violation> {
         let rivals = scenario.faults().any(|fault| matches!(fault, Fault::Leaders(_)));
         self.is_calm = scenario.faults().next().is_none();
+        (self.settings.brake.max_deleted, self.oracle.brake.max_deleted) = (scenario.max_deleted, scenario.max_deleted);
         self.start_processes(2);
         if rivals {
             self.drive(1);
@@ -200,7 +201,7 @@ impl World {
         }
         self.heal(&[]);
         self.run_for(MAX_FAULT_LAG)?;
-        if scenario.faults().all(|fault| matches!(fault, Fault::GoAway(..))) {
+        if scenario.max_deleted.is_none() && scenario.faults().all(|fault| matches!(fault, Fault::GoAway(..))) {
             require_none("GOAWAY loses no proof of absence", liveness::spared_garbage(&self.server, &self.oracle))?;
         }
         let is_harmless =
@@ -429,7 +430,7 @@ impl World {
         let shown = self.seen_when_sent.remove(&(incarnation, id)).unwrap_or_default();
         let seen = |kind| shown.get(&kind).map(|(_, revision)| *revision);
         let is_unpinned = object.resource_version.is_empty();
-        let writer = Writer { seen: &seen, disturbed_since: self.disturbed_since, is_unpinned };
+        let writer = Writer { seen: &seen, disturbed_since: self.disturbed_since, is_unpinned, is_calm: self.is_calm };
         let verdict = self.oracle.judge(&self.server.store, &writer, &place, (edit, reason));
         verdict.map_err(|rule| {
             Violation(rule, format!("process {process}: {}", crate::shrink::describe(request, &Reply::Done)))

@@ -19,6 +19,9 @@ Examples:
   # Replace only the garbage collector
   sexton run --controllers garbagecollector
 
+  # Hold cascades that are large or destroy data
+  sexton run --max-deleted 500 --fail-on data-loss
+
   # Look after the cluster of each kubeconfig in a folder
   sexton run --clusters-from-dir clusters --leader-elect=false";
 
@@ -91,7 +94,24 @@ Examples:
   sexton plan deploy/web --cascade orphan
 
   # See which volumes' data would go with a namespace
-  sexton plan namespace/shop";
+  sexton plan namespace/shop
+
+  # Plan several objects as one deletion
+  sexton plan deploy,pvc --selector app=db
+
+  # Plan what `helm uninstall` would do
+  sexton plan --helm shop
+
+  # In CI: exit 3 if removing these manifests would destroy data
+  sexton plan -f removed.yaml --fail-on protected,data-loss --output markdown";
+
+pub(crate) const GUARD: &str = "\
+Examples:
+  # Warn of deletions that reach a protected object or destroy data
+  sexton guard --tls-cert-file tls.crt --tls-private-key-file tls.key --webhook-address :9443
+
+  # Refuse them, and any that take more than 500 objects
+  sexton guard --tls-cert-file tls.crt --tls-private-key-file tls.key --mode enforce --fail-on data-loss --max-deleted 500";
 
 pub(crate) const TREE: &str = "\
 Examples:

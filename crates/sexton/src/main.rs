@@ -5,6 +5,7 @@ mod binaries;
 mod clusters;
 mod controller_flags;
 mod explain;
+mod guard;
 mod help;
 mod monitor;
 mod run;
@@ -31,6 +32,8 @@ enum Command {
     Explain(Box<explain::Command>),
     #[command(after_help = help::MONITOR)]
     Monitor(Box<monitor::Args>),
+    #[command(after_help = help::GUARD)]
+    Guard(Box<guard::Args>),
     /// Print the completions for a shell
     #[command(after_help = help::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },
@@ -60,6 +63,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         match command {
             Command::Binaries(args) => binaries::run(args).await,
             Command::Run(args) => run::run(*args).await,
+            Command::Guard(args) => guard::run(*args).await,
             Command::Monitor(args) => monitor::run(*args).await,
             Command::Explain(command) => explain::run(*command).await,
             Command::Completions { shell } => {

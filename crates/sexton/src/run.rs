@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::ArgAction;
 use sexton_controllers::{Controllers, Fleet, Options};
+use sexton_core::Policy;
 use sexton_flags::{self as flags, election, logging};
 use sexton_runtime::{Connection, Signals};
 
@@ -37,6 +38,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "BOOL", value_parser = flags::boolean, action = ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
     dry_run_checks_admission: bool,
+
+    /// Hold a cascade that would delete more than this many objects, until someone releases or rescues it
+    #[arg(long, value_name = "COUNT", value_parser = flags::positive)]
+    max_deleted: Option<usize>,
+
+    /// With data-loss, also hold a cascade that would destroy a volume's data. Protected objects are always kept
+    #[arg(long, value_name = "RULES", value_delimiter = ',', value_parser = ["protected", "data-loss"], action = ArgAction::Set)]
+    fail_on: Vec<String>,
 
     /// Have each controller act as kube-controller-manager's ServiceAccount for it, in kube-system
     #[arg(long, value_name = "BOOL", value_parser = flags::boolean, action = ArgAction::Set)]
@@ -94,6 +103,7 @@ impl Args {
         selection::apply(&self.controllers, settings)?;
         settings.qps = Some(self.kube_api_qps).filter(|qps| *qps > 0.0);
         settings.burst = self.kube_api_burst;
+        settings.brake = Policy::new(self.fail_on.iter().flat_map(|rule| rule.parse()), self.max_deleted);
         Ok(options)
     }
 }

@@ -2,10 +2,9 @@
 
 use std::process::ExitCode;
 
-use sexton_controllers::Error;
 use sexton_runtime::Signals;
 
-pub(crate) async fn supervise<T>(
+pub(crate) async fn supervise<T, Error: std::error::Error + Send + Sync + 'static>(
     signals: &mut Signals,
     start: impl Future<Output = Result<T, Error>>,
     failure: impl AsyncFn(&T) -> Error,

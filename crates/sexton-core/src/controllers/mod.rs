@@ -1,5 +1,6 @@
 //! The controllers, a folder each, and the registry that lists them.
 
+pub(crate) mod brake;
 pub(crate) mod garbage_collector;
 pub(crate) mod namespace;
 mod pod_finisher;

@@ -33,6 +33,16 @@ impl Item {
         self.is("apiextensions.k8s.io", "customresourcedefinitions")
     }
 
+    /// Whether the API server refuses to delete it, whoever asks.
+    #[doc(hidden)]
+    pub fn is_undeletable(&self) -> bool {
+        let name = self.object.name.as_str();
+        !self.resource.verbs.delete
+            || (self.is("", "namespaces") && ["default", "kube-public", "kube-system"].contains(&name))
+            || (self.is("scheduling.k8s.io", "priorityclasses")
+                && ["system-cluster-critical", "system-node-critical"].contains(&name))
+    }
+
     /// Sorts by kind, namespace and name.
     pub fn order(&self) -> (Name, Name, Name, Name) {
         (
@@ -92,8 +102,8 @@ impl AbsentOwner {
 /// One reading of some or all of a cluster. An object that it lacks may still exist.
 pub struct Graph {
     pub(super) catalog: Catalog,
-    kinds: Kinds,
-    index: Index,
+    pub(super) kinds: Kinds,
+    pub(super) index: Index,
     absent: BTreeSet<AbsentOwner>,
 }
 
@@ -116,11 +126,11 @@ impl Graph {
         all.filter(|resource| resource.verbs.list && resource.verbs.delete && !resource.is_event()).collect()
     }
 
-    fn kind_of(&self, resource: &Resource) -> Option<KindId> {
+    pub(super) fn kind_of(&self, resource: &Resource) -> Option<KindId> {
         self.kinds.find(&resource.group, &resource.plural).map(|(kind, _)| kind)
     }
 
-    fn item(&self, kind: KindId, object: &Arc<Object>) -> Option<Item> {
+    pub(super) fn item(&self, kind: KindId, object: &Arc<Object>) -> Option<Item> {
         Some(Item::new(self.kinds.resource(kind)?.clone(), object.clone()))
     }
 

@@ -1,6 +1,7 @@
 //! What a deletion would do.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 
 use super::simulation::{ObjectPath, Simulation};
 use super::{Graph, Item, Owner};
@@ -35,34 +36,51 @@ pub struct Outcome {
 impl Graph {
     /// `target` and all that its deletion could affect, each after something that leads to it.
     pub fn reach(&self, target: &Item) -> Vec<Item> {
-        let (mut seen, mut reached) = (BTreeSet::from([ObjectPath::of(target)]), vec![target.clone()]);
+        self.reach_of_all(slice::from_ref(target))
+    }
+
+    /// The same for several targets, which come first.
+    pub fn reach_of_all(&self, targets: &[Item]) -> Vec<Item> {
+        let mut seen = BTreeSet::new();
+        let mut reached = Vec::from_iter(targets.iter().filter(|each| seen.insert(ObjectPath::of(each))).cloned());
         let mut next = 0;
         while let Some(item) = reached.get(next) {
-            let below = self.dependents(item).into_iter().map(|(dependent, _)| dependent).chain(self.contents(item));
-            let new: Vec<Item> = below.filter(|each| seen.insert(ObjectPath::of(each))).collect();
+            let new: Vec<Item> = self.below(item).filter(|each| seen.insert(ObjectPath::of(each))).collect();
             reached.extend(new);
             next += 1;
         }
         reached
     }
 
+    /// An object's dependents, and what it contains.
+    #[doc(hidden)]
+    pub fn below(&self, item: &Item) -> impl Iterator<Item = Item> + use<> {
+        self.dependents(item).into_iter().map(|(dependent, _)| dependent).chain(self.contents(item))
+    }
+
     /// Runs the real controllers on a model of the API server, in which every foreign finalizer is taken off in the
     /// end. Look up the owners of the [`reach`](Self::reach) first: one that is unknown keeps its dependent.
     pub fn plan(&self, target: &Item, policy: Propagation) -> Vec<Outcome> {
-        let reach = self.reach(target);
-        let after = Simulation::new(self, &reach).run(Some((target, policy)));
+        self.plan_all(slice::from_ref(target), policy)
+    }
+
+    /// The same for several targets that are deleted together.
+    pub fn plan_all(&self, targets: &[Item], policy: Propagation) -> Vec<Outcome> {
+        let (reach, named) = (self.reach_of_all(targets), BTreeSet::from_iter(targets.iter().map(ObjectPath::of)));
+        let after = Simulation::new(self, &reach).run(targets, policy);
         // What would go anyway is not this deletion's doing.
         let unsettled = |item: &Item| {
             let found = |reference| matches!(self.owner(&item.object, reference), Owner::Found(owner) if !owner.object.is_deleting());
             item.object.is_deleting() || !item.object.owners.iter().all(found)
         };
-        let anyway = (!target.object.is_deleting() && reach.iter().any(unsettled))
-            .then(|| Simulation::new(self, &reach).run(None));
+        let anyway = (targets.iter().any(|target| !target.object.is_deleting()) && reach.iter().any(unsettled))
+            .then(|| Simulation::new(self, &reach).run(&[], policy));
 
         let fate = |item: &Item| {
             let otherwise = anyway.as_ref().map_or(Some(&item.object), |anyway| anyway.object(item));
             let Some(object) = after.object(item) else {
-                let is_its_doing = otherwise.is_some() || item == target || after.has_taken(item);
+                let is_its_doing =
+                    otherwise.is_some() || named.contains(&ObjectPath::of(item)) || after.has_taken(item);
                 return is_its_doing.then(|| Fate::Deleted(after.waited_for(item)));
             };
             let is_gone = |reference: &OwnerRef| matches!(self.owner(object, reference), Owner::Found(owner) if after.is_going(&owner));
@@ -99,8 +117,9 @@ impl Graph {
                 }
             }
         }
-        let deletion = (!target.object.is_deleting()).then_some((target, Propagation::Background));
-        let after = Simulation::new(self, &Vec::from_iter(involved.into_values())).run(deletion);
+        let targets = if target.object.is_deleting() { &[] } else { slice::from_ref(target) };
+        let after =
+            Simulation::new(self, &Vec::from_iter(involved.into_values())).run(targets, Propagation::Background);
         reach.retain(|item| item == target || after.object(item).is_none());
         reach
     }
@@ -127,7 +146,7 @@ mod tests {
 
     /// Objects are `name[+finalizer] [owner]...`. `ns` is their namespace, `crd` their CRD, and `?` an unserved owner.
     /// `dying` is being deleted already.
-    fn plan(objects: &str, target: &str, policy: Propagation) -> String {
+    fn graph(objects: &str) -> Graph {
         let resources = vec![
             resource("g", "Widget", "widgets", true),
             resource("", "Namespace", "namespaces", false),
@@ -163,14 +182,23 @@ mod tests {
             };
             graph.insert(&resources[kind], Arc::new(object));
         }
-        let target = graph.items().find(|item| item.object.uid == target.into()).unwrap();
+        graph
+    }
+
+    fn find(graph: &Graph, uid: &str) -> Item {
+        graph.items().find(|item| item.object.uid == uid.into()).unwrap()
+    }
+
+    fn plan(objects: &str, targets: &str, policy: Propagation) -> String {
+        let graph = graph(objects);
+        let targets = Vec::from_iter(targets.split(' ').map(|uid| find(&graph, uid)));
         let describe = |Outcome { item, fate }| match fate {
             Fate::Deleted(waits) => {
                 format!("-{}{}", item.object.uid, waits.iter().map(|each| format!("+{each}")).collect::<String>())
             }
             other => format!("{}:{}", item.object.uid, format!("{other:?}").split('(').next().unwrap()),
         };
-        graph.plan(&target, policy).into_iter().map(describe).collect::<Vec<_>>().join(" ")
+        graph.plan_all(&targets, policy).into_iter().map(describe).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
@@ -190,9 +218,37 @@ mod tests {
             ("a+hold; b a", "crd", Background, "-crd -a+hold -b"),
             ("dying+hold; b dying", "ns", Background, "-ns -b"),
             ("a; dying+hold a; b dying", "a", Background, "-a"),
+            ("a; b+foregroundDeletion a b", "ns", Background, "-ns -a -b"),
+            ("a; b; c a b; d c", "a b", Background, "-a -b -c -d"),
+            ("a; b; x; c a b x", "a b a", Foreground, "-a -b c:Survives"),
+            ("a; b a; c a b", "a b", Orphan, "-a -b c:Orphaned"),
         ];
         for (objects, target, policy, expected) in table {
             assert_eq!(plan(objects, target, policy), expected, "{policy:?} of {target} among {objects}");
+        }
+    }
+
+    /// Only an `orphan` finalizer makes the outcome depend on the order of work.
+    #[test]
+    fn the_walk_takes_what_the_controllers_take() {
+        for seed in 0..1500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let finalizers = ["", "", "+hold", "+foregroundDeletion", "+orphan"];
+            let finalizers = &finalizers[..4 + usize::from(random.bool())];
+            let object = |number| {
+                let owners = String::from_iter((0..random.usize(..3)).map(|_| format!(" o{}", random.usize(..8))));
+                format!("o{number}{}{owners}", finalizers[random.usize(..finalizers.len())])
+            };
+            let objects = Vec::from_iter((0..8).map(object)).join("; ");
+            let graph = graph(&objects);
+            let target = find(&graph, ["o0", "o0", "o0", "ns", "crd"][random.usize(..5)]);
+            let policy = [Propagation::Background, Propagation::Foreground, Propagation::Orphan][random.usize(..3)];
+            let outcomes = graph.plan(&target, policy).into_iter().filter(|each| matches!(each.fate, Fate::Deleted(_)));
+            let planned = BTreeSet::from_iter(outcomes.map(|each| each.item.object.name.clone()));
+            let doomed = graph.predict(&target, Some(policy), &|_| false).prediction.doomed;
+            let walked = BTreeSet::from_iter(doomed.iter().map(|each| each.object.name.clone()));
+            let agree = if objects.contains("orphan") { walked.is_superset(&planned) } else { walked == planned };
+            assert!(agree, "{policy:?} of {} among {objects}: {walked:?} against {planned:?}", target.object.name);
         }
     }
 }

@@ -8,8 +8,8 @@ use super::{Graph, Item, Owner};
 use crate::controllers::garbage_collector::orphan_records;
 use crate::engine::Engine;
 use crate::model::{
-    Catalog, Detail, Edit, FOREGROUND_FINALIZER, Failure, Name, NamespaceState, ORPHAN_FINALIZER, Object, Propagation,
-    Reply, Request, Resource, Settings, Time,
+    Catalog, Detail, Edit, FOREGROUND_FINALIZER, Failure, Marks, Name, NamespaceState, ORPHAN_FINALIZER, Object,
+    Propagation, Reply, Request, Resource, Settings, Time,
 };
 use crate::store::{KindId, WatchCommand};
 
@@ -108,7 +108,8 @@ impl<'a> Simulation<'a> {
             changes,
         };
         for item in reach {
-            let mut object = Object::clone(&item.object);
+            // A plan holds for any collector, and only Sexton's honours the marks.
+            let mut object = Object { marks: Marks::default(), ..Object::clone(&item.object) };
             let unfinalized = NamespaceState { finalizers: vec!["kubernetes".into()], ..NamespaceState::default() };
             object.detail =
                 (item.is("", "namespaces") && object.is_deleting()).then(|| Box::new(Detail::Namespace(unfinalized)));
@@ -139,7 +140,7 @@ impl<'a> Simulation<'a> {
         self.taken.contains(&ObjectPath::of(item))
     }
 
-    pub(super) fn run(mut self, deletion: Option<(&Item, Propagation)>) -> Self {
+    pub(super) fn run(mut self, targets: &[Item], policy: Propagation) -> Self {
         let settings = Settings {
             count_quotas: false,
             spaces_barriers: false,
@@ -150,7 +151,7 @@ impl<'a> Simulation<'a> {
         engine.set_leading(self.now, true);
         self.settle(&mut engine, &mut watches);
         let (held_before, live_before) = (self.held.clone(), self.live());
-        deletion.into_iter().for_each(|(target, policy)| self.delete(&ObjectPath::of(target), Some(policy)));
+        targets.iter().for_each(|target| self.delete(&ObjectPath::of(target), Some(policy)));
         self.release_all_but(&held_before, &mut engine, &mut watches);
         self.taken = &live_before - &self.live();
         self.release_all_but(&BTreeSet::new(), &mut engine, &mut watches);
@@ -247,13 +248,14 @@ impl<'a> Simulation<'a> {
             }
             Request::Write { resource, object, edit, .. } => {
                 let path = ObjectPath::new(&resource, &object.namespace, &object.name);
+                let is_current =
+                    |item: &Item| object.tests_list || item.object.resource_version == object.resource_version;
                 match edit {
-                    _ if self
-                        .objects
-                        .get(&path)
-                        .is_none_or(|item| item.object.resource_version != object.resource_version) =>
-                    {
+                    _ if !self.objects.get(&path).is_some_and(is_current) => {
                         return Reply::Failed(Failure::refused(409, "it has changed"));
+                    }
+                    Edit::Delete(_) if Item::new(resource, object).is_undeletable() => {
+                        return Reply::Failed(Failure::refused(403, "it may not be deleted"));
                     }
                     Edit::Delete(policy) => self.delete(&path, Some(policy)),
                     Edit::Owners(owners) => self.update(&path, |object| object.owners = owners.into()),

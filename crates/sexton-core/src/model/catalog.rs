@@ -116,6 +116,8 @@ pub(crate) struct GroupResource {
 
 pub(crate) const PODS: GroupResource = GroupResource::core("pods");
 pub(crate) const NAMESPACES: GroupResource = GroupResource::core("namespaces");
+pub(crate) const LEASES: GroupResource = GroupResource { group: "coordination.k8s.io", plural: "leases" };
+pub(crate) const VOLUMES: GroupResource = GroupResource::core("persistentvolumes");
 pub(crate) const CLAIMS: GroupResource = GroupResource::core("persistentvolumeclaims");
 
 impl GroupResource {

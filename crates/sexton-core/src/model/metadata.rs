@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
+use crate::model::marks::{Annotations, Labels, Marks};
 use crate::model::name::Name;
 use crate::model::object::{Object, OwnerRef};
 use crate::model::parse::parse_str;
@@ -12,10 +12,9 @@ use crate::model::shape::Detail;
 use crate::model::time::Time;
 use crate::model::uid::Uid;
 
-/// `A` is what is read of the annotations.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct ObjectMeta<A = IgnoredAny> {
+pub(crate) struct ObjectMeta {
     name: Name,
     namespace: Option<Name>,
     uid: Option<Uid>,
@@ -26,7 +25,8 @@ pub(crate) struct ObjectMeta<A = IgnoredAny> {
     deletion_grace_period_seconds: Option<i64>,
     creation_timestamp: Option<Seconds>,
     managed_fields: Option<Vec<ManagedFields>>,
-    pub(crate) annotations: Option<A>,
+    labels: Option<Labels>,
+    pub(crate) annotations: Option<Annotations>,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +45,7 @@ impl<'de> Deserialize<'de> for Seconds {
     }
 }
 
-impl<A> ObjectMeta<A> {
+impl ObjectMeta {
     /// An unreadable time still says that the object is being deleted.
     fn deleted_at(&self) -> Option<Time> {
         self.deletion_timestamp
@@ -67,12 +67,14 @@ impl<A> ObjectMeta<A> {
         let deleted_at = self.deleted_at();
         let managed_at = self.managed_at();
         let written_at = managed_at.max(self.creation_timestamp.map_or(0, |time| time.0));
+        let (uid, owners) = (self.uid.unwrap_or_default(), self.owner_references.unwrap_or_default());
         Object {
-            uid: self.uid.unwrap_or_default(),
+            marks: Marks::new(self.labels, self.annotations, &uid, &owners),
+            uid,
             namespace: self.namespace.unwrap_or_default(),
             name: self.name,
             resource_version: self.resource_version.unwrap_or_default(),
-            owners: self.owner_references.unwrap_or_default(),
+            owners,
             finalizers: self.finalizers.unwrap_or_default(),
             deleted_at,
             in_grace: deleted_at.is_some() && self.deletion_grace_period_seconds > Some(0),

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::model::marks::Marks;
 use crate::model::name::Name;
 use crate::model::request::Propagation;
-use crate::model::shape::Detail;
+use crate::model::shape::{ClaimRef, Detail};
 use crate::model::time::Time;
 use crate::model::uid::Uid;
 
@@ -40,6 +41,9 @@ pub struct Object {
     pub(crate) is_undated: bool,
     /// Set on the copy that a write is sent with, when a patch is to test the list that it replaces.
     pub(crate) tests_list: bool,
+    /// What the deletion policy reads of its labels and annotations.
+    #[doc(hidden)]
+    pub marks: Marks,
     /// Present when the object was read in a [`Shape`](crate::Shape) other than metadata.
     pub detail: Option<Box<Detail>>,
 }
@@ -110,6 +114,21 @@ impl Object {
         .iter()
     }
 
+    /// For a PersistentVolume that was read with its spec: the claim that it is bound to.
+    pub(crate) fn bound_claim(&self) -> Option<&ClaimRef> {
+        self.details().find_map(|detail| if let Detail::Volume(claim) = detail { claim.as_ref() } else { None })
+    }
+
+    /// Whether it is the claim of a pod's generic ephemeral volume, which is meant to go with that pod.
+    #[doc(hidden)]
+    pub fn is_ephemeral_claim(&self) -> bool {
+        let is_its_pod = |owner: &OwnerRef| {
+            let volume = self.name.strip_prefix(owner.name.as_str());
+            owner.api_version == "v1" && owner.kind == "Pod" && volume.is_some_and(|volume| volume.starts_with('-'))
+        };
+        self.owners.iter().any(|owner| owner.controller == Some(true) && is_its_pod(owner))
+    }
+
     pub(crate) fn finalizers_without(&self, finalizer: &str) -> Vec<Name> {
         self.finalizers.iter().filter(|each| *each != finalizer).cloned().collect()
     }
@@ -140,7 +159,10 @@ impl Object {
 
     /// Whether the two differ in nothing that ownership or deletion depends on.
     pub(crate) fn same_lifecycle(&self, other: &Self) -> bool {
-        self.owners == other.owners && self.finalizers == other.finalizers && self.is_deleting() == other.is_deleting()
+        // Only some shapes have `deletes_data`.
+        let marks = |object: &Self| Marks { deletes_data: false, ..object.marks };
+        (&self.owners, &self.finalizers, self.is_deleting(), marks(self))
+            == (&other.owners, &other.finalizers, other.is_deleting(), marks(other))
     }
 
     /// What the API server does to an object on a DELETE; it then goes with its last finalizer. A policy replaces

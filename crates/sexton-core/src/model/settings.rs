@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::model::policy::Policy;
+
 /// Which controllers run, and how. The defaults are those of `sexton run`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -22,6 +24,9 @@ pub struct Settings {
     pub namespace_settle_time: Duration,
     /// How much longer it may stay, to share the lists that prove it empty with the namespaces deleted after it.
     pub namespace_batch_time: Duration,
+    /// A cascade that breaks [`Rule::DataLoss`](crate::Rule::DataLoss) or the limit on its size is held. Protected
+    /// objects are never deleted, whatever this says.
+    pub brake: Policy,
     /// Whether the quota controller runs.
     pub count_quotas: bool,
     /// The most requests that the quota controller has in flight.
@@ -57,6 +62,7 @@ impl Default for Settings {
             namespace_sync_period: Duration::from_secs(300),
             namespace_settle_time: Duration::from_secs(1),
             namespace_batch_time: Duration::ZERO,
+            brake: Policy::default(),
             count_quotas: true,
             concurrent_resource_quota_syncs: 5,
             resource_quota_sync_period: Duration::from_secs(300),

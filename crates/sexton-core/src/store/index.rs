@@ -73,6 +73,8 @@ pub(crate) struct Index {
     /// Pairs of an owner's uid and a dependent that names it.
     references: BTreeSet<(Uid, ObjectKey)>,
     deleting: BTreeSet<(Time, ObjectKey)>,
+    /// The namespace and the name of a claim, with a volume that is bound to it.
+    bindings: BTreeSet<(Name, Name, ObjectKey)>,
 }
 
 impl Index {
@@ -82,7 +84,11 @@ impl Index {
 
     /// Whether an object of any kind has this uid.
     pub(crate) fn has_uid(&self, uid: &Uid) -> bool {
-        self.kinds.values().any(|objects| objects.contains_key(uid))
+        self.with_uid(uid).next().is_some()
+    }
+
+    pub(crate) fn with_uid<'a>(&'a self, uid: &'a Uid) -> impl Iterator<Item = &'a Arc<Object>> {
+        self.kinds.values().filter_map(|objects| objects.get(uid))
     }
 
     pub(crate) fn count(&self, kind: KindId) -> usize {
@@ -118,6 +124,16 @@ impl Index {
         self.dependents(owner).next().is_some()
     }
 
+    /// The volume that is bound to a claim.
+    pub(crate) fn volume_of(&self, claim: &Object) -> Option<&Arc<Object>> {
+        let from = self.bindings.range((claim.namespace.clone(), claim.name.clone(), ObjectKey::FIRST)..);
+        let named = from.take_while(|(namespace, name, _)| (namespace, name) == (&claim.namespace, &claim.name));
+        // A binding without a uid holds for whichever claim has that name.
+        let is_bound =
+            |volume: &&Arc<Object>| volume.bound_claim().is_some_and(|to| to.uid == claim.uid || to.uid.is_missing());
+        named.filter_map(|(.., key)| self.get(key)).find(is_bound)
+    }
+
     /// The earliest deletionTimestamp of any object.
     pub(crate) fn oldest_deletion(&self) -> Option<Time> {
         self.deleting.first().map(|(at, _)| *at)
@@ -127,7 +143,11 @@ impl Index {
     pub(crate) fn entries(&self) -> usize {
         let by_kind = self.kinds.values().map(|objects| 1 + objects.len());
         let by_namespace = self.namespaces.values().flat_map(BTreeMap::values).map(|uids| 1 + uids.len());
-        by_kind.chain(by_namespace).sum::<usize>() + self.namespaces.len() + self.references.len() + self.deleting.len()
+        by_kind.chain(by_namespace).sum::<usize>()
+            + self.namespaces.len()
+            + self.references.len()
+            + self.deleting.len()
+            + self.bindings.len()
     }
 
     /// An object without a uid cannot be told from its successor, so it is not indexed.
@@ -139,6 +159,7 @@ impl Index {
         let old = self.kinds.entry(kind).or_default().insert(object.uid.clone(), object.clone());
         let same_links = |old: &Object| {
             (&old.owners, old.deleted_at, &old.namespace) == (&object.owners, object.deleted_at, &object.namespace)
+                && old.bound_claim() == object.bound_claim()
         };
         if !old.as_deref().is_some_and(same_links) {
             if let Some(old) = &old {
@@ -175,6 +196,8 @@ impl Index {
     fn link(&mut self, key: &ObjectKey, object: &Object) {
         self.references.extend(object.owners.iter().map(|owner| (owner.uid.clone(), key.clone())));
         self.deleting.extend(object.deleted_at.map(|at| (at, key.clone())));
+        self.bindings
+            .extend(object.bound_claim().map(|claim| (claim.namespace.clone(), claim.name.clone(), key.clone())));
         if !object.namespace.is_empty() {
             let kinds = self.namespaces.entry(object.namespace.clone()).or_default();
             kinds.entry(key.kind).or_default().insert(key.uid.clone());
@@ -187,6 +210,9 @@ impl Index {
         }
         if let Some(at) = object.deleted_at {
             self.deleting.remove(&(at, key.clone()));
+        }
+        if let Some(claim) = object.bound_claim() {
+            self.bindings.remove(&(claim.namespace.clone(), claim.name.clone(), key.clone()));
         }
         let Some(kinds) = self.namespaces.get_mut(&object.namespace) else { return };
         if kinds.get_mut(&key.kind).is_some_and(|uids| uids.remove(&key.uid) && uids.is_empty()) {

@@ -1,5 +1,6 @@
 //! What the watches have shown: the index of objects, and the state of each kind. Only watches change it.
 
+mod cascade;
 mod history;
 mod index;
 mod kind;
@@ -7,6 +8,8 @@ mod kind_id;
 mod kinds;
 mod watch;
 
+pub use self::cascade::Cascade;
+pub(crate) use self::cascade::Walk;
 pub(crate) use self::history::{History, UniqueWrite};
 pub(crate) use self::index::{Delta, Index, KindObject, ObjectKey, with_uid};
 pub(crate) use self::kind::{Kind, Storage};

@@ -2,7 +2,7 @@
 //!
 //! `SEXTON_SEEDS=0..200 cargo test --workspace --test comparison -- --nocapture` runs more seeds than the default.
 //! [`races`] has the rule that keeps out steps whose outcome depends on the order of work.
-//! [`plan_check`] holds the plan of each delete against what follows.
+//! [`plan_check`] holds the plan of each delete against what follows, and [`sets`] does so for several deletes at once.
 
 mod case;
 mod generator;
@@ -10,9 +10,11 @@ mod model;
 mod plan_check;
 mod races;
 mod runner;
+mod sets;
 mod side;
 
 use std::env;
+use std::ops::Range;
 
 use self::generator::{Mode, generate};
 use self::side::Side;
@@ -32,10 +34,14 @@ async fn the_model_agrees_with_a_server_that_has_no_controllers() {
     check(Mode::WithoutControllers, &[&Side::start("kube-apiserver").await]).await;
 }
 
-async fn check(mode: Mode, sides: &[&Side]) {
+fn seeds() -> Range<u64> {
     let seeds = env::var("SEXTON_SEEDS").unwrap_or_else(|_| DEFAULT_SEEDS.to_owned());
     let range = seeds.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-    let cases: Vec<_> = range.expect("SEXTON_SEEDS is like 0..200").map(|seed| generate(seed, mode)).collect();
+    range.expect("SEXTON_SEEDS is like 0..200")
+}
+
+async fn check(mode: Mode, sides: &[&Side]) {
+    let cases: Vec<_> = seeds().map(|seed| generate(seed, mode)).collect();
     let report = runner::compare(&cases, mode, sides).await;
     assert!(report.failures.is_empty(), "seeds {:?} failed: {report}", report.failures);
     assert!(report.changes > 0, "nothing happened: {report}");

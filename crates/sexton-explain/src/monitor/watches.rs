@@ -10,7 +10,7 @@ use sexton_runtime::{Cache, Caches, SyncState};
 
 use super::quotas;
 use crate::kinds::{GroupResource, QUOTAS};
-use crate::source::{ServedKind, Source};
+use crate::source::Source;
 
 /// An observation waits this long for a new watch's list, so that its kind's series do not flicker.
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ pub(super) struct Watches(BTreeMap<(Name, Name), Watch>);
 impl Watches {
     /// Opens and closes watches to match discovery. Those that stay go on as they are.
     pub(super) async fn update(&mut self, caches: &Caches, source: &dyn Source) {
-        let kinds = || source.served_kinds().iter().filter(|kind| is_watched(kind)).map(|kind| &kind.resource);
+        let kinds = || source.served_kinds().iter().filter(|kind| kind.is_collectable()).map(|kind| &kind.resource);
         // Quotas come first, because they say how much is read of other kinds.
         let quotas = Self::open(caches, kinds().filter(|resource| QUOTAS.is(resource)), |_| Shape::Quota);
         quotas.wait_for_lists(self).await;
@@ -91,9 +91,4 @@ impl Watches {
     pub(super) fn lacks(&self, kind: GroupResource, name: &str) -> bool {
         !name.is_empty() && self.of(kind).is_some_and(|watch| watch.cache.get("", name).is_none())
     }
-}
-
-fn is_watched(ServedKind { resource, verbs, .. }: &ServedKind) -> bool {
-    let is_event = resource.plural == "events" && matches!(resource.group.as_str(), "" | "events.k8s.io");
-    !is_event && ["list", "watch", "delete"].iter().all(|verb| verbs.iter().any(|each| each == verb))
 }

@@ -12,7 +12,7 @@ use sexton_core::{Catalog, Failure, Object, Reply, Request, Resource, Shape, Tim
 use sexton_runtime::{ApiResource, Call, Client, Collection, Discovery, RequestError, Served, list_pages};
 
 use super::{AdmissionCounts, DryRun, Get, List, ServedKind, Source, Write};
-use crate::json::items;
+use crate::json::{items, text};
 use crate::kinds::{EVENTS, is_built_in};
 use crate::{Error, fields};
 
@@ -44,6 +44,7 @@ impl Live {
             aliases: discovered.aliases.clone(),
             versions: discovered.other_versions.iter().chain([&discovered.collection.version]).cloned().collect(),
             verbs: discovered.verbs.clone(),
+            categories: discovered.categories.clone(),
         };
         let served_kinds = catalog.resources.iter().zip(served.resources()).map(served_kind).collect();
         Self { client, timeout, catalog, served_kinds }
@@ -201,6 +202,13 @@ impl Source for Live {
             let call = Call::new("GET", wire::object_path(resource, namespace, name));
             let call = if has_only_metadata(resource) { call.accept(ACCEPT_METADATA) } else { call };
             Ok(pruned(resource, self.json_reply(call).await?))
+        })
+    }
+
+    fn helm_release<'a>(&'a self, Item { resource, object, .. }: &'a Item) -> Get<'a, String> {
+        Box::pin(async move {
+            let record = self.json(wire::object_path(resource, &object.namespace, &object.name)).await?;
+            Ok(text(&record["data"]["release"]).into())
         })
     }
 

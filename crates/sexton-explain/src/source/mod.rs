@@ -14,7 +14,7 @@ use sexton_core::{Catalog, Failure, Name, Object, Resource, Shape, Time};
 
 pub(crate) use self::admission_counts::{AdmissionCounts, Calls};
 pub use self::dump::snapshot::SnapshotReport;
-pub(crate) use self::dump::{Dump, snapshot};
+pub(crate) use self::dump::{Dump, manifests, snapshot};
 pub use self::dump::{DumpError, DumpTime};
 pub(crate) use self::live::Live;
 
@@ -59,6 +59,11 @@ pub(crate) trait Source: Send + Sync {
     /// One object, with the [fields](crate::fields) that the explainers read.
     fn get_json<'a>(&'a self, resource: &'a Resource, namespace: &'a str, name: &'a str) -> Get<'a, Value>;
 
+    /// The field `release` of a Secret or a ConfigMap in which Helm keeps a release. No other data is ever read.
+    fn helm_release<'a>(&'a self, _: &'a Item) -> Get<'a, String> {
+        Box::pin(std::future::ready(Err(Failure::unreachable("a dump's Secrets are read without their data"))))
+    }
+
     /// Says what the API server would make of a write, without storing it.
     fn dry_run<'a>(&'a self, item: &'a Item, write: &'a Write) -> BoxFuture<'a, DryRun>;
 
@@ -79,6 +84,15 @@ pub(crate) struct ServedKind {
     /// Each version at which it is served.
     pub(crate) versions: Vec<String>,
     pub(crate) verbs: Vec<String>,
+    pub(crate) categories: Vec<String>,
+}
+
+impl ServedKind {
+    /// Whether it is among the kinds that the controllers watch.
+    pub(crate) fn is_collectable(&self) -> bool {
+        let is_event = self.resource.plural == "events" && matches!(self.resource.group.as_str(), "" | "events.k8s.io");
+        !is_event && ["list", "watch", "delete"].iter().all(|verb| self.verbs.iter().any(|each| each == verb))
+    }
 }
 
 /// The API server's answer for an object that does not exist.
@@ -105,6 +119,10 @@ pub(crate) enum Completeness {
 impl<T> List<T> {
     pub(crate) fn is_complete(&self) -> bool {
         self.completeness == Completeness::Complete
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        if let Completeness::Incomplete(failure) = &self.completeness { Some(failure) } else { None }
     }
 
     /// The objects, for a caller that needs all of them or none.

@@ -118,6 +118,10 @@ pub enum CauseKind {
     ReplacedOwner,
     /// What a Job's `ttlSecondsAfterFinished` means for it.
     TimeToLive,
+    /// The object would be deleted, but it or its volume has the label `sexton/protect=true`.
+    Protected,
+    /// Sexton's brake holds the cascade that would delete the object.
+    Held,
 }
 
 impl fmt::Display for CauseKind {

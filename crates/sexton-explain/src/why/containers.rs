@@ -41,7 +41,10 @@ impl Search<'_> {
     pub(super) async fn terminating_namespace(&mut self, namespace: &Item, wait: Wait) -> Vec<Branch> {
         let json = self.reader.json_of(namespace).await;
         let finalizers: Vec<&str> = items(&json["spec"]["finalizers"]).map(text).collect();
-        let mut branches = Vec::new();
+        let mut branches = Vec::from_iter(self.held_namespace(namespace, &json).await.map(Cause::leaf));
+        if !branches.is_empty() {
+            return branches;
+        }
         if json.is_null() || finalizers.contains(&NAMESPACE_FINALIZER) {
             branches = self.namespace_contents(namespace, wait).await;
             let mut wait = Wait { is_explained: wait.is_explained || !branches.is_empty(), ..wait };

@@ -83,7 +83,7 @@ pub(super) struct Controller {
 
 /// How well a workload fits, with the best last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+pub(super) enum Fit {
     Guess,
     Contains,
     Exact,
@@ -130,6 +130,11 @@ impl Controller {
             namespace,
             ..Self::default()
         }
+    }
+
+    pub(super) fn best_fit<'a>(&self, workloads: &'a Workloads) -> Option<(Fit, Workload<'a>)> {
+        let fitting = workloads.iter().filter_map(|each| Some((self.fit(each)?, each)));
+        fitting.max_by_key(|(fit, each)| (*fit, json::namespace(each.json) == self.namespace, each.ready()))
     }
 
     fn fit(&self, workload: Workload) -> Option<Fit> {
@@ -189,9 +194,7 @@ impl Search<'_> {
         let has_clues =
             !(controller.workloads.is_empty() && controller.hints.is_empty() && controller.manager.is_none());
         let workloads = if has_clues { Some(Workloads::read(&mut self.reader, "").await) } else { None };
-        let fitting = workloads.iter().flat_map(Workloads::iter).filter_map(|each| Some((controller.fit(each)?, each)));
-        let best =
-            fitting.max_by_key(|(fit, each)| (*fit, json::namespace(each.json) == controller.namespace, each.ready()));
+        let best = workloads.as_ref().and_then(|all| controller.best_fit(all));
         if let Some((fit, workload)) =
             best.filter(|(_, each)| each.ready() > 0 || lease.as_ref().is_none_or(|lease| !lease.is_held))
             && let Some(item) = workload.item(&self.reader)

@@ -11,6 +11,7 @@ use super::cause_graph::Branch;
 use super::controllers::Controller;
 use super::known_finalizers::{self, KnownFinalizer, Link, Special};
 use super::search::{Role, Search, Wait};
+use super::workloads::Workloads;
 use super::{Cause, CauseKind};
 use crate::json::{items, text};
 use crate::kinds::{
@@ -18,6 +19,7 @@ use crate::kinds::{
     PVC_FINALIZER, PVCS, PVS,
 };
 use crate::pattern;
+use crate::reader::Reader;
 use crate::source::Write;
 
 /// Field managers that apply what a person wrote. None of them will take a finalizer off.
@@ -78,7 +80,7 @@ impl Search<'_> {
         let json = self.reader.json_of(item).await;
         let known = known_finalizers::find(finalizer, &item.resource);
         let manager = field_manager(&json, finalizer);
-        let author = manager.filter(|name| !APPLIERS.iter().any(|each| pattern::matches(each, &name.to_lowercase())));
+        let author = manager.filter(|name| is_controller(name));
         let (place, command) = match removal {
             Write::Finalize(_) => ("in its spec", self.kubectl.finalize(item, finalizer)),
             _ => ("on it", self.kubectl.remove_finalizer(item, finalizer)),
@@ -168,6 +170,21 @@ impl Search<'_> {
         }
         branches
     }
+}
+
+/// The workload that most likely removes a finalizer.
+pub(crate) async fn workload_of_finalizer(reader: &mut Reader<'_>, item: &Item, finalizer: &str) -> Option<Item> {
+    let (json, known) = (reader.json_of(item).await, known_finalizers::find(finalizer, &item.resource));
+    let author = field_manager(&json, finalizer).filter(|name| is_controller(name));
+    let mut workloads = Workloads::read(reader, "").await;
+    if !workloads.is_complete() {
+        workloads = Workloads::read(reader, &item.object.namespace).await;
+    }
+    Controller::of_finalizer(finalizer, known, author, item, &json).best_fit(&workloads)?.1.item(reader)
+}
+
+fn is_controller(field_manager: &str) -> bool {
+    !APPLIERS.iter().any(|each| pattern::matches(each, &field_manager.to_lowercase()))
 }
 
 /// The field manager that added a finalizer.

@@ -101,7 +101,7 @@ fn finding<'a>(
     group: &Group<'a>,
     commands: &mut BTreeSet<&'a str>,
 ) -> Option<Finding> {
-    let (_, example) = group.holders.first()?;
+    let (_, example) = group.holders.first().filter(|_| !group.stuck.is_empty())?;
     let holders = group.holders.iter().map(|(_, branch)| *branch);
     let statements = group.holders.iter().flat_map(|(node, _)| graph.nodes[*node].branch.causes());
     let statements = statements.filter(|cause| matches!(cause.kind, CauseKind::Condition | CauseKind::Event));
@@ -126,7 +126,7 @@ fn finding<'a>(
         message: title.into(),
         details: details.collect(),
         objects: stuck().map(|node| node.name.clone()).collect(),
-        stuck_seconds: stuck().filter_map(|node| head(&node.branch)?.stuck_seconds).max()?,
+        stuck_seconds: stuck().filter_map(|node| head(&node.branch)?.stuck_seconds).max().unwrap_or(0),
         fixes: fixes.into_iter().filter(|fix| commands.insert(&fix.command)).cloned().collect(),
     })
 }

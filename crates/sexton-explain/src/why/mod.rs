@@ -6,6 +6,7 @@
 mod admission;
 mod apis;
 mod backends;
+mod brake;
 mod cause;
 mod cause_graph;
 mod collector;
@@ -29,8 +30,10 @@ use std::time::Duration;
 use serde::Serialize;
 use sexton_core::explain::Item;
 
+pub(crate) use self::admission::is_same_for_everyone;
 pub(crate) use self::apis::{broken_apis, may_be_conversion};
 pub use self::cause::{Cause, CauseKind, Fix};
+pub(crate) use self::finalizers::workload_of_finalizer;
 pub use self::findings::Finding;
 pub(crate) use self::pods::is_ready;
 use self::search::{Role, Search};
@@ -126,7 +129,8 @@ pub(crate) async fn run_for_all(
         deleting.into_iter().partition(|item| reader.deleting_for(item) >= Some(options.older_than));
 
     let mut search = Search::new(reader, kubectl, namespace.is_empty());
-    let tops: Vec<_> = stuck.into_iter().map(|item| search.visit(item, Role::Stuck)).collect();
+    let held = if options.selector.is_empty() { search.held_dependents().await } else { Vec::new() };
+    let tops: Vec<_> = stuck.into_iter().chain(held).map(|item| search.visit(item, Role::Stuck)).collect();
     let (stuck, findings) = (tops.len(), findings::group(&search.run(tops).await));
     Ok(Summary { stuck, younger_deletions: younger.len(), findings, unreadable: search.reader.unreadable() })
 }

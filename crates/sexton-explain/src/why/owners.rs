@@ -28,6 +28,9 @@ impl Search<'_> {
         let wait = Wait { is_explained: wait.is_explained || !branches.is_empty(), ..wait };
         // Owners do not protect the contents of a namespace or a CRD.
         if matches!(role, Role::Content(_)) {
+            if let Some(cause) = self.kept_on_purpose(item, false).await {
+                return branches.into_iter().chain([cause.leaf()]).collect();
+            }
             branches.push(self.ask(item, [Write::Delete], Some(Actor("controller that should delete it", wait))));
             return branches;
         }
@@ -48,7 +51,8 @@ impl Search<'_> {
         if let Some(namespace) = self.namespace_if_terminating(item).await.filter(|_| is_target) {
             branches.push(self.visit(namespace, Role::Stuck));
         } else if let Some(write) = collector_write(item, &states, role) {
-            branches.push(self.ask(item, [write], Some(Actor(COLLECTOR, wait))));
+            let kept = if write == Write::Delete { self.kept_on_purpose(item, true).await } else { None };
+            branches.push(kept.map_or_else(|| self.ask(item, [write], Some(Actor(COLLECTOR, wait))), Cause::leaf));
         } else if is_target && JOBS.contains(item) {
             branches.extend(self.time_to_live(item).await);
         } else if is_target && owners.is_empty() {

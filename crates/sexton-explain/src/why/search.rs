@@ -1,11 +1,11 @@
 //! The search from some objects to the root causes. It goes breadth first, so that it can read each level side by side,
 //! and it tries all awaited writes together at the end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sexton_core::Name;
 use sexton_core::explain::Item;
+use sexton_core::{Name, Uid};
 
 use super::admission::Question;
 use super::cause_graph::{Branch, CauseGraph, Node};
@@ -29,6 +29,8 @@ pub(super) struct Search<'a> {
     pub(super) events: statements::EventIndex,
     pub(super) mounts: volumes::MountIndex,
     pub(super) controllers: controllers::ControllerIndex,
+    /// The owners whose held cascade has been explained.
+    pub(super) held: BTreeSet<Uid>,
     visited: Vec<(Item, Role)>,
     positions: BTreeMap<(Name, Name, Name, Name), usize>,
 }
@@ -64,8 +66,8 @@ struct Similarity {
 
 impl<'a> Search<'a> {
     pub(super) fn new(reader: Reader<'a>, kubectl: &'a Kubectl, is_cluster_wide: bool) -> Self {
-        let (questions, events, mounts, controllers, visited, positions) = Default::default();
-        Self { reader, kubectl, is_cluster_wide, questions, events, mounts, controllers, visited, positions }
+        let (questions, events, mounts, controllers, held, visited, positions) = Default::default();
+        Self { reader, kubectl, is_cluster_wide, questions, events, mounts, controllers, held, visited, positions }
     }
 
     pub(super) fn name(&self, item: &Item) -> ObjectRef {

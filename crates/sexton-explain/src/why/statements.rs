@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use sexton_core::explain::Item;
-use sexton_core::internal::FailureCause;
+use sexton_core::internal::{FailureCause, HELD_WORDS, PROTECT_LABEL};
 use sexton_core::{Failure, Name, Time};
 
 use super::cause_graph::Branch;
@@ -91,7 +91,9 @@ impl Search<'_> {
     /// Whether a namespace's condition reports a failure that the search has no other way to find.
     fn is_only_witness(&self, item: &Item, condition: &Value) -> bool {
         let said = text(&condition["message"]);
-        let is_found_anyway = !FailureCause::quoted_refusals(said).is_empty()
+        let is_found_anyway = said.contains(HELD_WORDS)
+            || said.contains(PROTECT_LABEL)
+            || !FailureCause::quoted_refusals(said).is_empty()
             || FailureCause::ConversionWebhook.explains(&Failure::refused(500, said))
             || (condition["type"] == "NamespaceDeletionDiscoveryFailure" && !self.reader.unavailable_apis().is_empty());
         NAMESPACES.contains(item) && !is_found_anyway

@@ -21,6 +21,8 @@ pub struct ApiResource {
     pub verbs: Vec<String>,
     /// Its singular and its short names, as kubectl takes them.
     pub aliases: Vec<String>,
+    /// The categories that it is in, such as `all`.
+    pub categories: Vec<String>,
     /// The available versions at which it is served besides that of `collection`.
     pub other_versions: Vec<String>,
 }
@@ -66,6 +68,7 @@ struct Resource {
     scope: Option<String>,
     singular_resource: Option<String>,
     short_names: Option<Vec<String>>,
+    categories: Option<Vec<String>>,
     verbs: Option<Vec<String>>,
 }
 
@@ -93,7 +96,7 @@ impl Groups {
                     groups.stale.push(if group.is_empty() { version } else { format!("{group}/{version}") });
                     continue;
                 }
-                for Resource { resource, response_kind, scope, singular_resource, short_names, verbs } in
+                for Resource { resource, response_kind, scope, singular_resource, short_names, categories, verbs } in
                     resources.into_iter().flatten()
                 {
                     // An entry that only carries subresources has no kind.
@@ -112,6 +115,7 @@ impl Groups {
                             namespaced,
                             verbs: verbs.unwrap_or_default(),
                             aliases: singular_resource.into_iter().chain(short_names.into_iter().flatten()).collect(),
+                            categories: categories.unwrap_or_default(),
                             other_versions: Vec::new(),
                         });
                     }

@@ -19,7 +19,7 @@ pub(super) struct ClusterArgs {
 
     /// Look in every namespace
     #[arg(short = 'A', long)]
-    all_namespaces: bool,
+    pub(super) all_namespaces: bool,
 
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
@@ -58,6 +58,14 @@ impl ClusterArgs {
     /// The namespace that `-n` names, unless `-A` overrides it.
     pub(super) fn namespace(&self) -> Option<String> {
         self.namespace.clone().filter(|_| !self.all_namespaces)
+    }
+
+    pub(super) fn locate(&self, target: Target) -> Target {
+        if self.all_namespaces {
+            target.in_any_namespace()
+        } else {
+            target.in_namespace(self.namespace().unwrap_or_default())
+        }
     }
 
     fn kubectl_flags(&self) -> impl Iterator<Item = String> {
@@ -109,10 +117,6 @@ impl TargetArgs {
     pub(super) fn parse(&self, SourceArgs { cluster, .. }: &SourceArgs) -> Result<Target> {
         let text = Vec::from_iter(self.first.iter().chain(&self.name).map(String::as_str)).join("/");
         let target: Target = text.parse().ok().context("name one object, as TYPE/NAME or TYPE NAME")?;
-        Ok(if cluster.all_namespaces {
-            target.in_any_namespace()
-        } else {
-            target.in_namespace(cluster.namespace().unwrap_or_default())
-        })
+        Ok(cluster.locate(target))
     }
 }

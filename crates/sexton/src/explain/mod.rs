@@ -4,6 +4,7 @@ mod args;
 mod drawing;
 mod output;
 mod plan;
+mod plan_page;
 mod progress;
 mod scan;
 mod script;
@@ -29,7 +30,7 @@ pub(crate) enum Command {
     /// Say why a deletion is stuck, or what keeps an object alive; without an object, explain all that is stuck
     #[command(after_help = help::WHY)]
     Why(why::Args),
-    /// Say what a deletion would take with it
+    /// Say what a deletion would take with it, and what it would break
     #[command(after_help = help::PLAN)]
     Plan(plan::Args),
     /// Show an object's dependents or owners

@@ -51,8 +51,11 @@ impl Fixture<'_> {
     pub(crate) async fn bound_claim(&self, name: &str, metadata: Value) -> Value {
         let mut fields = claim(Some(name));
         fields["metadata"] = metadata;
-        self.add("PersistentVolume", name, volume(name)).await;
-        self.add("PersistentVolumeClaim", name, fields).await
+        let (claim, mut volume) = (self.add("PersistentVolumeClaim", name, fields).await, volume(name));
+        volume["spec"]["claimRef"] = json!({"namespace": self.namespace, "name": name, "uid": claim["uid"]});
+        volume["status"] = json!({"phase": "Bound"});
+        self.add("PersistentVolume", name, volume).await;
+        claim
     }
 
     pub(crate) async fn warn(&self, mut about: Value, reason: &str, message: &str) {

@@ -94,6 +94,13 @@ impl<'a> Fixture<'a> {
         serde_json::from_str(&self.text(&format!("{line} -o json"))).unwrap()
     }
 
+    /// `line` is split at spaces. It gives kubectl's complaints and warnings, as an error if it failed.
+    pub(crate) fn kubectl(&self, line: &str) -> Result<String, String> {
+        let output = self.command("kubectl").args(["-n", self.namespace]).args(line.split(' ')).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        if output.status.success() { Ok(said) } else { Err(said) }
+    }
+
     pub(crate) fn paste(&self, command: &Value) {
         let output = self.command("bash").args(["-c", command.as_str().unwrap()]).output().unwrap();
         assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
@@ -114,6 +121,11 @@ pub(crate) fn rows(list: &Value, pointers: &[&str]) -> Vec<String> {
     let text = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
     let row = |entry: &Value| pointers.iter().filter_map(|each| entry.pointer(each)).map(text).collect::<Vec<_>>();
     list.as_array().unwrap().iter().map(|entry| row(entry).join(" ")).collect()
+}
+
+/// The metadata of a protected object.
+pub(crate) fn protected(owners: &[&Value]) -> Value {
+    json!({"labels": {"sexton/protect": "true"}, "ownerReferences": owners})
 }
 
 pub(crate) fn claim(volume: Option<&str>) -> Value {

@@ -5,12 +5,16 @@
 
 mod admission;
 mod binaries;
+mod brake;
 mod conventions;
 mod dumps;
 mod fixes;
 mod fixture;
+mod guard;
+mod guard_faults;
 mod monitor;
 mod plan;
+mod plan_sets;
 mod public_reports;
 mod scan;
 mod summary;

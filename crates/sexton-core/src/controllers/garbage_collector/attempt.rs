@@ -38,6 +38,7 @@ enum Purpose {
     },
     CreateRecord {
         key: ObjectKey,
+        name: Name,
     },
     /// `name` is the owner's, or its orphan record's.
     Lookup {
@@ -129,8 +130,9 @@ impl GarbageCollector {
                 Verdict::CreateRecord(name) => {
                     let resource = orphan_records::resource(cx.kinds)?;
                     self.queue.set_stage(cx.now, &key, Stage::InFlight);
-                    let request = Request::Create { resource, namespace: orphan_records::NAMESPACE.into(), name };
-                    return Some((Purpose::CreateRecord { key }, request));
+                    let request =
+                        Request::Create { resource, namespace: orphan_records::NAMESPACE.into(), name: name.clone() };
+                    return Some((Purpose::CreateRecord { key, name }, request));
                 }
                 Verdict::Wait => {
                     self.queue.set_stage(cx.now, &key, Stage::Waiting);
@@ -199,8 +201,10 @@ impl GarbageCollector {
             });
             cx.set_wait(key, OWNER_UNKNOWN, message);
         }
-        match verdict {
-            Verdict::Keep if self.records.is_obsolete(cx, key) => self.records.removal(),
+        match self.holds.review(cx, &self.queue, key, object, verdict) {
+            Verdict::Keep if self.records.is_obsolete(cx, key) || self.holds.is_obsolete(cx, key) => {
+                self.records.removal()
+            }
             Verdict::Keep => self.deleting_owners.next_step(cx, &self.queue, key, object, self.records.count()),
             verdict => verdict,
         }
@@ -250,7 +254,7 @@ impl GarbageCollector {
                 let presence = reply.into_presence(&resource, &name, &id.uid);
                 self.end_lookup(cx, sequence, id, presence);
             }
-            Purpose::Read { key, .. } | Purpose::Write { key, .. } | Purpose::CreateRecord { key }
+            Purpose::Read { key, .. } | Purpose::Write { key, .. } | Purpose::CreateRecord { key, .. }
                 if self.queue.stage(&key) != Some(Stage::InFlight) => {}
             Purpose::Read { key, before } => match reply.into_presence(&resource, &before.name, &key.uid) {
                 Presence::Present(object) => self.handle_read(cx, &key, &before, object),
@@ -272,7 +276,7 @@ impl GarbageCollector {
                 None => self.finish_attempt(cx, &key, Some(remaining_owners)),
             },
             // A conflict that names an object means that the record exists.
-            Purpose::CreateRecord { key } => {
+            Purpose::CreateRecord { key, name } => {
                 let exists = |failure: &Failure| {
                     failure.status == Some(409) && failure.subject.is_some() && !failure.is_refusal()
                 };
@@ -281,6 +285,9 @@ impl GarbageCollector {
                 match failure {
                     Some(failure) => self.handle_failure(cx, &key, failure),
                     None => self.queue.set_stage(cx.now, &key, Stage::Queued),
+                }
+                if let Some(owner) = self.holds.handle_recorded(cx, &name, failure.is_none()) {
+                    self.enqueue_dependents(cx, &owner);
                 }
             }
         }

@@ -1,8 +1,9 @@
 //! The garbage collector's entry in the registry.
 
 use super::{GarbageCollector, NAME};
+use crate::controllers::brake;
 use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
-use crate::model::{Resource, Shape};
+use crate::model::Resource;
 
 pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
     name: NAME,
@@ -29,10 +30,10 @@ pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
             // OwnerReferencesPermissionEnforcement asks for this when an object names one owner twice, blocking once.
             PolicyRule::new("*", "*/finalizers", &["update"]),
         ],
-        // The orphan records.
+        // The orphan records, and those of the brake.
         creates_in_kube_system: &[PolicyRule::new("coordination.k8s.io", "leases", &["create"])],
     },
     kcm_account: Some(KcmAccount { name: "generic-garbage-collector", reads: KcmReads::Everything, may_patch: true }),
-    watches: || Box::new(|kind: &Resource| kind.is_collectable().then_some(Shape::Metadata)),
+    watches: || Box::new(|kind: &Resource| kind.is_collectable().then(|| brake::shape_of(kind))),
     new: |settings| Box::new(GarbageCollector::new(settings)),
 };

@@ -1,13 +1,14 @@
 //! The garbage collector deletes objects whose owners have gone, and completes foreground and orphaning deletions.
 //!
 //! This file turns changes into work. [`verdict::judge`] decides what happens to a dependent, and
-//! [`deleting_owners`] when a deleted owner is released.
+//! [`deleting_owners`] when a deleted owner is released. [`holds`] can overrule a deletion.
 
 mod attempt;
 mod blocking;
 mod cycles;
 mod deleting_owners;
 mod descriptor;
+mod holds;
 pub(crate) mod orphan_records;
 mod owner_cache;
 mod owner_id;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use self::deleting_owners::DeletingOwners;
 pub(super) use self::descriptor::DESCRIPTOR;
+use self::holds::Holds;
 use self::orphan_records::OrphanRecords;
 use self::owner_cache::{Absence, OwnerCache, Requeue};
 use self::owner_id::OwnerId;
@@ -40,6 +42,7 @@ struct GarbageCollector {
     owner_cache: OwnerCache,
     deleting_owners: DeletingOwners,
     records: OrphanRecords,
+    holds: Holds,
     /// Objects that name an owner whose kind is not served.
     with_unserved_owner: BTreeSet<ObjectKey>,
 }
@@ -53,6 +56,7 @@ impl GarbageCollector {
             owner_cache: OwnerCache::default(),
             deleting_owners,
             records: OrphanRecords::default(),
+            holds: Holds::new(settings.brake.clone()),
             with_unserved_owner: BTreeSet::new(),
         }
     }
@@ -111,11 +115,12 @@ impl GarbageCollector {
                 CachedState::Is(OwnerState::Alive)
             )
         };
-        let is_due = object.cascade().is_some() || self.records.is_obsolete(cx, key);
+        let is_due = object.cascade().is_some() || self.records.is_obsolete(cx, key) || self.holds.is_obsolete(cx, key);
         if is_due || self.queue.stage(key).is_some() || !object.owners.iter().all(alive) {
             self.queue.add(cx.now, key, &object.namespace);
         } else {
             cx.set_wait(key, attempt::OWNER_UNKNOWN, None);
+            self.holds.forget(cx, key);
         }
     }
 
@@ -151,6 +156,8 @@ impl GarbageCollector {
 
     fn handle_delta(&mut self, cx: &mut Context, delta: &Delta, event: Option<u64>) {
         let key = &delta.key;
+        let due = self.holds.track(cx, delta);
+        self.enqueue_all_if_needed(cx, &due);
         if !delta.is_lifecycle_unchanged() {
             self.with_unserved_owner.remove(key);
             self.deleting_owners.track(cx, key, delta.new.as_deref());
@@ -183,6 +190,12 @@ impl GarbageCollector {
         self.records.reopen(cx);
         let with_unserved_owner = std::mem::take(&mut self.with_unserved_owner);
         self.enqueue_all_if_needed(cx, &with_unserved_owner);
+        self.enqueue_stalled(cx);
+    }
+
+    fn enqueue_stalled(&mut self, cx: &mut Context) {
+        let stalled = self.holds.take_stalled();
+        self.enqueue_all_if_needed(cx, &stalled);
     }
 
     fn handle_watch_change(&mut self, cx: &mut Context, kind: KindId, change: SyncChange) {
@@ -196,6 +209,7 @@ impl GarbageCollector {
             self.deleting_owners.retry_now(cx);
             self.records.retry_now(cx);
         }
+        self.enqueue_stalled(cx);
     }
 
     fn invalidate(&mut self, cx: &mut Context, outcome: &RestoreOutcome) {
@@ -204,6 +218,9 @@ impl GarbageCollector {
         self.queue.forget_reads(cx.now);
         self.deleting_owners.invalidate_proofs(cx);
         self.records.invalidate(cx);
+        if outcome.revision.is_none() {
+            self.holds.invalidate();
+        }
     }
 
     fn handle_barrier_result(&mut self, cx: &mut Context, result: &BarrierResult) {
@@ -231,7 +248,8 @@ impl GarbageCollector {
         self.queue.handle_time(cx.now);
         self.records.handle_time(cx);
         let owners = self.deleting_owners.handle_time(cx);
-        self.enqueue_all_if_needed(cx, &owners);
+        let due = self.holds.handle_time(cx, &self.queue);
+        self.enqueue_all_if_needed(cx, owners.iter().chain(&due));
     }
 }
 
@@ -264,11 +282,14 @@ impl Controller for GarbageCollector {
             self.owner_cache.next_deadline(),
             self.deleting_owners.next_deadline(),
             self.records.next_deadline(),
+            self.holds.next_deadline(),
         ])
     }
 
     fn backlog(&self) -> Backlog {
         let owners = self.owner_cache.entries() + self.deleting_owners.entries() + self.records.entries();
-        self.queue.fair_queue.backlog(self.queue.entries() + owners + self.with_unserved_owner.len())
+        self.queue
+            .fair_queue
+            .backlog(self.queue.entries() + owners + self.with_unserved_owner.len() + self.holds.entries())
     }
 }

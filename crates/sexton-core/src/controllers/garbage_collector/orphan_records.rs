@@ -17,7 +17,7 @@ use crate::model::{Backoff, Edit, Name, Object, Propagation, Reason, Resource, T
 use crate::store::{Delta, Kinds, ObjectKey};
 
 /// Fixed, so that every process finds them, whatever its flags.
-pub(super) const NAMESPACE: &str = "kube-system";
+pub(crate) const NAMESPACE: &str = "kube-system";
 
 /// With the version of the format. Records of any other version are left alone.
 const PREFIX: &str = "sexton-orphaned.v1.";
@@ -40,19 +40,27 @@ pub(super) fn resource(kinds: &Kinds) -> Option<Arc<Resource>> {
 /// The prefix, the uid and, for a namespaced owner, a dot and its namespace. An aggregated API may use any text as a
 /// uid; one that cannot be part of a name is given as `x` and its bytes in hexadecimal.
 pub(super) fn name(uid: &Uid, namespace: &str) -> Option<Name> {
+    name_with(PREFIX, uid, namespace)
+}
+
+pub(crate) fn name_with(prefix: &str, uid: &Uid, namespace: &str) -> Option<Name> {
     let uid = uid.to_string();
     let is_plain = uid.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
         && !uid.starts_with(['x', '-'])
         && !uid.ends_with('-');
     let hexadecimal = || uid.bytes().fold("x".to_owned(), |text, byte| format!("{text}{byte:02x}"));
     let (uid, dot) = (if is_plain { uid.clone() } else { hexadecimal() }, if namespace.is_empty() { "" } else { "." });
-    Some(format_smolstr!("{PREFIX}{uid}{dot}{namespace}")).filter(|name| name.len() <= MAX_NAME_LENGTH)
+    Some(format_smolstr!("{prefix}{uid}{dot}{namespace}")).filter(|name| name.len() <= MAX_NAME_LENGTH)
 }
 
 /// The uid and namespace of the owner that an object is the record of.
 pub(crate) fn owner_in(resource: &Resource, namespace: &str, name: &str) -> Option<(Uid, Name)> {
+    owner_with(PREFIX, resource, namespace, name)
+}
+
+pub(super) fn owner_with(prefix: &str, resource: &Resource, namespace: &str, name: &str) -> Option<(Uid, Name)> {
     let rest =
-        name.strip_prefix(PREFIX).filter(|_| namespace == NAMESPACE && resource.is("coordination.k8s.io", "leases"))?;
+        name.strip_prefix(prefix).filter(|_| namespace == NAMESPACE && resource.is("coordination.k8s.io", "leases"))?;
     let (uid, namespace) = rest.split_once('.').unwrap_or((rest, ""));
     let Some(digits) = uid.strip_prefix('x') else { return Some((uid.into(), namespace.into())) };
     let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();

@@ -28,7 +28,7 @@ pub enum Verdict {
     Wait,
     /// Change or delete it.
     Write(Edit, Reason),
-    /// Store its orphan record, under this name.
+    /// Store a record under this name: its orphan record, or one of the brake's.
     CreateRecord(Name),
 }
 

@@ -7,7 +7,7 @@ use super::owner_cache::Sequence;
 use super::owner_id::OwnerId;
 use crate::engine::{FairQueue, Timers};
 use crate::model::{Name, Object, Time, Uid, earliest};
-use crate::store::{KindId, ObjectKey};
+use crate::store::{KindId, ObjectKey, with_uid};
 
 pub(super) enum Task {
     Judge(ObjectKey),
@@ -67,6 +67,10 @@ impl WorkQueue {
 
     pub(super) fn stage(&self, key: &ObjectKey) -> Option<Stage> {
         self.work.get(key).map(|work| work.stage)
+    }
+
+    pub(super) fn has_uid(&self, uid: &Uid) -> bool {
+        with_uid(&self.work, uid).next().is_some()
     }
 
     /// Whether an object no longer names an owner, although the index is still to show that.

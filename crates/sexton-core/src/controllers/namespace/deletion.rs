@@ -1,6 +1,6 @@
 //! Deleting a batch of a namespace's objects, one request at a time for each.
 
-use super::deleter::{NamespaceDeleter, Stage, is_half_deleted, needs_deleting, with_delete_preconditions};
+use super::deleter::{NamespaceDeleter, Stage, is_half_deleted, needs_deleting, protection, with_delete_preconditions};
 use super::{NamespaceController, Purpose, Task};
 use crate::engine::Context;
 use crate::model::{Edit, Failure, Name, Presence, Propagation, Reason, Reply, Request, Resource};
@@ -69,6 +69,11 @@ impl NamespaceController {
             self.end_deletion(cx, &deletion, None);
             return None;
         };
+        // It may have been labelled since its batch was chosen.
+        if let Some(why) = protection(cx, kind, &object) {
+            self.end_deletion(cx, &deletion, Some(&Failure::unreachable(format!("it is kept, because {why}"))));
+            return None;
+        }
         let request = match deletion.must_read {
             true => Request::Get { resource, namespace: object.namespace.clone(), name: object.name.clone() },
             false => {

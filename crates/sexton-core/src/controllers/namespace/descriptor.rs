@@ -1,8 +1,9 @@
 //! The namespace controller's entry in the registry.
 
 use super::{NAME, NamespaceController};
+use crate::controllers::brake;
 use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
-use crate::model::{NAMESPACES, Resource, Shape};
+use crate::model::{NAMESPACES, Resource, Shape, VOLUMES};
 
 pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
     name: NAME,
@@ -42,6 +43,6 @@ pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
 };
 
 fn shape_for(kind: &Resource) -> Option<Shape> {
-    let content = (kind.namespaced && kind.is_collectable()).then_some(Shape::Metadata);
+    let content = ((kind.namespaced || VOLUMES.matches(kind)) && kind.is_collectable()).then(|| brake::shape_of(kind));
     NAMESPACES.matches(kind).then_some(Shape::Namespace).or(content)
 }

@@ -11,14 +11,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::decode::Namespace;
-use self::deleter::{LATE_CREATE_WINDOW, NamespaceDeleter, Stage, Step, WAITING};
+use self::deleter::{HELD, LATE_CREATE_WINDOW, NamespaceDeleter, Stage, Step, WAITING};
 use self::deletion::Deletion;
 pub(super) use self::descriptor::DESCRIPTOR;
 use crate::engine::{
     Backlog, BarrierResult, Context, Controller, FairQueue, Notification, RequestState, Slot, Timers, resync_period,
 };
 use crate::model::{
-    Backoff, Edit, NAMESPACES, Name, NamespaceState, Object, Reason, Reply, Request, Resource, Settings, Time, earliest,
+    Backoff, Edit, NAMESPACES, Name, NamespaceState, Object, Policy, Reason, Reply, Request, Resource, Settings, Time,
+    VOLUMES, earliest,
 };
 use crate::store::{Delta, KindId, KindObject, ObjectKey, SyncState};
 
@@ -50,6 +51,7 @@ struct NamespaceController {
     fair_queue: FairQueue<Task>,
     timers: Timers<Name>,
     issued: u64,
+    brake: Policy,
 }
 
 impl NamespaceController {
@@ -63,6 +65,7 @@ impl NamespaceController {
             fair_queue: FairQueue::new(settings.concurrent_namespace_syncs),
             timers: Timers::default(),
             issued: 0,
+            brake: settings.brake.clone(),
         }
     }
 
@@ -90,7 +93,7 @@ impl NamespaceController {
         let terminating =
             delta.new.as_deref().and_then(NamespaceState::of).is_some_and(|state| !state.finalizers.is_empty());
         if !terminating {
-            cx.set_wait(&delta.key, WAITING, None);
+            [WAITING, HELD].into_iter().for_each(|wait_type| cx.set_wait(&delta.key, wait_type, None));
         }
         let revived = delta.new.as_ref().is_some_and(|namespace| !namespace.is_deleting());
         match self.deleters.get_mut(name) {
@@ -130,7 +133,7 @@ impl NamespaceController {
             self.end(&name);
             return None;
         };
-        match deleter.step(cx) {
+        match deleter.step(cx, &self.brake) {
             Step::Wait => deleter.stage = Stage::Idle,
             Step::RunBarrier(scope) => {
                 deleter.stage = Stage::AwaitingBarrier(
@@ -189,6 +192,14 @@ impl NamespaceController {
         if latest.namespace.is_empty() {
             if cx.changed_object(delta, NAMESPACES).is_some() {
                 self.handle_namespace(cx, delta, latest);
+            } else if let Some(claim) = cx
+                .changed_object(delta, VOLUMES)
+                .and(delta.old.iter().chain(&delta.new).find_map(|each| each.bound_claim()))
+                && let Some(deleter) = self.deleters.get_mut(&claim.namespace)
+            {
+                // The volume may have been what kept its claim, or held the namespace.
+                deleter.wake_by(cx.now);
+                self.update_timer(&claim.namespace);
             }
         } else if let Some(deleter) = self.deleters.get_mut(&latest.namespace) {
             deleter.observe(cx.now, delta.key.kind, latest, delta.new.is_some());

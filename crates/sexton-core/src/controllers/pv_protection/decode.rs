@@ -1,4 +1,4 @@
-//! Reading which claim a PersistentVolume is bound to.
+//! Reading which claim a PersistentVolume is bound to, and whether its data goes with that claim.
 
 use serde::Deserialize;
 
@@ -18,6 +18,7 @@ pub struct Volume {
 #[serde(default, rename_all = "camelCase")]
 struct VolumeSpec {
     claim_ref: ClaimRef,
+    persistent_volume_reclaim_policy: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -28,6 +29,8 @@ struct VolumeStatus {
 
 impl From<Volume> for Object {
     fn from(Volume { metadata, spec, status }: Volume) -> Self {
-        metadata.with(Some(Detail::Volume((status.phase == "Bound").then_some(spec.claim_ref))))
+        let mut volume = metadata.with(Some(Detail::Volume((status.phase == "Bound").then_some(spec.claim_ref))));
+        volume.marks.deletes_data = spec.persistent_volume_reclaim_policy.is_some_and(|policy| policy != "Retain");
+        volume
     }
 }

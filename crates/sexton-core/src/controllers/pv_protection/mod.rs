@@ -8,12 +8,11 @@ use crate::engine::{
     Action, Blocked, Context, ControllerDescriptor, KcmAccount, KcmReads, PolicyRule, Rbac, ReconcileLoop, Reconciler,
     WaitType,
 };
-use crate::model::{CLAIMS, ClaimRef, Detail, GroupResource, Object, Presence, Reply, Resource, Shape};
+use crate::model::{CLAIMS, ClaimRef, Detail, GroupResource, Object, Presence, Reply, Resource, Shape, VOLUMES};
 use crate::store::{Delta, ObjectKey};
 
 const NAME: &str = "persistentvolume-protection-controller";
 const FINALIZER: &str = "kubernetes.io/pv-protection";
-const VOLUMES: GroupResource = GroupResource::core("persistentvolumes");
 
 pub(super) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
     name: NAME,

@@ -50,8 +50,8 @@ impl From<ResourceQuota> for Object {
     }
 }
 
-pub(super) fn with_usage<A>(
-    metadata: ObjectMeta<A>,
+pub(super) fn with_usage(
+    metadata: ObjectMeta,
     amounts: impl IntoIterator<Item = (Name, Quantity)>,
     scope_facts: ScopeFacts,
 ) -> Object {

@@ -13,15 +13,9 @@ const MAX_DEVICES: i64 = 32;
 /// A ResourceClaim, for [`Shape::DeviceClaim`](crate::Shape::DeviceClaim).
 #[derive(Deserialize)]
 pub struct DeviceClaim {
-    metadata: ObjectMeta<PodClaimAnnotation>,
+    metadata: ObjectMeta,
     #[serde(default)]
     spec: DeviceSpec,
-}
-
-#[derive(Deserialize)]
-struct PodClaimAnnotation {
-    #[serde(rename = "resource.kubernetes.io/extended-resource-claim")]
-    backs_pod: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]

@@ -10,17 +10,11 @@ use crate::model::{Name, Object, ObjectMeta, ResourceList, ScopeFacts};
 /// An object for [`Shape::VolumeClaim`](crate::Shape::VolumeClaim).
 #[derive(Deserialize)]
 pub struct VolumeClaim {
-    metadata: ObjectMeta<ClassAnnotation>,
+    metadata: ObjectMeta,
     #[serde(default)]
     spec: VolumeSpec,
     #[serde(default)]
     status: VolumeStatus,
-}
-
-#[derive(Deserialize)]
-struct ClassAnnotation {
-    #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
-    class: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,7 +51,11 @@ impl From<VolumeClaim> for Object {
         let allocated = status.allocated_resources.get("storage").copied().unwrap_or_default();
         let storage = spec.resources.requests.get("storage").map(|requested| allocated.max(*requested).whole());
         let mut amounts: Vec<_> = storage.map(|storage| ("requests.storage".into(), storage)).into_iter().collect();
-        let class = metadata.annotations.take().and_then(|annotations| annotations.class).or(spec.storage_class_name);
+        let class = metadata
+            .annotations
+            .as_mut()
+            .and_then(|annotations| annotations.storage_class.take())
+            .or(spec.storage_class_name);
         if let Some(class) = class.filter(|class| !class.is_empty()) {
             amounts.push((format_smolstr!("{class}{STORAGE_CLASS_INFIX}persistentvolumeclaims"), 1.into()));
             amounts.extend(

@@ -12,6 +12,20 @@ use crate::source::ServedKind;
 
 const VERBS: [&str; 5] = ["create", "delete", "get", "list", "watch"];
 
+/// The built-in kinds of the category `all`.
+const IN_ALL: [&str; 10] = [
+    "pods",
+    "replicationcontrollers",
+    "services",
+    "daemonsets.apps",
+    "deployments.apps",
+    "replicasets.apps",
+    "statefulsets.apps",
+    "horizontalpodautoscalers.autoscaling",
+    "cronjobs.batch",
+    "jobs.batch",
+];
+
 pub(super) fn served_kinds(saved: &BTreeMap<GroupKind, Saved>) -> Vec<ServedKind> {
     let (mut kinds, mut positions) = (Vec::new(), BTreeMap::new());
     let mut add =
@@ -79,7 +93,8 @@ pub(super) fn served_kind(
     (resource.group, resource.version, resource.kind, resource.plural) =
         (group.into(), version.into(), kind.into(), plural.into());
     (resource.namespaced, resource.verbs) = (namespaced, verbs.iter().map(String::as_str).collect());
-    ServedKind { resource: Arc::new(resource), aliases, versions, verbs }
+    let categories = Vec::from_iter(IN_ALL.contains(&resource.to_string().as_str()).then(|| "all".into()));
+    ServedKind { resource: Arc::new(resource), aliases, versions, verbs, categories }
 }
 
 /// Each `group/version` whose APIService says that it does not answer.

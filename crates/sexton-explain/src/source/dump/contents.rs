@@ -122,12 +122,8 @@ impl Contents {
 
     fn add(&mut self, node: Node, line: u64, layout: &Layout) -> Result<(), Problem> {
         match node {
-            Node::Object(record) => self.insert(record, layout),
             Node::List(list) => self.add_list(list, line, layout),
-            Node::Null => Ok(()),
-            Node::Kindless(_) => Err(Problem::NoKind(line)),
-            Node::Invalid(problem) => Err(problem),
-            Node::Foreign => Err(Problem::NoObject(line)),
+            node => node.into_record(line)?.map_or(Ok(()), |record| self.insert(record, layout)),
         }
     }
 
@@ -141,12 +137,7 @@ impl Contents {
         let mut kinds = BTreeSet::from_iter(of.iter().map(|(api_version, kind)| group_kind(api_version, kind)));
         let (mut namespaces, mut cluster_scoped) = (BTreeSet::new(), BTreeSet::new());
         for node in items {
-            let node = match (node, &of) {
-                (Node::Kindless(json), Some((api_version, kind))) => {
-                    Node::Object(Record::new(api_version, kind, serde_json::from_str(&json).unwrap_or_default())?)
-                }
-                (node, _) => node,
-            };
+            let node = node.with_kind(of.as_ref());
             if let Node::Object(Record { api_version, kind, object, .. }) = &node {
                 kinds.insert(group_kind(api_version, kind));
                 match object.namespace.as_str() {

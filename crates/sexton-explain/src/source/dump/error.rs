@@ -9,7 +9,7 @@ pub(super) const MAX_OBJECT_BYTES: u64 = 32 << 20;
 pub(super) const MAX_FILE_BYTES: u64 = 4 << 30;
 pub(super) const MAX_OBJECTS: usize = 5_000_000;
 
-/// Why a dump cannot be used. It names the file, and quotes nothing of its objects' data.
+/// Why a dump or a file of manifests cannot be used. It names the file, and quotes nothing of its objects' data.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {file}: {problem}")]
 pub struct DumpError {
@@ -37,9 +37,9 @@ pub(super) enum Problem {
     DamagedArchive,
     #[error("it ends within a container's log, so it was cut off")]
     EndsInLog,
-    #[error("the document at line {0} is no Kubernetes object; save objects with kubectl get -o yaml or -o json")]
+    #[error("the document at line {0} is no Kubernetes object with a name, as kubectl get -o yaml prints one")]
     NoObject(u64),
-    #[error("the document at line {0} has no kind, so it was probably cut off")]
+    #[error("the document at line {0} lacks its apiVersion or its kind, so it was probably cut off")]
     NoKind(u64),
     #[error("the {kind} \"{name}\" has {fault}")]
     InvalidObject { kind: String, name: String, fault: &'static str },

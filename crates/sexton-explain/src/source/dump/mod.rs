@@ -8,6 +8,7 @@ mod contents;
 mod error;
 mod files;
 mod layout;
+pub(crate) mod manifests;
 mod parse;
 mod record;
 pub(crate) mod snapshot;
@@ -20,7 +21,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
 use std::path::Path;
 use std::sync::Arc;
-use std::{panic, thread};
 
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -34,9 +34,6 @@ use self::record::Record;
 pub use self::time::DumpTime;
 use super::{AdmissionCounts, Completeness, DryRun, Get, List, ServedKind, Source, Write, not_found};
 use crate::kinds::EVENTS;
-
-/// Unoptimised, the YAML parser overflows a thread's usual stack well before the limit on nesting.
-const PARSER_STACK_BYTES: usize = 32 << 20;
 
 pub(crate) struct Dump {
     kinds: BTreeMap<GroupKind, Saved>,
@@ -56,11 +53,7 @@ impl Dump {
             contents.check(&name)?;
             Self::new(contents).map_err(|problem| problem.in_file(&name))
         };
-        thread::scope(|scope| {
-            let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, read);
-            let parser = parser.map_err(|error| Problem::Io(error).in_file(&name))?;
-            parser.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
-        })
+        parse::with_large_stack(&name, read)
     }
 
     fn new(contents: Contents) -> Result<Self, Problem> {

@@ -1,16 +1,19 @@
 //! Parses a file's documents as a stream. Each object is reduced as soon as it ends, so a list is never held whole.
 
 use std::cell::Cell;
-use std::fmt;
 use std::io::{BufReader, Read};
+use std::{fmt, panic, thread};
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::error::{MAX_DEPTH, Problem};
+use super::error::{DumpError, MAX_DEPTH, Problem};
 use super::record::Record;
 use super::text::{Documents, Format};
 use crate::json::text;
+
+/// Unoptimised, the YAML parser overflows a thread's usual stack well before the limit on nesting.
+const PARSER_STACK_BYTES: usize = 32 << 20;
 
 pub(super) enum Node {
     Object(Record),
@@ -23,12 +26,48 @@ pub(super) enum Node {
     Foreign,
 }
 
+impl Node {
+    /// Gives an item the kind that its list has.
+    pub(super) fn with_kind(self, of: Option<&(String, String)>) -> Self {
+        match (self, of) {
+            (Self::Kindless(json), Some((api_version, kind))) => {
+                Record::new(api_version, kind, serde_json::from_str(&json).unwrap_or_default())
+                    .map_or_else(Self::Invalid, Self::Object)
+            }
+            (node, _) => node,
+        }
+    }
+
+    /// `None` for an empty document. `line` is where it began.
+    pub(super) fn into_record(self, line: u64) -> Result<Option<Record>, Problem> {
+        match self {
+            Self::Object(record) => Ok(Some(record)),
+            Self::Null => Ok(None),
+            Self::Kindless(_) => Err(Problem::NoKind(line)),
+            Self::Invalid(problem) => Err(problem),
+            Self::List(_) | Self::Foreign => Err(Problem::NoObject(line)),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct List {
     /// The `apiVersion` and `kind` of the items, if the list is of one kind.
     pub(super) of: Option<(String, String)>,
     pub(super) has_more_pages: bool,
     pub(super) items: Vec<Node>,
+}
+
+/// Runs work that parses the input of this name.
+pub(super) fn with_large_stack<T: Send>(
+    name: &str,
+    work: impl FnOnce() -> Result<T, DumpError> + Send,
+) -> Result<T, DumpError> {
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, work);
+        let parser = parser.map_err(|error| Problem::Io(error).in_file(name))?;
+        parser.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
 }
 
 /// Gives `on_document` each document with its first line.
@@ -180,6 +219,7 @@ fn classify(object: Value, items: Option<Node>) -> Node {
         }
         // What `jq '{items}'` leaves.
         (true, true, Some(Node::List(list))) if !has_name => Node::List(list),
+        (true, true, None) if object.as_object().is_some_and(Map::is_empty) => Node::Null,
         (false, true, _) => Node::Kindless(object.to_string()),
         _ if has_name => Node::Kindless(object.to_string()),
         _ => Node::Foreign,

@@ -58,6 +58,8 @@ struct ManifestKind {
     aliases: Vec<String>,
     versions: Vec<String>,
     verbs: Vec<String>,
+    #[serde(default)]
+    categories: Vec<String>,
     /// How many were saved, if its list was read.
     #[serde(skip_serializing_if = "Option::is_none")]
     objects: Option<usize>,
@@ -86,23 +88,36 @@ impl Manifest {
 
     /// Replaces what was inferred from the lists with what it knows, and returns discovery's kinds.
     pub(super) fn apply(self, saved: &mut BTreeMap<GroupKind, Saved>) -> Result<Vec<ServedKind>, Problem> {
-        let apply =
-            |ManifestKind { api_version, kind, plural, namespaced, aliases, versions, verbs, objects, failure }| {
-                let saved = saved.entry(group_kind(&api_version, &kind)).or_default();
-                if let Some(expected) =
-                    objects.filter(|expected| saved.records.len() < *expected && saved.failure.is_none())
-                {
-                    return Err(Problem::MissingObjects { kind: plural, expected, found: saved.records.len() });
-                }
-                saved.complete_in = objects
-                    .map(|_| if namespaced { self.namespace.clone() } else { Name::default() })
-                    .into_iter()
-                    .collect();
-                if let Some(SavedFailure { status, message }) = failure {
-                    saved.failure.insert(Failure::unreachable(message)).status = status;
-                }
-                Ok(served_kind(&api_version, &kind, &plural, namespaced, aliases, versions, verbs))
-            };
+        let apply = |ManifestKind {
+                         api_version,
+                         kind,
+                         plural,
+                         namespaced,
+                         aliases,
+                         versions,
+                         verbs,
+                         categories,
+                         objects,
+                         failure,
+                     }| {
+            let saved = saved.entry(group_kind(&api_version, &kind)).or_default();
+            if let Some(expected) =
+                objects.filter(|expected| saved.records.len() < *expected && saved.failure.is_none())
+            {
+                return Err(Problem::MissingObjects { kind: plural, expected, found: saved.records.len() });
+            }
+            saved.complete_in = objects
+                .map(|_| if namespaced { self.namespace.clone() } else { Name::default() })
+                .into_iter()
+                .collect();
+            if let Some(SavedFailure { status, message }) = failure {
+                saved.failure.insert(Failure::unreachable(message)).status = status;
+            }
+            Ok(ServedKind {
+                categories,
+                ..served_kind(&api_version, &kind, &plural, namespaced, aliases, versions, verbs)
+            })
+        };
         self.kinds.into_iter().map(apply).collect()
     }
 }
@@ -121,7 +136,7 @@ pub(crate) async fn write(
     for (kind, list) in &lists {
         list.as_ref().err().inspect(|failure| reader.record_unreadable(kind, failure));
     }
-    let describe = |ServedKind { resource, aliases, versions, verbs }: &ServedKind| {
+    let describe = |ServedKind { resource, aliases, versions, verbs, categories }: &ServedKind| {
         let list = lists.get(&resource.to_string());
         let failure = list.and_then(|list| list.as_ref().err());
         ManifestKind {
@@ -132,6 +147,7 @@ pub(crate) async fn write(
             aliases: aliases.clone(),
             versions: versions.clone(),
             verbs: verbs.clone(),
+            categories: categories.clone(),
             objects: list.and_then(|list| Some(list.as_ref().ok()?.0)),
             failure: failure.map(|failure| SavedFailure { status: failure.status, message: failure.message.clone() }),
         }

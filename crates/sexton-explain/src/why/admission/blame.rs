@@ -50,7 +50,7 @@ pub(super) struct Evidence<'a> {
 }
 
 /// Whether a refusal does not depend on who sends the write.
-pub(super) fn is_same_for_everyone(failure: &Failure) -> bool {
+pub(crate) fn is_same_for_everyone(failure: &Failure) -> bool {
     fault_in(failure) != Fault::Denies
 }
 

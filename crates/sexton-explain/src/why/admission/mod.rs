@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 use sexton_core::Failure;
 use sexton_core::explain::Item;
 
+pub(crate) use self::blame::is_same_for_everyone;
 use self::blame::{Evidence, Verdict};
 use self::hooks::Hook;
 use self::probes::Probe;

@@ -1,5 +1,6 @@
 //! The next step for one terminating namespace.
 
+mod hold;
 mod status;
 
 use std::collections::BTreeMap;
@@ -7,11 +8,13 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use self::hold::HELD;
 pub(super) use self::status::WAITING;
 use self::status::{EVENT_DELAY, REPORT_INTERVAL};
 use super::NAME;
+use crate::controllers::brake;
 use crate::engine::{BarrierId, BarrierResult, BarrierScope, Context, OnGap, ReadGap, WaitType};
-use crate::model::{BUSY_AFTER_CONFLICTS, Backoff, Edit, Failure, Name, Object, Time, earliest};
+use crate::model::{BUSY_AFTER_CONFLICTS, Backoff, Edit, Failure, Name, Object, Policy, Time, earliest};
 use crate::store::{KindId, KindObject, ObjectKey};
 
 /// How long after finalizing a create can still land: twice the API server's limit for a request.
@@ -80,11 +83,20 @@ pub(super) struct NamespaceDeleter {
     /// What has been deleted but is still in the index, by its resourceVersion there.
     deleted: BTreeMap<(KindId, Name), Name>,
     errors: BTreeMap<KindId, String>,
+    /// Why the brake holds the namespace, or why an object in it is kept.
+    kept: Option<String>,
+    /// Whether the brake has let it pass. What is left then only shrinks.
+    has_passed_brake: bool,
 }
 
 /// An object in a foreground or orphaning deletion is deleted again, since its dependents go with the namespace anyway.
 pub(super) fn needs_deleting(object: &Object) -> bool {
     !object.is_deleting() || object.cascade().is_some()
+}
+
+/// Someone else has deleted an object that is being deleted, so its label no longer keeps it.
+pub(super) fn protection(cx: &Context, kind: KindId, object: &Object) -> Option<String> {
+    brake::protection(cx, kind, object).filter(|_| !object.is_deleting())
 }
 
 /// The server deletes a pod in two writes. A request that ends between them leaves it like this until another comes.
@@ -127,6 +139,8 @@ impl NamespaceDeleter {
             gaps: Vec::new(),
             deleted: BTreeMap::new(),
             errors: BTreeMap::new(),
+            kept: None,
+            has_passed_brake: false,
         }
     }
 
@@ -258,11 +272,14 @@ impl NamespaceDeleter {
         indexed.chain(found).map(|(kind, object)| KindObject { kind, object: object.clone() }).collect()
     }
 
-    pub(super) fn step(&mut self, cx: &mut Context) -> Step {
+    pub(super) fn step(&mut self, cx: &mut Context, policy: &Policy) -> Step {
         self.wake_at = self.sweep_until.filter(|_| self.finalized);
         let mut contents = self.contents(cx);
         self.not_before =
             cx.now + PAUSE_PER_OBJECT.saturating_mul(u32::try_from(contents.len() / 100 * 100).unwrap_or(u32::MAX));
+        if let Some(step) = self.apply_brake(cx, policy, &contents) {
+            return step;
+        }
         let is_pod = |content: &KindObject| cx.kinds.resource(content.kind).is_some_and(|resource| resource.is_pod());
         let pods_remain = contents.iter().any(is_pod) && !self.finalized;
         if pods_remain {
@@ -276,7 +293,14 @@ impl NamespaceDeleter {
         let has_waited = cx.now >= self.began + EVENT_DELAY;
         let is_due =
             |KindObject { object, .. }: &KindObject| needs_deleting(object) || (has_waited && is_half_deleted(object));
-        let batch: Vec<KindObject> = contents.iter().filter(|each| is_due(each) && !deleted(each)).cloned().collect();
+        let mut batch: Vec<KindObject> =
+            contents.iter().filter(|each| is_due(each) && !deleted(each)).cloned().collect();
+        batch.retain(|KindObject { kind, object }| {
+            let Some(why) = protection(cx, *kind, object) else { return true };
+            let resource = cx.kinds.resource(*kind).map(ToString::to_string).unwrap_or_default();
+            self.kept.get_or_insert_with(|| format!("{resource}/{} is kept, because {why}", object.name));
+            false
+        });
 
         if batch.is_empty() {
             self.errors.clear();

@@ -48,7 +48,7 @@ impl NamespaceDeleter {
     pub(super) fn report(&mut self, cx: &mut Context, contents: &[KindObject]) -> Step {
         let mut obstacles = Obstacles::default();
         obstacles.stale_groups.extend(cx.kinds.stale.iter().cloned());
-        obstacles.content_errors.extend(self.errors.values().cloned());
+        obstacles.content_errors.extend(self.errors.values().chain(&self.kept).cloned());
         for gap in &self.gaps {
             match gap {
                 ReadGap::StaleGroup(group) => _ = obstacles.stale_groups.insert(group.clone()),
@@ -64,6 +64,7 @@ impl NamespaceDeleter {
 
         let holder = with_kinds().min_by_key(|(_, object)| (object.finalizers.is_empty(), &object.name));
         let message = match (holder, self.gaps.first()) {
+            _ if let Some(why) = &self.kept => why.clone(),
             (Some((resource, object)), _) if object.finalizers.is_empty() => {
                 format!("waiting for {resource}/{} to go", object.name)
             }

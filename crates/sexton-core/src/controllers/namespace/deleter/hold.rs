@@ -1,0 +1,40 @@
+//! The namespace controller's brake. It stores nothing: a held namespace stays as it is, and has its own confirmation.
+
+use std::time::Duration;
+
+use super::{NamespaceDeleter, Step};
+use crate::controllers::brake::{self, CASCADE_HELD, HELD_WORDS};
+use crate::controllers::namespace::NAME;
+use crate::engine::{Context, WaitType};
+use crate::model::{CONFIRM_ANNOTATION, PROTECT_LABEL, Policy};
+use crate::store::{KindObject, ObjectKey};
+
+pub(crate) const HELD: WaitType = WaitType::new(NAME, CASCADE_HELD).after(Duration::ZERO);
+
+impl NamespaceDeleter {
+    /// The step to take instead of emptying the namespace, if it is not to be emptied now.
+    pub(super) fn apply_brake(&mut self, cx: &mut Context, policy: &Policy, contents: &[KindObject]) -> Option<Step> {
+        let namespace = self.namespace.clone();
+        self.has_passed_brake |= self.finalized || !brake::is_on(policy) || namespace.marks.is_confirmed;
+        self.kept = if namespace.marks.is_protected && !self.finalized {
+            Some(format!("the namespace is kept, because it has the label {PROTECT_LABEL}=true"))
+        } else if self.has_passed_brake {
+            None
+        } else if brake::can_judge(cx, policy) {
+            let kind = cx.kinds.resource(self.kind)?;
+            let objection =
+                brake::objection(policy, &brake::predict(cx, |walk| walk.delete(kind, &namespace, None)), 0);
+            let release = format!(
+                "kubectl annotate namespace {} {CONFIRM_ANNOTATION}={} --overwrite",
+                namespace.name, namespace.uid
+            );
+            let objection = objection.filter(|_| !brake::has_release_record(cx, &namespace.uid));
+            objection.map(|words| format!("the deletion is {HELD_WORDS}, because {words}. To let it go on: {release}"))
+        } else {
+            return Some(Step::Wait);
+        };
+        cx.set_wait(&ObjectKey::of(self.kind, &namespace), HELD, self.kept.clone());
+        self.has_passed_brake |= self.kept.is_none();
+        self.kept.is_some().then(|| self.report(cx, contents))
+    }
+}
