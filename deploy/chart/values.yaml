@@ -88,6 +88,30 @@ monitor:
     labels:
       grafana_dashboard: "1"
 
+# sexton guard, the admission webhook for deletions. To install nothing else, switch off every loop.
+# It may also set any of the pod settings below, and does not share extraArgs.
+guard:
+  enabled: false
+  # warn or enforce.
+  mode: warn
+  # Rules beside protected: data-loss, stuck and partial.
+  failOn: []
+  # 0 for no limit.
+  maxDeleted: 0
+  # The chart's own controllers are exempt already.
+  exemptUsers: []
+  exemptGroups: []
+  # After this long, the API server lets a deletion through.
+  timeoutSeconds: 3
+  # For an API server that cannot reach Services: where it reaches the pods' port 9443, as https://HOST:PORT.
+  url: ""
+  # Without cert-manager, the chart makes a certificate for ten years and keeps it on upgrades.
+  certManager:
+    enabled: false
+    # Empty for a self-signed Issuer of the chart's own.
+    issuerRef: {}
+  replicas: 2
+
 # Pod settings.
 replicas: 2
 extraArgs: []

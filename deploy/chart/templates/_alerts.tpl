@@ -65,6 +65,13 @@ groups:
           summary: A controller has been waiting for a long time.
           description: Work of {{ "{{ $labels.controller }}" }} has waited for {{ "{{ $value | humanizeDuration }}" }}, with the reason {{ "{{ $labels.reason }}" }}.
           runbook_url: {{ printf "%s#sextonworkwaiting" $runbooks | quote }}
+      - alert: SextonCascadeHeld
+        expr: max by (namespace, cluster) (sexton_held_cascades{ {{- $ours -}} }) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The brake holds a deletion.
+          description: Someone has to release or rescue it. Run sexton why.
+          runbook_url: {{ printf "%s#sextoncascadeheld" $runbooks | quote }}
       {{- range $workloads }}
       {{- if and .lease .replicas }}
       - alert: SextonNoLeader

@@ -1,12 +1,13 @@
 {{/*
 The Deployments that the values ask for, as a JSON list. Every other template ranges over it, so a new kind of pod is
 one more entry: name, component, args, rules (for its ClusterRole), lease (empty for none), replicas, pod (the pod
-settings and the image), and optionally clusters and kubeSystemRules.
+settings and the image), and optionally clusters, kubeSystemRules and tlsSecret.
 */}}
 {{- define "sexton.workloads" -}}
 {{- $fullname := include "sexton.fullname" . }}
 {{- $split := eq .Values.layout "split" }}
 {{- $hasMonitor := (.Values.monitor | default dict).enabled }}
+{{- $hasGuard := (.Values.guard | default dict).enabled }}
 
 {{- $groups := list }}
 {{- $enabled := list }}
@@ -22,8 +23,8 @@ settings and the image), and optionally clusters and kubeSystemRules.
     {{- $groups = append $groups (dict "name" $name "component" $loop.component "loops" (list $loop) "own" $own) }}
   {{- end }}
 {{- end }}
-{{- if not (or $enabled .Values.aws.enabled $hasMonitor) }}
-  {{- fail "every loop is switched off: enable one under loops, or the monitor" }}
+{{- if not (or $enabled .Values.aws.enabled $hasMonitor $hasGuard) }}
+  {{- fail "every loop is switched off: enable one under loops, the monitor or the guard" }}
 {{- end }}
 {{- if and $enabled (not $split) }}
   {{- $groups = list (dict "name" $fullname "component" "controllers" "loops" $enabled "own" dict) }}
@@ -96,6 +97,9 @@ settings and the image), and optionally clusters and kubeSystemRules.
 {{- end }}
 {{- if $hasMonitor }}
   {{- $workloads = append $workloads (include "sexton.monitor" . | fromJson) }}
+{{- end }}
+{{- if $hasGuard }}
+  {{- $workloads = append $workloads (include "sexton.guard" (list . $workloads) | fromJson) }}
 {{- end }}
 {{- toJson $workloads }}
 {{- end }}

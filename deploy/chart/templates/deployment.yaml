@@ -55,6 +55,10 @@ spec:
           ports:
             - name: http
               containerPort: {{ int $.Values.metrics.port }}
+            {{- if .tlsSecret }}
+            - name: webhook
+              containerPort: 9443
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             {{- with $.Values.livenessProbe }}
@@ -70,6 +74,12 @@ spec:
           securityContext:
             {{- toYaml $.Values.securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- with .tlsSecret }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/sexton/tls, readOnly: true}
+      volumes:
+        - {name: tls, secret: {secretName: {{ . }}}}
+          {{- end }}
           {{- with and .clusters .clusters.folderSecret }}
           volumeMounts:
             - {name: clusters, mountPath: /etc/sexton/clusters, readOnly: true}

@@ -4,6 +4,7 @@ mod accounts;
 mod fixture;
 mod fleet;
 mod flow_control;
+mod guard;
 mod layouts;
 mod monitor;
 mod registry;

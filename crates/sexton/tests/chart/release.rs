@@ -44,7 +44,13 @@ impl Release {
 
     /// One ready replica of each Deployment.
     pub(crate) async fn start(&self, fixture: &Fixture) -> Vec<Replica> {
-        futures::future::join_all(self.all("Deployment").map(|deployment| Replica::start(fixture, deployment))).await
+        self.start_with(fixture, &[]).await
+    }
+
+    /// The same with flags that override the chart's.
+    pub(crate) async fn start_with(&self, fixture: &Fixture, flags: &[String]) -> Vec<Replica> {
+        futures::future::join_all(self.all("Deployment").map(|deployment| Replica::start(fixture, deployment, flags)))
+            .await
     }
 }
 
@@ -55,7 +61,7 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    async fn start(fixture: &Fixture, deployment: &Value) -> Self {
+    async fn start(fixture: &Fixture, deployment: &Value, flags: &[String]) -> Self {
         let pod = &deployment["spec"]["template"]["spec"];
         let (account, container) = (pod["serviceAccountName"].as_str().unwrap(), &pod["containers"][0]);
         let is_bound = async || {
@@ -71,7 +77,7 @@ impl Replica {
         assert!(args.contains(&&*format!("--http-address=:{}", container["ports"][0]["containerPort"])), "{args:?}");
         let mut command = home.command(SEXTON);
         let mut process =
-            Process::spawn(command.args(args).args(["--http-address=127.0.0.1:0", "--kubeconfig=config"]));
+            Process::spawn(command.args(args).args(["--http-address=127.0.0.1:0", "--kubeconfig=config"]).args(flags));
         for probe in ["livenessProbe", "readinessProbe"] {
             let path = container[probe]["httpGet"]["path"].as_str().unwrap();
             wait_until(&format!("the {probe} passes"), async || process.page(path).await.0 == 200).await;

@@ -82,7 +82,7 @@ async fn alerts_name_metrics_and_jobs_that_exist() {
     }
     assert_eq!(alerts[..3], ["SextonDeletionStuck", "SextonKindUnsynced", "SextonAPIUnavailable"]);
     assert_eq!(alerts[3..6], ["SextonClusterDown", "SextonWritesRefused", "SextonWorkWaiting"]);
-    assert_eq!(alerts[6..], ["SextonNoLeader"; 3]);
+    assert_eq!(alerts[6..], ["SextonCascadeHeld", "SextonNoLeader", "SextonNoLeader", "SextonNoLeader"]);
     let severities = [3, 4, 5].map(|place| &resource["spec"]["groups"][0]["rules"][place]["labels"]["severity"]);
     assert_eq!(severities, ["critical", "warning", "info"]);
     assert_eq!(Vec::from_iter(jobs), release.names("Service"));
