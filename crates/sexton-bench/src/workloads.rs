@@ -5,6 +5,7 @@ mod cascade;
 mod clusters;
 mod explain;
 mod footprint;
+mod guard;
 mod latency;
 mod monitor;
 mod namespaces;
@@ -65,6 +66,8 @@ pub(crate) enum Workload {
     Dump,
     /// Memory of `monitor` beside `run` at 50,000 objects, and its lists at rest
     Monitor,
+    /// The guard's answers and memory at 50,000 objects, and what it costs a cascade of kube-controller-manager
+    Guard,
 }
 
 impl Workload {
@@ -114,6 +117,7 @@ impl Workload {
             Self::Scan => explain::scan(*rounds, sexton).await,
             Self::Dump => explain::dump(*rounds, sexton).await,
             Self::Monitor => monitor::run(*rounds, sexton).await,
+            Self::Guard => guard::run(*rounds, sexton).await,
             Self::Clusters => clusters::run(settings).await,
             _ => unreachable!("{self:?} is compared"),
         }
