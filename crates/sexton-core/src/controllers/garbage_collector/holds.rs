@@ -278,7 +278,7 @@ impl Holds {
 
     pub(super) fn is_obsolete(&self, cx: &Context, key: &ObjectKey) -> bool {
         let is_spent = |record: &Record| record.unused_since.is_some_and(|since| cx.now >= since + RECORD_TTL);
-        self.records.get(key).is_some_and(|record| is_spent(record) && has_ended(cx, &record.owner))
+        self.records.get(key).is_some_and(|record| is_spent(record) && sees_all(cx) && has_ended(cx, &record.owner))
     }
 
     /// Forgets the cascades that have ended, and gives the objects that must be judged again.
@@ -286,10 +286,8 @@ impl Holds {
         if self.sweep_at.take_if(|at| *at <= cx.now).is_none() {
             return Vec::new();
         }
-        // A kind that is not synced may hide dependents.
-        let sees_all = cx.kinds.served().all(|(_, kind)| kind.watch.is_none() || kind.is_synced());
         // A release is stored for an owner before that is deleted.
-        let is_over = |owner: &Uid| sees_all && !queue.has_uid(owner) && has_ended(cx, owner);
+        let is_over = |owner: &Uid| !queue.has_uid(owner) && has_ended(cx, owner);
         let mut due = Vec::new();
         for (key, Record { owner, unused_since, .. }) in &mut self.records {
             *unused_since = unused_since.or(Some(cx.now)).filter(|_| is_over(owner));
@@ -298,7 +296,7 @@ impl Holds {
         let recorded = BTreeSet::from_iter(self.records.values().map(|record| &record.owner));
         self.cascades.retain(|owner, cascade| match cascade.state {
             State::Allowed => cx.index.dependents(owner).any(|dependent| queue.stage(dependent).is_some()),
-            _ => recorded.contains(owner) || !is_over(owner),
+            _ => recorded.contains(owner) || !is_over(owner) || !sees_all(cx),
         });
         for (owner, cascade) in &mut self.cascades {
             // Another dependent takes over from one that was saved or deleted.
@@ -347,6 +345,11 @@ fn wish(dependent: &Object, owner: &Uid) -> State {
         () if names(dependent.marks.releases) => State::Released,
         () => State::Allowed,
     }
+}
+
+/// A kind that is not synced may hide dependents.
+fn sees_all(cx: &Context) -> bool {
+    cx.kinds.served().all(|(_, kind)| kind.watch.is_none() || kind.is_synced())
 }
 
 /// A reference with a wrong name or namespace makes a cascade of an owner that is alive, and that one ends too.
