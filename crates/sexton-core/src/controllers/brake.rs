@@ -48,9 +48,9 @@ pub(super) fn is_on(policy: &Policy) -> bool {
 
 /// Whether the index shows enough to judge a cascade. A kind that fails is left out, or it would stop all of them.
 pub(super) fn can_judge(cx: &Context, policy: &Policy) -> bool {
-    !cx.kinds.served().any(|(_, kind)| kind.state() == Some(&SyncState::Listing))
-        && !is_unsynced(cx, LEASES)
-        && !(policy.has(Rule::DataLoss) && is_unsynced(cx, VOLUMES))
+    let is_listing = cx.kinds.served().any(|(_, kind)| kind.state() == Some(&SyncState::Listing));
+    let lacks_volumes = policy.has(Rule::DataLoss) && is_unsynced(cx, VOLUMES);
+    !(is_listing || lacks_volumes || is_unsynced(cx, LEASES))
 }
 
 pub(super) fn predict(cx: &Context, start: impl FnOnce(&mut Walk)) -> Prediction {

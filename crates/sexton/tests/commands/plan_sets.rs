@@ -22,7 +22,9 @@ async fn a_set_is_one_deletion_however_it_is_named() {
     }
     fixture.bound_claim("shared", json!({"ownerReferences": owners})).await;
     let manifest = |name: &str| {
-        format!("\u{feff}# saved\r\n---\r\napiVersion: v1\r\nkind: ConfigMap\r\nmetadata:\r\n  name: {name}\r\n")
+        format!(
+            "\u{feff}# saved\r\n---\r\napiVersion: v1\r\nkind: ConfigMap\r\nmetadata:\r\n  name: x\r\n  name: {name}\r\n"
+        )
     };
     home.write("all/a.yaml", manifest("a"));
     home.write("all/notes.txt", "{");

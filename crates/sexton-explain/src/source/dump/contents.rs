@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::time::Duration;
 
+use serde_saphyr::DuplicateKeyPolicy;
 use sexton_core::{Failure, Name, Time, Uid};
 
 use super::error::{DumpError, MAX_OBJECT_BYTES, MAX_OBJECTS, Problem};
@@ -65,7 +66,7 @@ pub(super) struct Contents {
 impl Contents {
     pub(super) fn read_objects(&mut self, text: impl Read, origin: Origin) -> Result<(), DumpError> {
         let (layout, before) = (layout::of(origin.path), self.objects);
-        let outcome = parse::read(text, |node, line| match node {
+        let outcome = parse::read(text, DuplicateKeyPolicy::Error, |node, line| match node {
             // A folder may hold other YAML and JSON too.
             Node::Foreign if !origin.path.is_empty() => Ok(()),
             Node::List(List { of: None, items, .. })

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+use serde_saphyr::DuplicateKeyPolicy;
 use sexton_core::Name;
 
 use super::error::{DumpError, MAX_FILE_BYTES, Problem};
@@ -57,7 +58,9 @@ fn read_path(path: &Path, is_recursive: bool) -> Result<Vec<Manifest>, DumpError
 pub(crate) fn read_text(name: &str, input: impl Read + Send) -> Result<Vec<Manifest>, DumpError> {
     parse::with_large_stack(name, || {
         let (mut manifests, mut input) = (Vec::new(), input.take(MAX_FILE_BYTES));
-        let outcome = parse::read(&mut input, |node, line| add(node, line, &mut manifests));
+        // Charts often repeat a label, and kubectl and Helm accept that.
+        let outcome =
+            parse::read(&mut input, DuplicateKeyPolicy::LastWins, |node, line| add(node, line, &mut manifests));
         let outcome = if input.limit() == 0 { Err(Problem::FileTooLarge) } else { outcome };
         outcome.map(|()| manifests).map_err(|problem| problem.in_file(name))
     })

@@ -6,6 +6,7 @@ use std::{fmt, panic, thread};
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::error::{DumpError, MAX_DEPTH, Problem};
 use super::record::Record;
@@ -73,6 +74,7 @@ pub(super) fn with_large_stack<T: Send>(
 /// Gives `on_document` each document with its first line.
 pub(super) fn read(
     input: impl Read,
+    duplicate_keys: DuplicateKeyPolicy,
     mut on_document: impl FnMut(Node, u64) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     let object_bytes = Cell::new(0);
@@ -82,13 +84,13 @@ pub(super) fn read(
             Format::Json => {
                 read_json(&mut documents, seed).map_err(|error| syntax("JSON", line, error.line() as u64, &error))
             }
-            Format::Yaml => {
-                serde_saphyr::with_deserializer_from_reader_with_options(&mut documents, yaml_options(), |yaml| {
-                    seed.deserialize(yaml)
-                })
-                .map(|node| vec![node])
-                .map_err(|error| syntax("YAML", line, error.location().map_or(1, |at| at.line()), &error))
-            }
+            Format::Yaml => serde_saphyr::with_deserializer_from_reader_with_options(
+                &mut documents,
+                yaml_options(duplicate_keys),
+                |yaml| seed.deserialize(yaml),
+            )
+            .map(|node| vec![node])
+            .map_err(|error| syntax("YAML", line, error.location().map_or(1, |at| at.line()), &error)),
         };
         documents.problem.take().map_or(nodes, Err)?.into_iter().try_for_each(|node| on_document(node, line))?;
     }
@@ -107,7 +109,7 @@ fn read_json(input: impl Read, seed: NodeSeed) -> serde_json::Result<Vec<Node>> 
     Ok(nodes)
 }
 
-fn yaml_options() -> serde_saphyr::Options {
+fn yaml_options(duplicate_keys: DuplicateKeyPolicy) -> serde_saphyr::Options {
     serde_saphyr::options! {
         // Sizes are limited for each object instead. The limits on aliases stay.
         budget: serde_saphyr::budget! {
@@ -118,6 +120,7 @@ fn yaml_options() -> serde_saphyr::Options {
             max_total_scalar_bytes: usize::MAX,
             enforce_alias_anchor_ratio: false,
         },
+        duplicate_keys: duplicate_keys,
         // Other tools than kubectl leave a name such as `no` or `y` unquoted.
         strict_booleans: true,
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
