@@ -272,6 +272,19 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The same for a deletion's reach, and for the other owners that it has, as far up as those go.
+    pub(crate) async fn resolve_owners_above(&mut self, reach: &[Item], targets: usize) {
+        self.resolve_owners(reach).await;
+        let mut resolved = reach.len();
+        loop {
+            let involved = self.graph.with_other_owners(reach, targets);
+            if std::mem::replace(&mut resolved, involved.len()) >= involved.len() {
+                return;
+            }
+            self.resolve_owners(&involved[reach.len()..]).await;
+        }
+    }
+
     fn unknown_owners(&self, dependents: &[Item]) -> Vec<OwnerLookup> {
         let (mut seen, mut lookups) = (BTreeSet::new(), Vec::new());
         for Item { object, .. } in dependents {

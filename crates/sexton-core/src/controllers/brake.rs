@@ -1,9 +1,12 @@
 //! What the garbage collector and the namespace controller both ask before they delete: whether an object is protected,
 //! and whether a cascade breaks the policy.
 
+use std::sync::Arc;
+
 use crate::engine::Context;
 use crate::model::{
-    CLAIMS, GroupResource, LEASES, Object, PROTECT_LABEL, Policy, Prediction, Resource, Rule, Shape, Uid, VOLUMES,
+    CLAIMS, GroupResource, LEASES, NAMESPACES, Object, PROTECT_LABEL, Policy, Prediction, Resource, Rule, Shape, Uid,
+    VOLUMES,
 };
 use crate::store::{KindId, SyncState, Walk};
 
@@ -40,6 +43,23 @@ pub(super) fn protection(cx: &Context, kind: KindId, object: &Object) -> Option<
         }
         _ => is_unsynced(cx, VOLUMES).then(|| "its volume may be protected, and volumes cannot be read now".into()),
     }
+}
+
+/// The same for what the deletion of a namespace or a CRD takes along, since nothing can call that off.
+pub(super) fn protection_of_content(cx: &Context, kind: KindId, container: &Object) -> Option<String> {
+    let describe = |(kind, object): (KindId, &Arc<Object>)| {
+        let why = protection(cx, kind, object).filter(|_| !object.is_deleting())?;
+        Some(format!("{} {} would go with it, and {why}", cx.kinds.resource(kind)?, object.path()))
+    };
+    let resource = cx.kinds.resource(kind)?;
+    if NAMESPACES.matches(resource) {
+        return cx.index.all_in(&container.name).find_map(describe);
+    }
+    let (plural, group) = container.name.split_once('.').filter(|_| resource.is_definition())?;
+    let (kind, defined) = cx.kinds.find(&group.into(), &plural.into())?;
+    let is_unread = defined.resource.is_collectable() && !defined.is_synced();
+    (cx.index.of_kind(kind).find_map(|object| describe((kind, object))))
+        .or_else(|| is_unread.then(|| "its objects may be protected, and cannot be read now".into()))
 }
 
 pub(super) fn is_on(policy: &Policy) -> bool {

@@ -1,6 +1,6 @@
 //! What a deletion would do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::slice;
 
 use super::simulation::{ObjectPath, Simulation};
@@ -52,6 +52,25 @@ impl Graph {
         reached
     }
 
+    /// `reach`, and all that is above those of its objects that follow the first `targets`. An owner saves nothing if it
+    /// is going itself, as a deletion further up may have decided.
+    #[doc(hidden)]
+    pub fn with_other_owners(&self, reach: &[Item], targets: usize) -> Vec<Item> {
+        let (mut involved, mut seen) = (reach.to_vec(), BTreeSet::from_iter(reach.iter().map(ObjectPath::of)));
+        let mut next = targets;
+        while let Some(object) = involved.get(next).map(|item| item.object.clone()) {
+            for reference in &object.owners {
+                if let Owner::Found(owner) = self.owner(&object, reference)
+                    && seen.insert(ObjectPath::of(&owner))
+                {
+                    involved.push(owner);
+                }
+            }
+            next += 1;
+        }
+        involved
+    }
+
     /// An object's dependents, and what it contains.
     #[doc(hidden)]
     pub fn below(&self, item: &Item) -> impl Iterator<Item = Item> + use<> {
@@ -66,15 +85,23 @@ impl Graph {
 
     /// The same for several targets that are deleted together.
     pub fn plan_all(&self, targets: &[Item], policy: Propagation) -> Vec<Outcome> {
+        self.plan_with_refusals(targets, policy, &[])
+    }
+
+    /// The same if admission lets no controller delete the objects in `refused`.
+    #[doc(hidden)]
+    pub fn plan_with_refusals(&self, targets: &[Item], policy: Propagation, refused: &[Item]) -> Vec<Outcome> {
         let (reach, named) = (self.reach_of_all(targets), BTreeSet::from_iter(targets.iter().map(ObjectPath::of)));
-        let after = Simulation::new(self, &reach).run(targets, policy);
+        let involved = self.with_other_owners(&reach, named.len());
+        let simulate = |targets| Simulation::new(self, &involved).refusing(refused).run(targets, policy);
+        let after = simulate(targets);
         // What would go anyway is not this deletion's doing.
         let unsettled = |item: &Item| {
             let found = |reference| matches!(self.owner(&item.object, reference), Owner::Found(owner) if !owner.object.is_deleting());
             item.object.is_deleting() || !item.object.owners.iter().all(found)
         };
-        let anyway = (targets.iter().any(|target| !target.object.is_deleting()) && reach.iter().any(unsettled))
-            .then(|| Simulation::new(self, &reach).run(&[], policy));
+        let anyway = (targets.iter().any(|target| !target.object.is_deleting()) && involved.iter().any(unsettled))
+            .then(|| simulate(&[]));
 
         let fate = |item: &Item| {
             let otherwise = anyway.as_ref().map_or(Some(&item.object), |anyway| anyway.object(item));
@@ -107,19 +134,8 @@ impl Graph {
         if reach.len() == 1 {
             return reach;
         }
-        let mut involved: BTreeMap<_, _> = reach.iter().map(|item| (ObjectPath::of(item), item.clone())).collect();
-        for Item { object, .. } in &reach[1..] {
-            for reference in &object.owners {
-                if let Owner::Found(owner) = self.owner(object, reference)
-                    && owner.object.is_deleting()
-                {
-                    involved.insert(ObjectPath::of(&owner), owner);
-                }
-            }
-        }
         let targets = if target.object.is_deleting() { &[] } else { slice::from_ref(target) };
-        let after =
-            Simulation::new(self, &Vec::from_iter(involved.into_values())).run(targets, Propagation::Background);
+        let after = Simulation::new(self, &self.with_other_owners(&reach, 1)).run(targets, Propagation::Background);
         reach.retain(|item| item == target || after.object(item).is_none());
         reach
     }
@@ -130,7 +146,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::{Catalog, Object, Resource};
+    use crate::model::{Catalog, Failure, Object, Reply, Resource};
 
     fn resource(group: &str, kind: &str, plural: &str, namespaced: bool) -> Resource {
         let verbs = ["get", "list", "watch", "delete"].into_iter().collect();
@@ -145,7 +161,7 @@ mod tests {
     }
 
     /// Objects are `name[+finalizer] [owner]...`. `ns` is their namespace, `crd` their CRD, and `?` an unserved owner.
-    /// `dying` is being deleted already.
+    /// `dying` is being deleted already, and `gone` has been.
     fn graph(objects: &str) -> Graph {
         let resources = vec![
             resource("g", "Widget", "widgets", true),
@@ -182,6 +198,8 @@ mod tests {
             };
             graph.insert(&resources[kind], Arc::new(object));
         }
+        let absent = Failure { subject: Some(("widgets".into(), "gone".into())), ..Failure::refused(404, "") };
+        graph.record_lookup(&resources[0], &"ns".into(), &reference("gone"), Reply::Failed(absent)).unwrap();
         graph
     }
 
@@ -222,9 +240,22 @@ mod tests {
             ("a; b; c a b; d c", "a b", Background, "-a -b -c -d"),
             ("a; b; x; c a b x", "a b a", Foreground, "-a -b c:Survives"),
             ("a; b a; c a b", "a b", Orphan, "-a -b c:Orphaned"),
+            ("a gone; b a; c b", "a", Background, "-a -b -c"),
+            ("a gone; b a; c b", "a", Orphan, "-a b:Orphaned"),
+            ("a gone; b a", "ns", Background, "-ns -a -b"),
+            ("a; dying+hold; b a dying", "a", Background, "-a -b"),
+            ("a; dying+hold; m dying; n m; b a n", "a", Background, "-a -b"),
+            ("a; dying+hold+orphan; m dying; b a m", "a", Background, "-a b:Survives"),
+            ("a; m gone; b a m", "a", Background, "-a -b"),
+            ("a; m n; n m; b a m", "a", Background, "-a b:Survives"),
         ];
         for (objects, target, policy, expected) in table {
             assert_eq!(plan(objects, target, policy), expected, "{policy:?} of {target} among {objects}");
+            if objects.ends_with("b a m") || objects.ends_with("b a n") {
+                let graph = graph(objects);
+                let walked = graph.predict(&find(&graph, target), Some(policy), &|_| false).prediction.doomed;
+                assert_eq!(walked.len(), expected.matches('-').count(), "the walk among {objects}");
+            }
         }
     }
 

@@ -58,6 +58,8 @@ pub(super) struct Simulation<'a> {
     held: BTreeSet<ObjectPath>,
     emptying: BTreeSet<ObjectPath>,
     waited_for: BTreeMap<ObjectPath, Vec<Name>>,
+    /// Objects that admission would not let a controller delete.
+    refused: BTreeSet<ObjectPath>,
     /// What the deletion takes even if the deletions that were under way before it never end.
     taken: BTreeSet<ObjectPath>,
     /// For the watches, each with whether the object went.
@@ -66,7 +68,7 @@ pub(super) struct Simulation<'a> {
 
 impl<'a> Simulation<'a> {
     pub(super) fn new(graph: &'a Graph, reach: &[Item]) -> Self {
-        let (objects, mut outside, held, emptying, waited_for, taken, changes) = Default::default();
+        let (objects, mut outside, held, emptying, waited_for, refused, taken, changes) = Default::default();
         for (dependent, reference) in
             reach.iter().flat_map(|item| item.object.owners.iter().map(|each| (&item.object, each)))
         {
@@ -104,6 +106,7 @@ impl<'a> Simulation<'a> {
             held,
             emptying,
             waited_for,
+            refused,
             taken,
             changes,
         };
@@ -121,6 +124,10 @@ impl<'a> Simulation<'a> {
             .for_each(|item| simulation.delete(&ObjectPath::of(item), None));
         simulation.changes.clear();
         simulation
+    }
+
+    pub(super) fn refusing(self, items: &[Item]) -> Self {
+        Self { refused: items.iter().map(ObjectPath::of).collect(), ..self }
     }
 
     /// The object as it is now, unless it has gone.
@@ -148,8 +155,9 @@ impl<'a> Simulation<'a> {
             ..Settings::default()
         };
         let (mut engine, mut watches) = (Engine::new(settings, 0), BTreeMap::new());
-        engine.set_leading(self.now, true);
+        // Garbage that still exists may be held or protected, so nothing is collected before the targets go.
         self.settle(&mut engine, &mut watches);
+        engine.set_leading(self.now, true);
         let (held_before, live_before) = (self.held.clone(), self.live());
         targets.iter().for_each(|target| self.delete(&ObjectPath::of(target), Some(policy)));
         self.release_all_but(&held_before, &mut engine, &mut watches);
@@ -254,7 +262,7 @@ impl<'a> Simulation<'a> {
                     _ if !self.objects.get(&path).is_some_and(is_current) => {
                         return Reply::Failed(Failure::refused(409, "it has changed"));
                     }
-                    Edit::Delete(_) if Item::new(resource, object).is_undeletable() => {
+                    Edit::Delete(_) if self.refused.contains(&path) || Item::new(resource, object).is_undeletable() => {
                         return Reply::Failed(Failure::refused(403, "it may not be deleted"));
                     }
                     Edit::Delete(policy) => self.delete(&path, Some(policy)),

@@ -32,6 +32,16 @@ pub struct Marks {
 pub(crate) struct Labels {
     #[serde(rename = "sexton/protect")]
     protect: Option<Name>,
+    #[serde(rename = "endpointslice.kubernetes.io/managed-by")]
+    slice_manager: Option<Name>,
+}
+
+impl Labels {
+    /// Kubernetes copies a Service's labels to its EndpointSlices. A slice that had to stay would go stale.
+    fn protects(&self) -> bool {
+        self.protect.as_ref().is_some_and(|value| value.eq_ignore_ascii_case("true"))
+            && !self.slice_manager.as_ref().is_some_and(|manager| manager.ends_with(".k8s.io"))
+    }
 }
 
 /// The annotations that any controller reads.
@@ -58,9 +68,7 @@ impl Marks {
         let [confirmed, rescued] = [confirmed, rescued].map(|text| text.map(|text| Uid::from(text.trim())));
         let position = |uid: &Uid| owners.iter().position(|owner| owner.uid == *uid)?.try_into().ok();
         Self {
-            is_protected: labels
-                .and_then(|labels| labels.protect)
-                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
+            is_protected: labels.is_some_and(|labels| labels.protects()),
             is_confirmed: confirmed.as_ref() == Some(uid),
             releases: confirmed.as_ref().and_then(position),
             rescues: rescued.as_ref().and_then(position),

@@ -134,7 +134,8 @@ impl Policy {
             let positions = doomed.iter().enumerate().filter(move |(_, each)| breaks(each));
             positions.map(move |(position, _)| Violation { rule, at: Some(position) })
         };
-        let is_oversized = self.max_deleted.is_some_and(|max| doomed.len() > max);
+        let is_oversized =
+            self.max_deleted.is_some_and(|max| doomed.iter().filter(|each| !each.resource.is_event()).count() > max);
         let of_all = [(Rule::MaxDeleted, is_oversized), (Rule::Stuck, *is_stuck), (Rule::Partial, *is_partial)];
         of_objects(Rule::Protected, |each| each.protector().is_some())
             .chain(of_objects(Rule::DataLoss, |each| each.data != Data::Safe))

@@ -11,6 +11,9 @@ use crate::model::{
 };
 use crate::store::{Index, KindId, Kinds, ObjectKey};
 
+/// The search above an owner ends after this many objects, as it must in a cycle. The owner then counts as alive.
+const MAX_ANCESTORS: usize = 32;
+
 /// What a walk found.
 #[derive(Default)]
 pub struct Cascade {
@@ -148,6 +151,42 @@ impl<'a> Walk<'a> {
     }
 
     fn owner(&self, dependent: &Object, reference: &OwnerRef) -> Owner<'a> {
+        match self.look_up(dependent, reference) {
+            Owner::Alive(_, owner)
+                if owner.is_deleting()
+                    || self.policies.contains_key(&owner.uid)
+                    || (self.is_going)(&owner.uid)
+                    || self.is_doomed(owner) =>
+            {
+                Owner::Going
+            }
+            owner => owner,
+        }
+    }
+
+    /// Whether every way up from the object ends at an owner that has gone, or is going without orphaning.
+    fn is_doomed(&self, object: &'a Arc<Object>) -> bool {
+        if object.owners.is_empty() {
+            return false;
+        }
+        let mut open = vec![object];
+        for _ in 0..MAX_ANCESTORS {
+            let Some(dependent) = open.pop() else { return true };
+            for reference in &dependent.owners {
+                match self.look_up(dependent, reference) {
+                    Owner::Going => {}
+                    Owner::Alive(_, owner) if owner.chosen_cascade() == Some(model::Cascade::Orphan) => return false,
+                    Owner::Alive(_, owner) if owner.is_deleting() => {}
+                    Owner::Alive(_, owner) if !owner.owners.is_empty() => open.push(owner),
+                    _ => return false,
+                }
+            }
+        }
+        false
+    }
+
+    /// An owner that exists counts as alive here.
+    fn look_up(&self, dependent: &Object, reference: &OwnerRef) -> Owner<'a> {
         let Some((kind, served)) = self.kinds.of_owner(reference).filter(|_| reference.is_addressable()) else {
             // The kind of an owner that has just gone may have gone with it.
             return if self.policies.contains_key(&reference.uid) { Owner::Going } else { Owner::Undecidable };
@@ -159,13 +198,6 @@ impl<'a> Walk<'a> {
         let is_named = |owner: &&Arc<Object>| {
             owner.name == reference.name && (!served.resource.namespaced || owner.namespace == dependent.namespace)
         };
-        match self.index.get(&key).filter(is_named) {
-            Some(owner)
-                if !owner.is_deleting() && !self.policies.contains_key(&owner.uid) && !(self.is_going)(&owner.uid) =>
-            {
-                Owner::Alive(key, owner)
-            }
-            _ => Owner::Going,
-        }
+        self.index.get(&key).filter(is_named).map_or(Owner::Going, |owner| Owner::Alive(key, owner))
     }
 }

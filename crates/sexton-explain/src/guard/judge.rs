@@ -102,7 +102,8 @@ impl Judge {
         let stops_orphaning = target.object.finalizers.iter().any(|each| each == ORPHAN_FINALIZER)
             && propagation.is_some_and(|each| each != Propagation::Orphan);
         if target.object.deleted_at.is_some() && !stops_orphaning {
-            return Answer::default();
+            let warnings = Vec::from_iter(request.is_dry_run().then(|| "this is being deleted already".into()));
+            return Answer { warnings, ..Answer::default() };
         }
         let is_exempt = target.object.marks.is_confirmed
             || request.user_info.is_exempt(&self.options.exempt_users, &self.options.exempt_groups);

@@ -107,16 +107,29 @@ pub(crate) async fn run(mut reader: Reader<'_>, deletion: &Deletion) -> Result<R
     load(&mut reader, &named, deletion).await;
     let (targets, mut refused) = refusals::split(&mut reader, &named).await;
     let reach = reader.graph.reach_of_all(&targets);
-    reader.resolve_owners(&reach).await;
+    reader.resolve_owners_above(&reach, targets.len()).await;
     let propagation = match deletion.cascade {
         Cascade::Background => Propagation::Background,
         Cascade::Foreground => Propagation::Foreground,
         Cascade::Orphan => Propagation::Orphan,
     };
 
+    let mut outcomes = reader.graph.plan_all(&targets, propagation);
+    let mut denials = refusals::of_dependents(&mut reader, &outcomes, &targets).await;
+    if !denials.is_empty() {
+        let kept = Vec::from_iter(denials.values().map(|(item, _)| item.clone()));
+        outcomes = reader.graph.plan_with_refusals(&targets, propagation, &kept);
+        // The API server deletes a CRD's objects without asking admission.
+        for outcome in outcomes.iter().filter(|each| matches!(each.fate, Fate::Deleted(_))) {
+            denials.remove(&outcome.item.object.uid);
+        }
+        outcomes.retain(|each| !denials.contains_key(&each.item.object.uid));
+        refused.extend(denials.into_values().map(|(_, refusal)| refusal));
+    }
+
     let (mut deleted, mut orphaned, mut surviving) = (Vec::new(), Vec::new(), Vec::new());
     let (mut undecided, mut stuck, mut going) = (Vec::new(), Vec::new(), Vec::new());
-    for Outcome { item, fate, .. } in reader.graph.plan_all(&targets, propagation) {
+    for Outcome { item, fate, .. } in outcomes {
         let entry = Entry { object: reader.names.of(&item), finalizers: Vec::new(), owners: Vec::new() };
         let named = |owners: Vec<OwnerRef>| owners.iter().map(|owner| reader.names.owner(owner)).collect();
         match fate {

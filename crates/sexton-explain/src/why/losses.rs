@@ -72,7 +72,7 @@ impl Planner<'_, '_> {
         }
         let reached: Vec<Item> =
             targets.iter().flat_map(|target| self.reader.graph.reach(target).split_off(1)).collect();
-        self.reader.resolve_owners(&reached).await;
+        self.reader.resolve_owners_above(&reached, 0).await;
         let mut stores = BTreeMap::new();
         for target in targets {
             let losses =
@@ -109,6 +109,10 @@ impl Planner<'_, '_> {
             let by_kind = listed(kinds.iter().map(|(kind, count)| format!("{count} {kind}")));
             text += &format!(". It also deletes {} ({by_kind})", counted(kinds.values().sum(), "dependent"));
         }
+        let is_protected = |item: &&Item| item.object.marks.is_protected && !released.contains_key(&item.object.uid);
+        let protected = self.losses_of(released.values()).filter(is_protected);
+        let protected = listed(BTreeSet::from_iter(protected.map(|item| self.reader.names.of(item).to_string())));
+        text.extend((!protected.is_empty()).then(|| format!(". It reaches the protected {protected}")));
         let mut seen = BTreeSet::new();
         let own: Vec<&Storage> = self.data_of(released.values()).filter(|each| seen.insert(&each.object.uid)).collect();
         let further: Vec<&Storage> = self.data_of(waiting).filter(|each| seen.insert(&each.object.uid)).collect();

@@ -30,7 +30,7 @@ use std::time::Duration;
 use serde::Serialize;
 use sexton_core::explain::Item;
 
-pub(crate) use self::admission::is_same_for_everyone;
+pub(crate) use self::admission::{is_same_for_everyone, try_deletions};
 pub(crate) use self::apis::{broken_apis, may_be_conversion};
 pub use self::cause::{Cause, CauseKind, Fix};
 pub(crate) use self::finalizers::workload_of_finalizer;

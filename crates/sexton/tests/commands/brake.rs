@@ -30,9 +30,9 @@ impl Fixture<'_> {
         (family().count(), family().filter(|each| !each["ownerReferences"].is_null()).count())
     }
 
-    fn decide(&self, report: &Value, is_last_resort: bool) {
+    fn decide(&self, report: &Value, annotation: &str) {
         let mut commands = fixes(report)
-            .filter(|fix| fix["lastResort"] == is_last_resort && fix["command"].as_str().unwrap().contains("sexton/"));
+            .filter(|fix| fix["lastResort"] == true && fix["command"].as_str().unwrap().contains(annotation));
         self.paste(&commands.next().unwrap_or_else(|| panic!("{report:#}"))["command"]);
     }
 }
@@ -62,7 +62,7 @@ async fn a_hold_outlives_a_restart_and_shrinking_and_ends_with_a_rescue() {
     process.until_metric("sexton_held_cascades", |count| count == 1.0).await;
     Canary::create(&cluster).await.collected().await;
     assert_eq!(fixture.count("kept").await, (5, 2));
-    fixture.decide(&fixture.json("why"), false);
+    fixture.decide(&fixture.json("why"), "sexton/rescue");
     wait_for((5, 0), async || fixture.count("kept").await).await;
     process.until_metric("sexton_held_cascades", |count| count == 0.0).await;
 }
@@ -75,7 +75,7 @@ async fn a_release_covers_all_below_it_even_for_the_next_process() {
     fixture.family("lost", &fixture.held("ConfigMap", "middle", &[&top]).await).await;
     let mut process = fixture.run(&home, &FLAGS).await;
     fixture.delete("ConfigMap", "top", "Foreground").await;
-    fixture.decide(&fixture.diagnosis("cm/top", "Held", "ConfigMap top").await, true);
+    fixture.decide(&fixture.diagnosis("cm/top", "Held", "ConfigMap top").await, "sexton/confirm-delete");
     fixture
         .api
         .wait_for_object(&fixture.path("ConfigMap", "middle"), "is deleted", |it| {
@@ -97,14 +97,44 @@ async fn a_namespace_with_data_is_held_whole_until_it_is_released() {
     let fixture = Fixture::on(&cluster, "shop").await;
     fixture.bound_claim("ledger", json!({})).await;
     fixture.patch("PersistentVolumeClaim", "ledger", json!({"metadata": {"finalizers": null}})).await;
-    let _process = fixture.run(&home, &FLAGS[1..]).await;
+    let mut process = fixture.run(&home, &FLAGS[1..]).await;
     fixture.delete("Namespace", "shop", "Background").await;
     let report = fixture.diagnosis("ns/shop", "Held", "brake").await;
     assert!(
         report.to_string().contains("destroys the data of PersistentVolumeClaim shop/ledger")
             && fixture.exists("ServiceAccount", "default").await
     );
-    fixture.decide(&report, true);
+
+    // Saving the claim releases nothing, even for the next process.
+    process.stop().await;
+    fixture.delete("PersistentVolumeClaim", "ledger", "Background").await;
+    let _process = fixture.run(&home, &FLAGS[1..]).await;
+    let says_so = |namespace: &Value| namespace["status"].to_string().contains("broke a rule when it began");
+    fixture.api.wait_for_object("/api/v1/namespaces/shop", "is still held", says_so).await;
+    assert!(fixture.exists("ServiceAccount", "default").await);
+    fixture.decide(&report, "sexton/confirm-delete");
+    fixture.api.wait_for_deletion("/api/v1/namespaces/shop").await;
+}
+
+#[tokio::test]
+async fn a_crd_or_a_namespace_is_not_collected_while_it_holds_what_is_protected() {
+    let (cluster, home) = (bare_cluster().await, Home::new(SEXTON));
+    let fixture = Fixture::on(&cluster, "shop").await;
+    let package = fixture.owned("ClusterRole", "package", &[]).await;
+    fixture.define("Widget").await;
+    fixture.add("Widget", "precious", json!({"metadata": protected(&[])})).await;
+    let containers = [("CustomResourceDefinition", "widgets.example.test"), ("Namespace", "shop")];
+    for (kind, name) in containers {
+        fixture.patch(kind, name, json!({"metadata": {"ownerReferences": [package]}})).await;
+    }
+    let _process = fixture.run(&home, &[]).await;
+    fixture.delete("ClusterRole", "package", "Background").await;
+    for (kind, _) in containers {
+        let said = fixture.api.wait_for_event("DeletionProtected", &format!("involvedObject.kind={kind}")).await;
+        assert!(said.contains("shop/precious would go with it"), "{said}");
+    }
+    let report = fixture.diagnosis("crd/widgets.example.test", "Protected", "Widget shop/precious").await;
+    fixture.apply(&report, containers[0].0, containers[0].1).await;
     fixture.api.wait_for_deletion("/api/v1/namespaces/shop").await;
 }
 

@@ -109,6 +109,27 @@ async fn a_cascade_is_refused_at_its_root_until_the_label_is_off() {
 }
 
 #[tokio::test]
+async fn why_offers_to_take_the_label_off_and_never_to_turn_the_guard_off() {
+    let cluster = bare_cluster().await;
+    let fixture = Fixture::on(&cluster, "shop").await;
+    let middle = fixture.owned("ConfigMap", "middle", &[&fixture.owned("ConfigMap", "top", &[]).await]).await;
+    fixture.add("Secret", "precious", json!({"metadata": protected(&[&middle])})).await;
+    fixture.delete("ConfigMap", "top", "Background").await;
+    let _guard = Guard::start(&fixture, "--mode=enforce").await;
+    let _collector = ControllerManager::start(&cluster, "garbagecollector");
+    let report = fixture.diagnosis("cm/middle", "Protected", "Secret shop/precious").await;
+    assert!(!report.to_string().contains("matchConditions"), "{report:#}");
+    fixture.apply(&report, "Secret", "precious").await;
+
+    // A Service's label reaches its slices, which must still follow its pods.
+    let labels =
+        json!({"sexton/protect": "true", "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"});
+    let slice = json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4", "metadata": {"name": "web", "labels": labels}});
+    fixture.paste(&json!(format!("echo '{slice}' | kubectl -n shop create -f -")));
+    assert_eq!(fixture.kubectl("delete endpointslice/web"), Ok(String::new()));
+}
+
+#[tokio::test]
 async fn the_other_rules_judge_only_the_start_of_a_cascade() {
     let cluster = bare_cluster().await;
     let (fixture, _collector) =

@@ -90,6 +90,22 @@ async fn a_violation_names_the_way_to_the_object_at_risk() {
 }
 
 #[tokio::test]
+async fn garbage_that_is_still_there_counts_and_saves_nothing() {
+    let cluster = bare_cluster().await;
+    let fixture = Fixture::on(&cluster, "shop").await;
+    let tenant = fixture.owned("ClusterRole", "tenant", &[&fixture.owned("ClusterRole", "gone", &[]).await]).await;
+    let (doomed, alive) =
+        (fixture.owned("ConfigMap", "doomed", &[&tenant]).await, fixture.owned("ConfigMap", "alive", &[]).await);
+    fixture.add("Secret", "precious", json!({"metadata": protected(&[&doomed, &alive])})).await;
+    let code = |target: &str| fixture.sexton(&format!("plan {target} --fail-on=protected")).status.code();
+    assert_eq!(code("cm/alive"), Some(0));
+    fixture.delete("ClusterRole", "gone", "Background").await;
+    assert_eq!(code("cm/alive"), Some(3));
+    fixture.delete("ConfigMap", "alive", "Background").await;
+    assert_eq!(["ns/shop", "cm/doomed", "clusterrole/tenant"].map(code), [Some(3); 3]);
+}
+
+#[tokio::test]
 async fn it_says_what_breaks_and_what_would_be_refused() {
     let cluster = bare_cluster().await;
     let fixture = Fixture::on(&cluster, "shop").await;
@@ -122,6 +138,9 @@ async fn it_says_what_breaks_and_what_would_be_refused() {
     wait_until("the policy refuses", async || names(&fixture.json("plan secret --all")["refused"]) == ["password"])
         .await;
     assert_eq!(names(&fixture.json("plan secret --all")["deleted"]), ["extra"]);
+    let report = fixture.json("plan ns/shop");
+    assert_eq!((names(&report["refused"]), names(&report["stuck"])), (vec!["password".into()], vec!["shop".into()]));
+    assert!(!names(&report["deleted"]).contains(&"password".into()));
 }
 
 #[tokio::test]
@@ -164,6 +183,7 @@ async fn the_plan_of_a_release_is_what_helm_then_deletes() {
     let annotations = [
         ("plain", json!({})),
         ("kept", json!({"helm.sh/resource-policy": "keep"})),
+        ("mistyped", json!({"helm.sh/resource-policy": "retain"})),
         ("hook", json!({"helm.sh/hook": "post-install"})),
         ("missing", json!({})),
     ];

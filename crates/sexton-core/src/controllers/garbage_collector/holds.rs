@@ -21,8 +21,8 @@ use super::{NAME, orphan_records};
 use crate::controllers::brake::{self, CASCADE_HELD, HELD_PREFIX, HELD_WORDS, RELEASED_PREFIX, RESCUED_PREFIX};
 use crate::engine::{Context, WaitType};
 use crate::model::{
-    CONFIRM_ANNOTATION, Edit, NAMESPACES, Object, OwnerRef, Policy, RESCUE_ANNOTATION, Reason, Resource, Time, Uid,
-    VOLUMES,
+    CLAIMS, CONFIRM_ANNOTATION, Edit, NAMESPACES, Object, OwnerRef, Policy, RESCUE_ANNOTATION, Reason, Resource, Time,
+    Uid, VOLUMES,
 };
 use crate::store::{Delta, ObjectKey};
 
@@ -73,7 +73,7 @@ pub(super) struct Holds {
     policy: Policy,
     cascades: BTreeMap<Uid, Cascade>,
     records: BTreeMap<ObjectKey, Record>,
-    /// Objects that wait for a kind to be listed, or for a change to a volume.
+    /// Objects that wait for a kind to be listed, or for a change to a volume or a protected object.
     stalled: BTreeSet<ObjectKey>,
     sweep_at: Option<Time>,
 }
@@ -96,7 +96,11 @@ impl Holds {
         if verdict == Verdict::Wait {
             return verdict;
         }
-        let protection = is_deletion.then(|| brake::protection(cx, key.kind, object)).flatten();
+        let protection = is_deletion
+            .then(|| {
+                brake::protection(cx, key.kind, object).or_else(|| brake::protection_of_content(cx, key.kind, object))
+            })
+            .flatten();
         cx.set_wait(
             key,
             PROTECTED,
@@ -258,7 +262,8 @@ impl Holds {
                 wishes.push((object.uid.clone(), State::Released));
             }
         }
-        if VOLUMES.matches(resource) {
+        let was_protected = delta.old.as_ref().is_some_and(|old| old.marks.is_protected);
+        if was_protected || VOLUMES.matches(resource) || (CLAIMS.matches(resource) && delta.new.is_none()) {
             due.extend(self.take_stalled());
         }
         for (owner, state) in wishes {

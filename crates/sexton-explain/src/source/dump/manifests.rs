@@ -10,7 +10,6 @@ use sexton_core::Name;
 use super::error::{DumpError, MAX_FILE_BYTES, Problem};
 use super::parse::{self, List, Node};
 use super::record::Record;
-use crate::json::text;
 
 /// kubectl reads only these of a folder's files.
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
@@ -21,7 +20,7 @@ pub(crate) struct Manifest {
     /// Empty if it names none.
     pub(crate) namespace: Name,
     pub(crate) name: Name,
-    /// Whether it tells Helm to keep the object.
+    /// Whether it has a resource policy. Helm then leaves the object, even if the policy is not `keep`.
     pub(crate) is_kept: bool,
 }
 
@@ -73,9 +72,7 @@ fn add(node: Node, line: u64, manifests: &mut Vec<Manifest>) -> Result<(), Probl
         }
         node => {
             let manifest = |record: Record| Manifest {
-                is_kept: text(&record.value()["metadata"]["annotations"]["helm.sh/resource-policy"])
-                    .trim()
-                    .eq_ignore_ascii_case("keep"),
+                is_kept: !record.value()["metadata"]["annotations"]["helm.sh/resource-policy"].is_null(),
                 namespace: record.object.namespace.clone(),
                 name: record.object.name.clone(),
                 api_version: record.api_version,

@@ -23,8 +23,9 @@ use super::apis::broken_conversion;
 use super::cause_graph::Branch;
 use super::search::{Search, Wait};
 use super::{Cause, CauseKind};
+use crate::guard::REFUSAL_WORDS;
 use crate::kinds::NAMESPACES;
-use crate::reader::IncompleteKind;
+use crate::reader::{IncompleteKind, Reader};
 use crate::report::listed;
 use crate::source::{AdmissionCounts, DryRun, Write};
 
@@ -44,6 +45,15 @@ struct Results {
     hooks: Vec<Hook>,
     probes: Vec<Probe>,
     counts: Option<AdmissionCounts>,
+}
+
+/// Sends a dry run of the deletion of each object that a webhook or a policy sees.
+pub(crate) async fn try_deletions(reader: &mut Reader<'_>, items: Vec<&Item>) -> Vec<(Item, DryRun)> {
+    let (hooks, writes) = (hooks::read(reader).await, items.into_iter().map(|item| (item.clone(), Write::Delete)));
+    let mut probes = probes::prepare(reader, &hooks, writes.collect()).await;
+    probes.retain(|probe| !probe.hooks.is_empty());
+    probes::send(reader, &hooks, &mut probes).await;
+    probes.into_iter().map(|probe| (probe.item, probe.outcome)).collect()
 }
 
 impl Search<'_> {
@@ -103,6 +113,12 @@ impl Search<'_> {
     async fn answer_writes(&mut self, results: &Results, probes: &[Probe], actor: Option<Actor>) -> Vec<Cause> {
         let (mut causes, mut doubts) = (Vec::new(), Vec::new());
         for probe in probes {
+            if let DryRun::Refused(failure) = &probe.outcome
+                && failure.message.contains(REFUSAL_WORDS)
+            {
+                causes.push(self.refused_by_guard(&probe.item, failure).await);
+                continue;
+            }
             let suspects: Vec<&Hook> = probe.hooks.iter().map(|position| &results.hooks[*position]).collect();
             let evidence =
                 Evidence { suspects: &suspects, operation: probe.write.operation(), counts: results.counts.as_ref() };
@@ -175,6 +191,8 @@ impl Search<'_> {
             Some(DryRun::Refused(failure)) if named.iter().any(|(hook, _)| hook.is_named_in(failure)) => {
                 return Vec::new();
             }
+            // Its message has the way past, and the guard must stay on.
+            _ if refusal.message.contains(REFUSAL_WORDS) => return Vec::new(),
             Some(DryRun::Accepted) if blame::is_same_for_everyone(refusal) => {
                 let message = "that works again now, so the controller's next attempt should pass";
                 return vec![

@@ -1,4 +1,5 @@
-//! The namespace controller's brake. It stores nothing: a held namespace stays as it is, and has its own confirmation.
+//! The namespace controller's brake. It needs no record: a held namespace says so in its conditions, and has its own
+//! confirmation.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use super::{NamespaceDeleter, Step};
 use crate::controllers::brake::{self, CASCADE_HELD, HELD_WORDS};
 use crate::controllers::namespace::NAME;
 use crate::engine::{Context, WaitType};
-use crate::model::{CONFIRM_ANNOTATION, PROTECT_LABEL, Policy};
+use crate::model::{CONFIRM_ANNOTATION, NamespaceState, PROTECT_LABEL, Policy};
 use crate::store::{KindObject, ObjectKey};
 
 pub(crate) const HELD: WaitType = WaitType::new(NAME, CASCADE_HELD).after(Duration::ZERO);
@@ -24,6 +25,10 @@ impl NamespaceDeleter {
             let kind = cx.kinds.resource(self.kind)?;
             let objection =
                 brake::objection(policy, &brake::predict(cx, |walk| walk.delete(kind, &namespace, None)), 0);
+            // Someone may be saving its objects one by one, so it stays held when it shrinks.
+            let mut conditions = NamespaceState::of(&namespace).into_iter().flat_map(|state| &state.conditions);
+            self.was_held |= objection.is_some() || conditions.any(|each| each.message.contains(HELD_WORDS));
+            let objection = objection.or_else(|| self.was_held.then(|| "it broke a rule when it began".into()));
             let release = format!(
                 "kubectl annotate namespace {} {CONFIRM_ANNOTATION}={} --overwrite",
                 namespace.name, namespace.uid

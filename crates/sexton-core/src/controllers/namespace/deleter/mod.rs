@@ -87,6 +87,7 @@ pub(super) struct NamespaceDeleter {
     kept: Option<String>,
     /// Whether the brake has let it pass. What is left then only shrinks.
     has_passed_brake: bool,
+    was_held: bool,
 }
 
 /// An object in a foreground or orphaning deletion is deleted again, since its dependents go with the namespace anyway.
@@ -141,6 +142,7 @@ impl NamespaceDeleter {
             errors: BTreeMap::new(),
             kept: None,
             has_passed_brake: false,
+            was_held: false,
         }
     }
 
