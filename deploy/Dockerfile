@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t sexton:0.1.0 .
-# For the other image, add: --build-arg PROGRAM=sexton-aws
+# For a cloud's image, add its program, as in: --build-arg PROGRAM=sexton-aws
 
 # Both stages use one Debian release, because the binary links to its glibc.
 FROM rust:1.95-trixie AS build

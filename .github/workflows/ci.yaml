@@ -21,6 +21,10 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+      # The version for which the OpenStack packages are pinned.
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       - uses: Swatinem/rust-cache@v2
         with:

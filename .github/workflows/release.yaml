@@ -20,6 +20,7 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: cargo build --release --locked --package sexton
       - run: cargo build --release --locked --package sexton-aws
+      - run: cargo build --release --locked --package sexton-openstack
       - run: .ci/package "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" dist
       - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
         env:
@@ -33,7 +34,7 @@ jobs:
       packages: write
     strategy:
       matrix:
-        program: [sexton, sexton-aws]
+        program: [sexton, sexton-aws, sexton-openstack]
     env:
       # Set the repository's variable IMAGE_PREFIX to REGISTRY/OWNER.
       IMAGE: ${{ vars.IMAGE_PREFIX }}/${{ matrix.program }}

@@ -68,6 +68,29 @@ aws:
     digest: ""
     pullPolicy: IfNotPresent
 
+# sexton-openstack, likewise.
+openstack:
+  enabled: false
+  # As in cloud-provider-openstack's --cluster-name.
+  clusterName: ""
+  # A Secret with the key clouds.yaml, which is mounted at /etc/openstack. Or else set the OS_* variables in env.
+  cloudsSecret: ""
+  # The entry in clouds.yaml, if it has several.
+  cloud: ""
+  controllers: [service, volume, sweep]
+  # The ids of the subnet for load balancers, and of the external network for internet-facing ones.
+  subnet: ""
+  floatingNetwork: ""
+  # Octavia's provider. Empty for the cloud's default.
+  provider: ""
+  serviceAccountAnnotations: {}
+  env: []
+  image:
+    repository: sexton-openstack
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
+
 # sexton monitor, as a pod of its own that only reads. To install nothing else, switch off every loop.
 # It may also set any of the pod settings below, and does not share extraArgs.
 monitor:

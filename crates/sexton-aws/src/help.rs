@@ -1,6 +1,17 @@
-//! The examples at the end of each command's `--help`.
+//! What `--help` says.
 
-pub(crate) const MAIN: &str = "\
+use sexton_cloud::command::Help;
+
+pub(crate) const HELP: Help = Help {
+    about: env!("CARGO_PKG_DESCRIPTION"),
+    cluster_name: "The NAME in the tag kubernetes.io/cluster/NAME",
+    examples: MAIN,
+    run_examples: RUN,
+    sweep_examples: SWEEP,
+    teardown_examples: TEARDOWN,
+};
+
+const MAIN: &str = "\
 Examples:
   # Report the resources that a running cluster has leaked
   sexton-aws sweep --cluster-name prod
@@ -11,7 +22,7 @@ Examples:
   # Provide load balancers and volumes
   sexton-aws run --cluster-name prod --subnets subnet-a,subnet-b";
 
-pub(crate) const RUN: &str = "\
+const RUN: &str = "\
 Examples:
   # Run all controllers
   sexton-aws run --cluster-name prod --subnets subnet-a,subnet-b
@@ -22,7 +33,7 @@ Examples:
   # Provide only volumes, which need no subnets
   sexton-aws run --cluster-name prod --controllers volume";
 
-pub(crate) const SWEEP: &str = "\
+const SWEEP: &str = "\
 Examples:
   # Report leaks, and change nothing
   sexton-aws sweep --cluster-name prod
@@ -33,7 +44,7 @@ Examples:
   # Print JSON, and exit with status 3 if anything has leaked
   sexton-aws sweep --cluster-name prod --context prod --fail-on-leak -o json";
 
-pub(crate) const TEARDOWN: &str = "\
+const TEARDOWN: &str = "\
 Examples:
   # Report what the cluster left behind, and change nothing
   sexton-aws teardown --cluster-name old
@@ -43,20 +54,8 @@ Examples:
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     #[test]
     fn every_command_has_examples_that_parse() {
-        let root = crate::Command::command();
-        for command in root.get_subcommands().chain([&root]) {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  sexton-aws ")).collect();
-            assert!(!examples.is_empty(), "{} has no examples", command.get_name());
-            for example in examples {
-                if let Err(error) = root.clone().try_get_matches_from(example.split_whitespace()) {
-                    panic!("{example}: {error}");
-                }
-            }
-        }
+        sexton_cloud::command::check_examples::<crate::Aws>().unwrap();
     }
 }

@@ -23,11 +23,10 @@ mod watches;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 pub use sexton_core::{Report, Settings};
+use sexton_runtime::internal::shut_down;
 use sexton_runtime::{ConnectError, Connection, Election, Elector, InvalidElection, StatusServer, TaskError, Tasks};
-use tokio::time::Instant;
 
 #[doc(hidden)]
 #[allow(deprecated)]
@@ -41,12 +40,6 @@ use crate::manager::{ClusterClient, Manager};
 use crate::status::StatusPages;
 #[doc(hidden)]
 pub use crate::watches::watch;
-
-/// All of shutdown fits in this, which leaves a margin within the 2 s that SIGTERM is promised.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
-
-/// The end of the shutdown is kept for closing connections, even if the release of the Lease hangs.
-const DISCONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// How to run the controllers.
 #[derive(Clone, Debug, Default)]
@@ -159,15 +152,8 @@ impl Controllers {
     /// Stops the work, the watches and the status server, then releases the Lease and closes the connections.
     /// It returns when every task has ended, or names those that have not after 1.5 s.
     pub async fn stop(self) -> Result<(), Error> {
-        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
-        let workers = self.manager.stop(deadline).await;
-        let others = self.server.stop(deadline).await;
-        // While a worker may still write, the Lease is left to expire.
-        let lease = match workers {
-            Err(TaskError::Overran(_)) => Ok(()),
-            _ => self.elector.resign(deadline - DISCONNECT_TIMEOUT).await,
-        };
-        Ok(workers.and(others).and(lease).and(self.connections.stop(deadline).await)?)
+        let Self { manager, server, elector, connections, .. } = self;
+        Ok(shut_down(|deadline| manager.stop(deadline), &server, elector, &connections).await?)
     }
 }
 

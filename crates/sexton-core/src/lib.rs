@@ -38,6 +38,7 @@ pub mod internal {
     pub use crate::store::Cascade;
     pub use crate::wire::decode::{Json, read_object};
     pub use crate::wire::encode::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, escape};
+    pub use crate::wire::event::Event;
     pub use crate::wire::page::{PageError, PageMeta, PageReader};
 }
 

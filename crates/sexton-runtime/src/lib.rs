@@ -11,6 +11,7 @@ mod election;
 mod lease;
 mod metrics;
 mod shards;
+mod shutdown;
 mod signals;
 mod status;
 mod sync;
@@ -18,6 +19,7 @@ mod tasks;
 mod text;
 mod watch;
 mod webhook;
+mod work_queue;
 
 pub use backoff::Backoff;
 pub use client::Client;
@@ -58,3 +60,11 @@ pub use watch::view::Decoder;
 pub use watch::view::{Identity, View};
 #[doc(hidden)]
 pub use webhook::{ServingCertificate, WebhookServer};
+
+/// What Sexton's own programs share. It is no public API, and changes with them.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::shutdown::{DISCONNECT_TIMEOUT, SHUTDOWN_TIMEOUT, shut_down};
+    pub use crate::text::with_causes;
+    pub use crate::work_queue::{ObjectKey, QueueStats, Requeue, Trigger, WorkQueue};
+}

@@ -16,7 +16,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// An error and its causes on one line, without those that an outer message repeats.
-pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
+pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
         if !text.contains(&cause) {

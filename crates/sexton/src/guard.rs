@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use anyhow::Context;
 use sexton_core::{Policy, Rule};
 use sexton_explain::guard::{Guard, Mode, Options};
+use sexton_flags::supervise;
 use sexton_flags::{self as flags, logging};
 use sexton_runtime::{Connection, Signals};
 
 use crate::clusters;
-use crate::supervise::supervise;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum ModeArg {

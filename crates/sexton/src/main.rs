@@ -10,7 +10,6 @@ mod help;
 mod monitor;
 mod run;
 mod selection;
-mod supervise;
 mod up;
 
 use std::io::Write;

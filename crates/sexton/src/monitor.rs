@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use sexton_explain::monitor::{Ignore, Monitor, Options};
+use sexton_flags::supervise;
 use sexton_flags::{self as flags, logging};
 use sexton_runtime::{Connection, Signals};
 
 use crate::clusters;
-use crate::supervise::supervise;
 
 /// Watch clusters, and export stuck deletions and other findings as metrics; it changes nothing
 #[derive(Debug, clap::Args)]

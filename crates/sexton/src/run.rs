@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use clap::ArgAction;
 use sexton_controllers::{Controllers, Fleet, Options};
 use sexton_core::Policy;
+use sexton_flags::supervise;
 use sexton_flags::{self as flags, election, logging};
 use sexton_runtime::{Connection, Signals};
 
 use crate::controller_flags::ControllerFlags;
-use crate::supervise::supervise;
 use crate::{announce, clusters, selection};
 
 /// Run the controllers on a cluster, in place of kube-controller-manager's

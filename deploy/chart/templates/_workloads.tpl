@@ -1,13 +1,14 @@
 {{/*
 The Deployments that the values ask for, as a JSON list. Every other template ranges over it, so a new kind of pod is
 one more entry: name, component, args, rules (for its ClusterRole), lease (empty for none), replicas, pod (the pod
-settings and the image), and optionally clusters, kubeSystemRules and tlsSecret.
+settings and the image), and optionally clusters, kubeSystemRules, tlsSecret and credentials (a Secret and its folder).
 */}}
 {{- define "sexton.workloads" -}}
 {{- $fullname := include "sexton.fullname" . }}
 {{- $split := eq .Values.layout "split" }}
 {{- $hasMonitor := (.Values.monitor | default dict).enabled }}
 {{- $hasGuard := (.Values.guard | default dict).enabled }}
+{{- $clouds := include "sexton.clouds" . | fromJsonArray }}
 
 {{- $groups := list }}
 {{- $enabled := list }}
@@ -23,7 +24,7 @@ settings and the image), and optionally clusters, kubeSystemRules and tlsSecret.
     {{- $groups = append $groups (dict "name" $name "component" $loop.component "loops" (list $loop) "own" $own) }}
   {{- end }}
 {{- end }}
-{{- if not (or $enabled .Values.aws.enabled $hasMonitor $hasGuard) }}
+{{- if not (or $enabled $clouds $hasMonitor $hasGuard) }}
   {{- fail "every loop is switched off: enable one under loops, the monitor or the guard" }}
 {{- end }}
 {{- if and $enabled (not $split) }}
@@ -92,9 +93,7 @@ settings and the image), and optionally clusters, kubeSystemRules and tlsSecret.
   {{- end }}
   {{- $workloads = append $workloads (set $workload "args" $args) }}
 {{- end }}
-{{- if .Values.aws.enabled }}
-  {{- $workloads = append $workloads (include "sexton.aws" . | fromJson) }}
-{{- end }}
+{{- $workloads = concat $workloads $clouds }}
 {{- if $hasMonitor }}
   {{- $workloads = append $workloads (include "sexton.monitor" . | fromJson) }}
 {{- end }}
@@ -125,34 +124,4 @@ settings and the image), and optionally clusters, kubeSystemRules and tlsSecret.
 
 {{- define "sexton.secretRules" -}}
 - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
-{{- end }}
-
-{{- define "sexton.aws" -}}
-{{- $aws := .Values.aws }}
-{{- if .Values.dryRun }}
-  {{- fail "sexton-aws has no dry run: switch off aws.enabled, and try `sexton-aws sweep`" }}
-{{- end }}
-{{- if and (not $aws.subnets) (has "service" $aws.controllers) }}
-  {{- fail "load balancers need aws.subnets; or leave service out of aws.controllers" }}
-{{- end }}
-{{- $name := printf "%s-aws" (include "sexton.fullname" .) }}
-{{- $pod := omit .Values "loops" "aws" "extraArgs" }}
-{{- range $key, $value := $aws }}
-  {{- $_ := set $pod $key $value }}
-{{- end }}
-{{- $args := list "run" (printf "--cluster-name=%s" (required "aws.clusterName is needed" $aws.clusterName)) }}
-{{- range $flag, $list := dict "controllers" $aws.controllers "subnets" $aws.subnets "public-subnets" $aws.publicSubnets }}
-  {{- if $list }}
-    {{- $args = append $args (printf "--%s=%s" $flag (join "," $list)) }}
-  {{- end }}
-{{- end }}
-{{- $args = append $args (printf "--leader-elect-resource-namespace=%s" .Release.Namespace) }}
-{{- $args = append $args (printf "--leader-elect-resource-name=%s" $name) }}
-{{- $env := $aws.env }}
-{{- if $aws.region }}
-  {{- $env = prepend $env (dict "name" "AWS_REGION" "value" $aws.region) }}
-{{- end }}
-{{- $_ := set $pod "env" $env }}
-{{- $workload := dict "name" $name "component" "aws" "args" $args "lease" $name "replicas" $pod.replicas "pod" $pod }}
-{{- toJson (merge $workload (.Files.Get "aws-rules.yaml" | fromYaml)) }}
 {{- end }}

@@ -80,6 +80,12 @@ spec:
       volumes:
         - {name: tls, secret: {secretName: {{ . }}}}
           {{- end }}
+          {{- with and .credentials .credentials.secret }}
+          volumeMounts:
+            - {name: credentials, mountPath: {{ $workload.credentials.folder }}, readOnly: true}
+      volumes:
+        - {name: credentials, secret: {secretName: {{ quote . }}}}
+          {{- end }}
           {{- with and .clusters .clusters.folderSecret }}
           volumeMounts:
             - {name: clusters, mountPath: /etc/sexton/clusters, readOnly: true}

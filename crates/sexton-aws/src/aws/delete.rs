@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_ec2::types::IpPermission;
+use aws_sdk_ec2::types::{IpPermission, IpRange};
 use jiff::Timestamp;
+use sexton_cloud::cloud::{Error, ErrorKind, Result, ignore};
+use sexton_cloud::decide::resource::Resource;
 
-use super::error::ignore;
-use super::{Cloud, Error, ErrorKind, Result, tags};
-use crate::decide::resource::Kind;
+use super::{Aws, tags};
+use crate::profile::{
+    ADDRESS, CLASSIC_LOAD_BALANCER, INTERFACE, LOAD_BALANCER, RULE, SECURITY_GROUP, TARGET_GROUP, VOLUME,
+};
 
 pub(super) const PROTECTED: &str = "it has deletion protection";
 
@@ -25,13 +28,13 @@ pub(crate) struct SecurityGroupDependencies {
     rules: BTreeMap<String, Vec<ReferencingRule>>,
 }
 
-impl Cloud {
-    pub(crate) async fn dependencies(&self, groups: &[String]) -> Result<SecurityGroupDependencies> {
+impl Aws {
+    pub(super) async fn group_dependencies(&self, groups: &[String]) -> Result<SecurityGroupDependencies> {
         let mut dependencies = SecurityGroupDependencies::default();
         if groups.is_empty() {
             return Ok(dependencies);
         }
-        let interfaces = self.interfaces(groups).await?;
+        let interfaces = self.interfaces_with(groups).await?;
         dependencies.attached =
             interfaces.iter().flat_map(|each| each.groups()).filter_map(|each| each.group_id.clone()).collect();
         for group in self.security_groups(None).await? {
@@ -61,32 +64,54 @@ impl Cloud {
         Ok(dependencies)
     }
 
-    /// `dependencies` must cover `id` if it is a security group.
-    pub(crate) async fn delete(&self, kind: Kind, id: &str, dependencies: &SecurityGroupDependencies) -> Result<()> {
+    /// `dependencies` must cover the resource if it is a security group.
+    pub(super) async fn delete_resource(
+        &self,
+        resource: &Resource,
+        dependencies: &SecurityGroupDependencies,
+    ) -> Result<()> {
+        let (kind, id) = (resource.kind, &resource.id);
         let outcome = match kind {
-            Kind::LoadBalancer if self.is_protected(id).await? => {
-                Err(Error::new(ErrorKind::DeletionProtected, format!("{id}: {PROTECTED}")))
+            LOAD_BALANCER if self.is_protected(id).await? => {
+                Err(Error::new(ErrorKind::Protected, format!("{id}: {PROTECTED}")))
             }
-            Kind::LoadBalancer => {
+            LOAD_BALANCER => {
                 let request = self.elb.delete_load_balancer().load_balancer_arn(id);
                 self.call("DeleteLoadBalancer", || request.clone().send()).await.map(drop)
             }
-            Kind::ClassicLoadBalancer => {
+            CLASSIC_LOAD_BALANCER => {
                 let request = self.classic.delete_load_balancer().load_balancer_name(id);
                 self.call("DeleteLoadBalancer", || request.clone().send()).await.map(drop)
             }
-            Kind::TargetGroup => {
+            TARGET_GROUP => {
                 let request = self.elb.delete_target_group().target_group_arn(id);
                 self.call("DeleteTargetGroup", || request.clone().send()).await.map(drop)
             }
-            Kind::SecurityGroup => self.delete_security_group(id, dependencies).await,
-            Kind::Address => self.release_address(id).await,
-            Kind::Volume => self.call("DeleteVolume", || self.ec2.delete_volume().volume_id(id).send()).await.map(drop),
+            RULE => self.revoke_rule(resource).await,
+            INTERFACE => {
+                let request = self.ec2.delete_network_interface().network_interface_id(id);
+                self.call("DeleteNetworkInterface", || request.clone().send()).await.map(drop)
+            }
+            SECURITY_GROUP => self.delete_security_group(id, dependencies).await,
+            ADDRESS => self.release_address(id).await,
+            VOLUME => self.call("DeleteVolume", || self.ec2.delete_volume().volume_id(id).send()).await.map(drop),
+            _ => Err(Error::new(ErrorKind::Refused, format!("AWS has no kind {kind}"))),
         };
         if ignore(ErrorKind::NotFound, outcome)?.is_some() {
             tracing::info!(%kind, id = %sexton_runtime::printable(id), "deleted");
         }
         Ok(())
+    }
+
+    async fn revoke_rule(&self, Resource { detail, .. }: &Resource) -> Result<()> {
+        let text = |field: &str| detail[field].as_str().map(String::from);
+        let port = |field: &str| detail[field].as_i64().and_then(|port| port.try_into().ok());
+        let rule = IpPermission::builder().set_ip_protocol(text("protocol"));
+        let rule = rule.set_from_port(port("from")).set_to_port(port("to"));
+        let rule =
+            rule.ip_ranges(IpRange::builder().set_cidr_ip(text("cidr")).set_description(text("description")).build());
+        let request = self.ec2.revoke_security_group_ingress().set_group_id(text("group")).ip_permissions(rule.build());
+        self.call("RevokeSecurityGroupIngress", || request.clone().send()).await.map(drop)
     }
 
     async fn delete_security_group(&self, id: &str, dependencies: &SecurityGroupDependencies) -> Result<()> {
@@ -122,15 +147,21 @@ impl Cloud {
         }
     }
 
-    /// Tags a resource that has no creation time, so that a later sweep can tell its age.
-    pub(crate) async fn mark_first_seen(&self, kind: Kind, id: &str, now: Timestamp) -> Result<()> {
-        let outcome = match kind {
-            Kind::TargetGroup | Kind::LoadBalancer => {
+    /// Tags a resource that has no creation time, so that a later sweep can tell its age. An empty value erases the
+    /// date, and needs no further permission.
+    pub(super) async fn tag_first_seen(
+        &self,
+        Resource { kind, id, .. }: &Resource,
+        time: Option<Timestamp>,
+    ) -> Result<()> {
+        let value = time.map(|time| format!("{time:.3}")).unwrap_or_default();
+        let outcome = match *kind {
+            TARGET_GROUP | LOAD_BALANCER => {
                 let tag = aws_sdk_elasticloadbalancingv2::types::Tag::builder().key(tags::FIRST_SEEN);
-                let request = self.elb.add_tags().resource_arns(id).tags(tag.value(format!("{now:.3}")).build());
+                let request = self.elb.add_tags().resource_arns(id).tags(tag.value(value).build());
                 self.call("AddTags", || request.clone().send()).await.map(drop)
             }
-            _ => self.tag(id, tags::FIRST_SEEN, &format!("{now:.3}")).await,
+            _ => self.tag(id, tags::FIRST_SEEN, &value).await,
         };
         ignore(ErrorKind::NotFound, outcome).map(drop)
     }

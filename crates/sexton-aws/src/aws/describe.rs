@@ -1,14 +1,16 @@
 //! The Describe calls. Each returns every page or fails, and uses as few requests as AWS allows.
+//!
+//! What EKS Auto Mode manages is hidden unless a call includes managed resources.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::{Address, Filter, Instance, InstanceStateName, NetworkInterface, SecurityGroup, Volume};
 use aws_sdk_elasticloadbalancing::types::LoadBalancerDescription;
 use aws_sdk_elasticloadbalancingv2::types::{Listener, LoadBalancer, TargetGroup, TargetHealthDescription};
+use sexton_cloud::cloud::{Error, ErrorKind, Result, ignore};
 
-use super::error::ignore;
+use super::Aws;
 use super::tags::{self, Tags};
-use super::{Cloud, Error, ErrorKind, Result};
 
 /// AWS's limits: a page of either API, the values of one EC2 filter, and the resources of one `DescribeTags`.
 const ELB_PAGE_SIZE: i32 = 400;
@@ -54,7 +56,7 @@ where
     Ok(found)
 }
 
-impl Cloud {
+impl Aws {
     pub(super) async fn load_balancers(&self) -> Result<Vec<LoadBalancer>> {
         paginate(|marker| async move {
             let request = self.elb.describe_load_balancers().page_size(ELB_PAGE_SIZE).set_marker(marker);
@@ -145,7 +147,8 @@ impl Cloud {
     }
 
     pub(super) async fn volumes(&self, only: Filter) -> Result<Vec<Volume>> {
-        let request = &self.ec2.describe_volumes().max_results(EC2_PAGE_SIZE).filters(only);
+        let request =
+            &self.ec2.describe_volumes().include_managed_resources(true).max_results(EC2_PAGE_SIZE).filters(only);
         let listed = paginate(|token| async move {
             let page = self.call("DescribeVolumes", || request.clone().set_next_token(token.clone()).send()).await?;
             Ok((page.volumes, page.next_token))
@@ -161,7 +164,12 @@ impl Cloud {
     pub(super) async fn instances(&self, by: &str, values: &[String]) -> Result<Vec<Instance>> {
         let mut all = Vec::new();
         for batch in values.chunks(MAX_FILTER_VALUES) {
-            let request = &self.ec2.describe_instances().max_results(EC2_PAGE_SIZE).filters(filter(by, batch));
+            let request = &self
+                .ec2
+                .describe_instances()
+                .include_managed_resources(true)
+                .max_results(EC2_PAGE_SIZE)
+                .filters(filter(by, batch));
             let reservations = paginate(|token| async move {
                 let page =
                     self.call("DescribeInstances", || request.clone().set_next_token(token.clone()).send()).await?;
@@ -178,18 +186,22 @@ impl Cloud {
         Ok(instances)
     }
 
+    pub(super) async fn interfaces(&self, only: Option<Filter>) -> Result<Vec<NetworkInterface>> {
+        let request = self.ec2.describe_network_interfaces().include_managed_resources(true).max_results(EC2_PAGE_SIZE);
+        let request = &request.set_filters(only.map(|only| vec![only]));
+        paginate(|token| async move {
+            let send = || request.clone().set_next_token(token.clone()).send();
+            let page = self.call("DescribeNetworkInterfaces", send).await?;
+            Ok((page.network_interfaces, page.next_token))
+        })
+        .await
+    }
+
     /// The network interfaces that have any of these security groups.
-    pub(super) async fn interfaces(&self, groups: &[String]) -> Result<Vec<NetworkInterface>> {
+    pub(super) async fn interfaces_with(&self, groups: &[String]) -> Result<Vec<NetworkInterface>> {
         let mut all = Vec::new();
         for batch in groups.chunks(MAX_FILTER_VALUES) {
-            let request =
-                &self.ec2.describe_network_interfaces().max_results(EC2_PAGE_SIZE).filters(filter("group-id", batch));
-            let interfaces = paginate(|token| async move {
-                let send = || request.clone().set_next_token(token.clone()).send();
-                let page = self.call("DescribeNetworkInterfaces", send).await?;
-                Ok((page.network_interfaces, page.next_token))
-            });
-            all.extend(interfaces.await?);
+            all.extend(self.interfaces(Some(filter("group-id", batch))).await?);
         }
         Ok(all)
     }

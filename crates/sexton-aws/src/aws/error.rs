@@ -2,89 +2,48 @@
 
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
-use sexton_runtime::printable;
+use sexton_cloud::cloud::{Error, ErrorKind};
 
 const MAX_MESSAGE_CHARS: usize = 400;
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ErrorKind {
-    Throttled,
-    /// A write may or may not have taken effect.
-    Unanswered,
-    NotFound,
-    AlreadyExists,
-    InUse,
-    /// Deletion protection is on.
-    DeletionProtected,
-    Refused,
-}
-
-impl ErrorKind {
-    pub(super) fn label(self) -> &'static str {
-        match self {
-            Self::Throttled => "throttled",
-            Self::Unanswered => "unanswered",
-            Self::NotFound => "not_found",
-            Self::AlreadyExists => "exists",
-            Self::InUse => "in_use",
-            Self::DeletionProtected | Self::Refused => "refused",
-        }
-    }
-
-    fn classify(code: &str, status: Option<u16>) -> Self {
-        match (code, status) {
-            ("Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "PriorRequestNotComplete", _)
-            | (_, Some(429)) => Self::Throttled,
-            (
-                "ResourceInUse" | "DependencyViolation" | "InvalidIPAddress.InUse" | "VolumeInUse" | "IncorrectState",
-                _,
-            ) => Self::InUse,
-            (_, None | Some(..400 | 408 | 500..)) => Self::Unanswered,
-            _ if code.ends_with("NotFound") => Self::NotFound,
-            _ if code.contains("Duplicate") => Self::AlreadyExists,
-            _ => Self::Refused,
-        }
+fn classify(code: &str, status: Option<u16>) -> ErrorKind {
+    match (code, status) {
+        ("Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "PriorRequestNotComplete", _)
+        | (_, Some(429)) => ErrorKind::Throttled,
+        (
+            "ResourceInUse"
+            | "DependencyViolation"
+            | "InvalidIPAddress.InUse"
+            | "VolumeInUse"
+            | "IncorrectState"
+            | "InvalidNetworkInterface.InUse",
+            _,
+        ) => ErrorKind::InUse,
+        (_, None | Some(..400 | 408 | 500..)) => ErrorKind::Unanswered,
+        _ if code.ends_with("NotFound") => ErrorKind::NotFound,
+        _ if code.contains("Duplicate") => ErrorKind::AlreadyExists,
+        _ => ErrorKind::Refused,
     }
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub(crate) struct Error {
-    pub(crate) kind: ErrorKind,
-    /// AWS's name for the error, or empty.
-    pub(super) code: String,
-    message: String,
+pub(super) fn from_sdk<E>(action: &str, error: &SdkError<E, HttpResponse>) -> Error
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+{
+    let (code, status) = (error.code().unwrap_or_default(), error.raw_response().map(|raw| raw.status().as_u16()));
+    let message = match status {
+        _ if !code.is_empty() => format!("{code}: {}", error.message().unwrap_or("no message")),
+        Some(status) => format!("the reply (HTTP {status}) is not one of AWS's"),
+        None => {
+            let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| (*error).source());
+            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        }
+    };
+    Error::new(classify(code, status), format!("{action}: {}", sanitize(&message))).with_code(code)
 }
 
-impl Error {
-    pub(super) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, code: String::new(), message: printable(message.as_ref()) }
-    }
-
-    pub(super) fn from_sdk<E>(action: &str, error: &SdkError<E, HttpResponse>) -> Self
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
-        let (code, status) = (error.code().unwrap_or_default(), error.raw_response().map(|raw| raw.status().as_u16()));
-        let message = match status {
-            _ if !code.is_empty() => format!("{code}: {}", error.message().unwrap_or("no message")),
-            Some(status) => format!("the reply (HTTP {status}) is not one of AWS's"),
-            None => {
-                let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| (*error).source());
-                causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-            }
-        };
-        Self {
-            code: code.into(),
-            ..Self::new(ErrorKind::classify(code, status), format!("{action}: {}", sanitize(&message)))
-        }
-    }
-
-    pub(super) fn missing_id(action: &str) -> Self {
-        Self::new(ErrorKind::Unanswered, format!("{action}: the reply names no resource"))
-    }
+pub(super) fn missing_id(action: &str) -> Error {
+    Error::new(ErrorKind::Unanswered, format!("{action}: the reply names no resource"))
 }
 
 /// Cuts AWS's message down. The later lines of a signature error quote the request, with its session token. The encoded
@@ -93,14 +52,6 @@ fn sanitize(message: &str) -> String {
     let line = message.lines().next().unwrap_or_default();
     let end = ["Encoded authorization", "The Canonical String"].iter().filter_map(|marker| line.find(marker)).min();
     line[..end.unwrap_or(line.len())].trim().chars().take(MAX_MESSAGE_CHARS).collect()
-}
-
-/// Turns an error of this kind into `None`, for a call where that counts as success.
-pub(super) fn ignore<T>(kind: ErrorKind, outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind == kind => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }
 
 #[cfg(test)]
@@ -121,7 +72,7 @@ mod tests {
             ("AuthFailure", Some(401), ErrorKind::Refused),
         ];
         for (code, status, expected) in table {
-            assert_eq!(ErrorKind::classify(code, status), expected, "{code}");
+            assert_eq!(classify(code, status), expected, "{code}");
         }
     }
 

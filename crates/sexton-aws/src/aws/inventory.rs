@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::primitives::DateTime;
-use aws_sdk_ec2::types::InstanceStateName;
-use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum, TargetHealthStateEnum};
+use aws_sdk_ec2::types::{Address, NetworkInterface, SecurityGroup};
+use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum, TargetGroup};
 use jiff::Timestamp;
+use serde_json::json;
+use sexton_cloud::cloud::Result;
+use sexton_cloud::decide::owner::Owner;
+use sexton_cloud::decide::resource::{Created, Resource};
+use sexton_cloud::decide::storage::DiskState;
 
-use super::delete::PROTECTED;
 use super::describe::filter;
-use super::tags::{self, ResourceMetadata, Tags};
-use super::{Cloud, Result, volumes};
-use crate::decide::owner::Owner;
-use crate::decide::resource::{Kind, Resource};
-use crate::decide::storage::DiskState;
-use crate::decide::verdict::NodePlacement;
+use super::marks::{self, Marks};
+use super::safeguards::is_terminated;
+use super::tags::{self, Tags};
+use super::{Aws, volumes};
+use crate::profile::{
+    ADDRESS, CLASSIC_LOAD_BALANCER, INTERFACE, LOAD_BALANCER, RULE, SECURITY_GROUP, TARGET_GROUP, VOLUME,
+};
 
 pub(super) fn time(time: Option<&DateTime>) -> Option<Timestamp> {
     Timestamp::from_nanosecond(time?.as_nanos()).ok()
@@ -28,73 +33,206 @@ pub(super) fn addresses_of(load_balancer: &LoadBalancer, tags: &Tags) -> BTreeSe
     attached.chain(recorded.flat_map(|list| list.split_whitespace())).map(Into::into).collect()
 }
 
-impl Cloud {
-    fn metadata<'a>(&'a self, tags: &'a Tags, name: Option<&'a str>) -> ResourceMetadata<'a> {
-        ResourceMetadata { cluster: &self.cluster, tags, name: name.unwrap_or_default(), description: "" }
+/// What ELB writes in the description of a load balancer's interfaces: the end of its ARN, or a classic one's name.
+fn load_balancer_of(interface: &NetworkInterface) -> Option<&str> {
+    interface.description()?.strip_prefix("ELB ")
+}
+
+fn is_set(field: Option<&str>) -> bool {
+    field.is_some_and(|value| !value.is_empty())
+}
+
+/// Whether a load balancer sends traffic or health checks through this group to a port that the rule opens. Two load
+/// balancers may need the same rule, and its description names only the first.
+fn passes_through(group: &TargetGroup, rule: &Resource) -> bool {
+    let ports = [group.port, group.health_check_port().and_then(|port| port.parse().ok())];
+    let range = rule.detail["from"].as_i64().unwrap_or(i64::MIN)..=rule.detail["to"].as_i64().unwrap_or(i64::MAX);
+    !group.load_balancer_arns().is_empty()
+        && group.vpc_id == rule.network
+        && ports.into_iter().flatten().any(|port| range.contains(&port.into()))
+}
+
+/// What load balancers use beyond what their own descriptions say.
+struct Attachments<'a> {
+    /// Allocation ids, by [`load_balancer_of`] their interface.
+    addresses: BTreeMap<&'a str, Vec<String>>,
+    rules: &'a [Resource],
+}
+
+impl Aws {
+    pub(super) fn marks<'a>(
+        &'a self,
+        tags: &'a Tags,
+        name: Option<&'a str>,
+        description: Option<&'a str>,
+    ) -> Marks<'a> {
+        Marks {
+            cluster: &self.cluster,
+            tags,
+            name: name.unwrap_or_default(),
+            description: description.unwrap_or_default(),
+        }
     }
 
-    /// Every load balancer, and every other resource that has an owner. Load balancers are read last, so that one which
-    /// has just started to use a listed resource is not missed.
-    pub(crate) async fn list_resources(&self) -> Result<Vec<Resource>> {
-        let mut resources = self.list_ec2().await?;
-        resources.retain(|resource| resource.owner.is_some());
-        resources.extend(self.list_elb().await?);
+    /// What uses a resource is read after it, so that a use which has just begun is not missed.
+    pub(super) async fn list_resources(&self) -> Result<Vec<Resource>> {
+        let (groups, addresses) = (self.security_groups(None).await?, self.addresses().await?);
+        let (mut resources, interfaces) = (self.list_volumes().await?, self.interfaces(None).await?);
+        let rules: Vec<Resource> = groups.iter().flat_map(|group| self.rules_of(group)).collect();
+        let mut attachments = Attachments { addresses: BTreeMap::new(), rules: &rules };
+        let of_load_balancers: BTreeMap<&str, &str> =
+            interfaces.iter().filter_map(|each| each.network_interface_id().zip(load_balancer_of(each))).collect();
+        for address in &addresses {
+            let load_balancer = address.network_interface_id().and_then(|id| of_load_balancers.get(id));
+            if let Some(load_balancer) = load_balancer {
+                attachments.addresses.entry(load_balancer).or_default().extend(address.allocation_id.clone());
+            }
+            resources.extend(self.address(address, load_balancer.is_some()));
+        }
+        resources.extend(groups.iter().filter_map(|group| self.security_group(group)));
+        resources.extend(self.list_interfaces(&interfaces).await?);
+        resources.extend(self.list_elb(&attachments).await?);
         resources.extend(self.list_classic().await?);
+        resources.extend(rules);
         Ok(resources)
     }
 
-    async fn list_ec2(&self) -> Result<Vec<Resource>> {
-        let mut resources = Vec::new();
-        for group in self.security_groups(None).await? {
-            let (Some(id), tags) = (group.group_id(), tags::from_ec2(group.tags())) else { continue };
-            let metadata = ResourceMetadata {
-                description: group.description().unwrap_or_default(),
-                ..self.metadata(&tags, group.group_name())
-            };
-            resources.push(Resource { vpc_id: group.vpc_id.clone(), ..metadata.resource(Kind::SecurityGroup, id) });
-        }
-        for address in self.addresses().await? {
-            let (Some(id), tags) = (address.allocation_id(), tags::from_ec2(address.tags())) else { continue };
-            let mut resource = self.metadata(&tags, None).resource(Kind::Address, id);
-            resource.hold_if(address.instance_id().is_some_and(|id| !id.is_empty()), "an instance has it");
-            resources.push(resource);
-        }
-        for volume in self.volumes(filter("tag-key", &[tags::cluster_key(&self.cluster)])).await? {
+    fn security_group(&self, group: &SecurityGroup) -> Option<Resource> {
+        let tags = tags::from_ec2(group.tags());
+        let resource =
+            self.marks(&tags, group.group_name(), group.description()).resource(SECURITY_GROUP, group.group_id()?);
+        // Annotations may name a group by its Name tag.
+        let aliases = group.group_name.iter().chain(tags.get("Name")).cloned().collect();
+        Some(Resource { network: group.vpc_id.clone(), aliases, ..resource })
+    }
+
+    /// The rules that cloud-provider-aws has added to one of the cluster's groups for its NLBs.
+    fn rules_of(&self, group: &SecurityGroup) -> Vec<Resource> {
+        let is_in_cluster = self.marks(&tags::from_ec2(group.tags()), None, None).is_in_cluster();
+        let ranges =
+            group.ip_permissions().iter().flat_map(|rule| rule.ip_ranges().iter().map(move |range| (rule, range)));
+        let rules = ranges.filter(|_| is_in_cluster).filter_map(|(rule, range)| {
+            let (id, protocol, cidr) = (group.group_id()?, rule.ip_protocol()?, range.cidr_ip()?);
+            let (from, to, name) =
+                (rule.from_port?, rule.to_port?, marks::load_balancer_of_rule(range.description()?)?);
+            Some(Resource {
+                owners: vec![Owner::Service { maker: &marks::PROVIDER, path: None, short_uid: Some(name.into()) }],
+                network: group.vpc_id.clone(),
+                created: Created::AfterItsOwner,
+                detail: json!({
+                    "group": id, "protocol": protocol, "from": from, "to": to, "cidr": cidr,
+                    "description": range.description, "loadBalancer": name,
+                }),
+                ..Resource::new(RULE, format!("{id}:{protocol}:{from}-{to}:{cidr}"))
+            })
+        });
+        rules.collect()
+    }
+
+    fn address(&self, address: &Address, is_on_load_balancer: bool) -> Option<Resource> {
+        let tags = tags::from_ec2(address.tags());
+        let mut resource = self.marks(&tags, None, None).resource(ADDRESS, address.allocation_id()?);
+        resource.aliases.extend(address.public_ip.clone());
+        resource.in_use_if(is_set(address.instance_id()), "an instance has it");
+        resource
+            .in_use_if(is_set(address.network_interface_id()) && !is_on_load_balancer, "a network interface has it");
+        Some(resource)
+    }
+
+    async fn list_volumes(&self) -> Result<Vec<Resource>> {
+        let keys =
+            [&*tags::cluster_key(&self.cluster), marks::LEGACY_CLUSTER, marks::AUTO_MODE_CLUSTER].map(String::from);
+        let resources = self.volumes(filter("tag-key", &keys)).await?.into_iter().map(|volume| {
             let (disk, tags) = (volumes::disk(&volume), tags::from_ec2(volume.tags()));
-            let mut resource =
-                Resource { created: disk.created, ..self.metadata(&tags, None).resource(Kind::Volume, &disk.id) };
-            resource.hold_if(disk.state == DiskState::Attached, "it is attached");
+            let mut resource = self.marks(&tags, None, None).resource(VOLUME, &disk.id);
+            resource.in_use_if(disk.state == DiskState::Attached, "it is attached");
+            resource.in_use_if(disk.is_copy, "it was restored or cloned, and may have its source's tags");
             resource.hold_if(disk.state == DiskState::Deleting, "it is being deleted");
-            resources.push(resource);
-        }
-        Ok(resources)
+            Resource { created: disk.created.into(), ..resource }
+        });
+        Ok(resources.collect())
     }
 
-    async fn list_elb(&self) -> Result<Vec<Resource>> {
+    /// Every interface but those of load balancers, which go with them.
+    async fn list_interfaces(&self, interfaces: &[NetworkInterface]) -> Result<Vec<Resource>> {
+        let tagged = interfaces.iter().filter(|each| load_balancer_of(each).is_none());
+        let tagged: Vec<_> = tagged.map(|each| (each, tags::from_ec2(each.tag_set()))).collect();
+        let is_attached = |each: &NetworkInterface| {
+            each.status().is_none_or(|status| status.as_str() != "available") || each.requester_managed == Some(true)
+        };
+        let idle = tagged.iter().filter(|(each, _)| !is_attached(each));
+        let wanted = idle.filter_map(|(each, tags)| self.marks(tags, None, each.description()).cni_instance());
+        let wanted: BTreeSet<String> = wanted.map(Into::into).collect();
+        let instances = self.instances("instance-id", &Vec::from_iter(wanted)).await?;
+        let instances: BTreeMap<_, _> = instances.iter().filter_map(|each| Some((each.instance_id()?, each))).collect();
+        let resources = tagged.iter().filter_map(|(interface, tags)| {
+            let marks = self.marks(tags, None, interface.description());
+            let mut resource = Resource {
+                network: interface.vpc_id.clone(),
+                created: marks.tag("node.k8s.amazonaws.com/createdAt").and_then(|time| time.parse().ok()).into(),
+                uses: interface.groups().iter().filter_map(|group| group.group_id.clone()).collect(),
+                ..marks.resource(INTERFACE, interface.network_interface_id()?)
+            };
+            resource.in_use_if(
+                interface.association().is_some_and(|each| is_set(each.allocation_id())),
+                "it has an Elastic IP",
+            );
+            let Some(id) = marks.cni_instance() else { return Some(resource) };
+            // A CNI that does not know the cluster's name leaves it to the instance's tags, until AWS forgets the instance.
+            let instance_tags = instances.get(id).map(|each| tags::from_ec2(each.tags())).unwrap_or_default();
+            let by_instance = || self.marks(&instance_tags, None, None).is_in_cluster();
+            if marks.tag(marks::CNI_CLUSTER).map_or_else(by_instance, |name| name == self.cluster) {
+                let exists = is_attached(interface) || instances.get(id).is_some_and(|each| !is_terminated(each));
+                resource.owners.push(Owner::Server { id: id.into(), exists });
+            }
+            Some(resource)
+        });
+        Ok(resources.collect())
+    }
+
+    async fn list_elb(&self, attachments: &Attachments<'_>) -> Result<Vec<Resource>> {
         let (groups, load_balancers) = (self.target_groups().await?, self.load_balancers().await?);
-        let tags = self.tags_of(&load_balancers, &groups).await?;
+        // A resource whose tags are not visible yet has no owner, but still holds the resources that it uses.
+        let (tags, untagged) = (self.tags_of(&load_balancers, &groups).await?, Tags::new());
         let (mut resources, mut groups_of) = (Vec::new(), BTreeMap::<&str, Vec<String>>::new());
         for group in &groups {
-            let Some((id, tags)) = group.target_group_arn().and_then(|arn| tags.get_key_value(arn)) else { continue };
-            group.load_balancer_arns().iter().for_each(|arn| groups_of.entry(arn).or_default().push(id.clone()));
-            let metadata = self.metadata(tags, group.target_group_name());
-            resources.push(Resource { vpc_id: group.vpc_id.clone(), ..metadata.resource(Kind::TargetGroup, id) });
-        }
-        let untagged = Tags::new();
-        for load_balancer in &load_balancers {
-            let Some(id) = load_balancer.load_balancer_arn() else { continue };
-            // A load balancer whose tags are not visible yet has no owner, but still holds the resources that it uses.
-            let tags = tags.get(id).unwrap_or(&untagged);
-            let mut resource = self.metadata(tags, load_balancer.load_balancer_name()).resource(Kind::LoadBalancer, id);
-            let is_network = load_balancer.r#type() == Some(&LoadBalancerTypeEnum::Network);
-            resource.owner.take_if(|owner| matches!(owner, Owner::ProviderService { .. }) && !is_network);
-            resource.uses = groups_of.remove(id).unwrap_or_default();
-            resource
-                .uses
-                .extend(load_balancer.security_groups().iter().cloned().chain(addresses_of(load_balancer, tags)));
+            let Some(id) = group.target_group_arn() else { continue };
+            group.load_balancer_arns().iter().for_each(|arn| groups_of.entry(arn).or_default().push(id.into()));
+            let rules = attachments.rules.iter().filter(|rule| passes_through(group, rule));
             resources.push(Resource {
-                vpc_id: load_balancer.vpc_id.clone(),
-                created: time(load_balancer.created_time()),
+                network: group.vpc_id.clone(),
+                aliases: Vec::from_iter(group.target_group_name.clone()),
+                uses: rules.map(|rule| rule.id.clone()).collect(),
+                ..self
+                    .marks(tags.get(id).unwrap_or(&untagged), group.target_group_name(), None)
+                    .resource(TARGET_GROUP, id)
+            });
+        }
+        for load_balancer in &load_balancers {
+            let (Some(id), name) = (load_balancer.load_balancer_arn(), load_balancer.load_balancer_name()) else {
+                continue;
+            };
+            let tags = tags.get(id).unwrap_or(&untagged);
+            let mut resource = self.marks(tags, name, None).resource(LOAD_BALANCER, id);
+            if load_balancer.r#type() != Some(&LoadBalancerTypeEnum::Network) {
+                resource
+                    .owners
+                    .retain(|owner| !matches!(owner, Owner::Service { maker, .. } if **maker == marks::PROVIDER));
+            }
+            let rules = attachments.rules.iter().filter(|rule| rule.detail["loadBalancer"].as_str() == name);
+            let on_interfaces = id.split_once(":loadbalancer/").and_then(|(_, end)| attachments.addresses.get(end));
+            let uses = [
+                groups_of.remove(id).unwrap_or_default(),
+                load_balancer.security_groups().to_vec(),
+                Vec::from_iter(addresses_of(load_balancer, tags)),
+                on_interfaces.cloned().unwrap_or_default(),
+                rules.map(|rule| rule.id.clone()).collect(),
+            ];
+            resources.push(Resource {
+                network: load_balancer.vpc_id.clone(),
+                created: time(load_balancer.created_time()).into(),
+                aliases: Vec::from_iter(load_balancer.dns_name.clone()),
+                uses: uses.concat(),
                 ..resource
             });
         }
@@ -103,99 +241,25 @@ impl Cloud {
 
     async fn list_classic(&self) -> Result<Vec<Resource>> {
         let load_balancers = self.classic_load_balancers().await?;
-        let tags = self
-            .classic_tags(load_balancers.iter().filter_map(|each| each.load_balancer_name.clone()).collect())
-            .await?;
+        let names = load_balancers.iter().filter_map(|each| each.load_balancer_name.clone());
+        let (tags, untagged) = (self.classic_tags(names.collect()).await?, Tags::new());
         let registered =
             load_balancers.iter().flat_map(|each| each.instances()).filter_map(|each| each.instance_id.clone());
         let running = self.running_among(registered.collect()).await?;
         let resources = load_balancers.iter().filter_map(|load_balancer| {
-            let (name, untagged) = (load_balancer.load_balancer_name()?, Tags::new());
+            let name = load_balancer.load_balancer_name()?;
+            let servers = load_balancer.instances().iter().filter_map(|each| running.get(each.instance_id()?).cloned());
             Some(Resource {
-                vpc_id: load_balancer.vpc_id.clone(),
-                created: time(load_balancer.created_time()),
+                network: load_balancer.vpc_id.clone(),
+                created: time(load_balancer.created_time()).into(),
+                aliases: Vec::from_iter(load_balancer.dns_name.clone()),
                 uses: load_balancer.security_groups().to_vec(),
-                instances: load_balancer
-                    .instances()
-                    .iter()
-                    .filter_map(|each| running.get(each.instance_id()?).cloned())
-                    .collect(),
+                servers: servers.collect(),
                 ..self
-                    .metadata(tags.get(name).unwrap_or(&untagged), Some(name))
-                    .resource(Kind::ClassicLoadBalancer, name)
+                    .marks(tags.get(name).unwrap_or(&untagged), Some(name), None)
+                    .resource(CLASSIC_LOAD_BALANCER, name)
             })
         });
         Ok(resources.collect())
-    }
-
-    /// Adds the details that cost a call for each resource: deletion protection, targets, and other users of a security
-    /// group. Only the `candidates` and their target groups are read.
-    pub(crate) async fn add_details(&self, resources: &mut [Resource], candidates: &BTreeSet<String>) -> Result<()> {
-        let of_candidates =
-            resources.iter().filter(|each| candidates.contains(&each.id)).flat_map(|each| each.uses.clone());
-        let used: BTreeSet<String> = of_candidates.collect();
-        let needs_details = |each: &Resource| {
-            candidates.contains(&each.id) || each.kind == Kind::TargetGroup && used.contains(&each.id)
-        };
-        let mut selected: Vec<&mut Resource> = resources.iter_mut().filter(|each| needs_details(each)).collect();
-        for resource in &mut selected {
-            match resource.kind {
-                Kind::LoadBalancer => resource.hold_if(self.is_protected(&resource.id).await?, PROTECTED),
-                Kind::TargetGroup => self.add_targets(resource).await?,
-                _ => {}
-            }
-        }
-        let running = self.running_among(selected.iter().flat_map(|each| each.instances.clone()).collect()).await?;
-        let groups = selected.iter().filter(|each| each.kind == Kind::SecurityGroup).map(|each| each.id.clone());
-        let interfaces = self.interfaces(&groups.collect::<Vec<_>>()).await?;
-        let others = interfaces.iter().filter(|each| !each.description().is_some_and(|text| text.starts_with("ELB ")));
-        let in_other_use: BTreeSet<&str> =
-            others.flat_map(|each| each.groups()).filter_map(|group| group.group_id()).collect();
-        for resource in selected {
-            resource.instances.retain(|instance| running.contains(instance.as_str()));
-            resource
-                .hold_if(in_other_use.contains(resource.id.as_str()), "something other than a load balancer has it");
-        }
-        Ok(())
-    }
-
-    async fn running_among(&self, ids: BTreeSet<String>) -> Result<BTreeSet<String>> {
-        Ok(self
-            .running_instances(&Vec::from_iter(ids))
-            .await?
-            .into_iter()
-            .filter_map(|each| each.instance_id)
-            .collect())
-    }
-
-    async fn add_targets(&self, group: &mut Resource) -> Result<()> {
-        for each in self.targets(&group.id).await? {
-            let Some(id) = each.target().and_then(|target| target.id()) else { continue };
-            if id.starts_with("i-") {
-                group.instances.push(id.into());
-            }
-            let is_healthy =
-                each.target_health().and_then(|health| health.state()) == Some(&TargetHealthStateEnum::Healthy);
-            group.has_healthy_ip_target |= is_healthy && id.parse::<std::net::IpAddr>().is_ok();
-        }
-        Ok(())
-    }
-
-    /// The placement of these nodes, or `None` if none of their instances has the cluster's tag.
-    pub(crate) async fn placement(&self, nodes: BTreeSet<String>) -> Result<Option<NodePlacement>> {
-        let mut instances = self.instances("instance-id", &Vec::from_iter(nodes.iter().cloned())).await?;
-        instances.retain(|instance| instance.instance_id().is_some_and(|id| nodes.contains(id)));
-        let key = tags::cluster_key(&self.cluster);
-        let has_cluster_tag = instances.iter().any(|instance| tags::from_ec2(instance.tags()).contains_key(&key));
-        let vpc_ids = instances.into_iter().filter_map(|instance| instance.vpc_id).collect();
-        Ok(has_cluster_tag.then_some(NodePlacement { instances: nodes, vpc_ids }))
-    }
-
-    /// The instances that have the cluster's current or legacy tag and are not terminated.
-    pub(crate) async fn remaining_instances(&self) -> Result<BTreeSet<String>> {
-        let mut instances = self.instances("tag-key", &[tags::cluster_key(&self.cluster)]).await?;
-        instances.extend(self.instances("tag:KubernetesCluster", std::slice::from_ref(&self.cluster)).await?);
-        instances.retain(|each| each.state().and_then(|state| state.name()) != Some(&InstanceStateName::Terminated));
-        Ok(instances.into_iter().map(|instance| instance.instance_id.unwrap_or_default()).collect())
     }
 }

@@ -4,42 +4,35 @@ use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::{self as ec2, IpPermission, IpRange, ResourceType};
 use aws_sdk_elasticloadbalancingv2::types::{self as elb, Action, ActionTypeEnum, SubnetMapping, TargetDescription};
+use sexton_cloud::cloud::{Error, ErrorKind, Result, ignore};
+use sexton_cloud::decide::service::name_for;
 
-use super::error::ignore;
-use super::{Cloud, Error, ErrorKind, OwnerTags, Result, tags};
-use crate::decide::load_balancer::{Backend, IngressRule, NewListener, NewLoadBalancer, name_for};
+use super::Aws;
+use super::tags::{self, OwnerTags};
+use crate::load_balancer::{Backend, IngressRule, NewListener, NewLoadBalancer, NlbPlanner};
 
 /// AWS refuses a call with many hundreds of targets. This is cloud-provider-aws's size.
 const TARGET_BATCH_SIZE: usize = 100;
 
-/// The subnets for each scheme of load balancer.
-#[derive(Clone, Debug)]
-pub(crate) struct SubnetIds {
-    pub(crate) internal: Vec<String>,
-    pub(crate) public: Vec<String>,
-}
-
-/// Subnets that [`Cloud::subnets`] has checked.
-#[derive(Debug)]
-pub(crate) struct Subnets {
-    vpc_id: String,
-    pub(crate) ids: SubnetIds,
-}
+/// As cloud-provider-aws and aws-load-balancer-controller check health: the seconds between two checks, and how many in a
+/// row change a target's state.
+const HEALTH_CHECK_INTERVAL: i32 = 10;
+const HEALTH_CHECK_THRESHOLD: i32 = 2;
 
 /// Writes one Service's resources, in the given subnets and with the Service's tags.
-pub(crate) struct StackWriter<'a> {
-    pub(crate) cloud: &'a Cloud,
-    pub(crate) subnets: &'a Subnets,
+pub(super) struct StackWriter<'a> {
+    pub(crate) cloud: &'a Aws,
+    pub(crate) planner: &'a NlbPlanner,
     pub(crate) owner_tags: &'a OwnerTags,
 }
 
-impl Cloud {
+impl Aws {
     /// Checks that each list has at most one subnet in a zone, and that all share a VPC.
-    pub(crate) async fn subnets(&self, ids: &SubnetIds) -> Result<Subnets> {
-        let all: BTreeSet<String> = ids.internal.iter().chain(&ids.public).cloned().collect();
+    pub(crate) async fn vpc_of(&self, lists: [&[String]; 2]) -> Result<String> {
+        let all: BTreeSet<String> = lists.concat().into_iter().collect();
         let request = self.ec2.describe_subnets().set_subnet_ids(Some(all.into_iter().collect()));
         let reply = self.call("DescribeSubnets", || request.clone().send()).await?;
-        for list in [&ids.internal, &ids.public] {
+        for list in lists {
             let listed =
                 reply.subnets().iter().filter(|each| each.subnet_id.as_ref().is_some_and(|id| list.contains(id)));
             let zones: BTreeSet<_> = listed.map(|subnet| subnet.availability_zone()).collect();
@@ -50,7 +43,7 @@ impl Cloud {
         }
         let vpc_ids: BTreeSet<&str> = reply.subnets().iter().filter_map(|subnet| subnet.vpc_id()).collect();
         match vpc_ids.first() {
-            Some(vpc_id) if vpc_ids.len() == 1 => Ok(Subnets { vpc_id: (*vpc_id).into(), ids: ids.clone() }),
+            Some(vpc_id) if vpc_ids.len() == 1 => Ok((*vpc_id).into()),
             _ => Err(Error::new(ErrorKind::Refused, "the subnets must be in one VPC")),
         }
     }
@@ -76,7 +69,7 @@ fn forward_to(group: &str) -> Action {
 /// else's.
 impl StackWriter<'_> {
     pub(crate) async fn create_security_group(&self) -> Result<Option<String>> {
-        let request = self.cloud.ec2.create_security_group().vpc_id(&self.subnets.vpc_id);
+        let request = self.cloud.ec2.create_security_group().vpc_id(&self.planner.vpc_id);
         let request = request
             .group_name(name_for(self.owner_tags.owner_uid()))
             .description("Clients of a load balancer of Sexton");
@@ -116,9 +109,12 @@ impl StackWriter<'_> {
     }
 
     pub(crate) async fn create_target_group(&self, name: &str, backend: Backend) -> Result<Option<String>> {
-        let mut request = self.cloud.elb.create_target_group().name(name).vpc_id(&self.subnets.vpc_id);
+        let mut request = self.cloud.elb.create_target_group().name(name).vpc_id(&self.planner.vpc_id);
         request = request.protocol(backend.protocol.name().into()).port(backend.node_port);
         request = request.target_type(elb::TargetTypeEnum::Instance).set_tags(self.owner_tags.for_elb());
+        request = request.health_check_interval_seconds(HEALTH_CHECK_INTERVAL);
+        request =
+            request.healthy_threshold_count(HEALTH_CHECK_THRESHOLD).unhealthy_threshold_count(HEALTH_CHECK_THRESHOLD);
         if let Some(port) = backend.health_port {
             request = request.health_check_protocol(elb::ProtocolEnum::Http).health_check_port(port.to_string());
             request = request.health_check_path("/healthz");
@@ -127,13 +123,23 @@ impl StackWriter<'_> {
         Ok(reply.target_groups.and_then(|mut created| created.pop()?.target_group_arn))
     }
 
-    /// Keeps the running instances in the VPC. Any other instance would fail the whole registration.
-    pub(crate) async fn registrable(&self, instances: Vec<String>) -> Result<Vec<String>> {
-        let running = self.cloud.running_instances(&instances).await?.into_iter();
-        Ok(running
-            .filter(|each| each.vpc_id() == Some(&self.subnets.vpc_id))
-            .filter_map(|each| each.instance_id)
-            .collect())
+    /// A refusal does not fail the Service, whose load balancer works either way.
+    pub(crate) async fn speed_up_health_checks(&self, group: &str) -> Result<()> {
+        let mut request = self.cloud.elb.modify_target_group().target_group_arn(group);
+        request = request.health_check_interval_seconds(HEALTH_CHECK_INTERVAL);
+        request =
+            request.healthy_threshold_count(HEALTH_CHECK_THRESHOLD).unhealthy_threshold_count(HEALTH_CHECK_THRESHOLD);
+        match self.cloud.call("ModifyTargetGroup", || request.clone().send()).await {
+            Err(error) if error.kind == ErrorKind::Refused => {
+                if self.cloud.may_modify_target_groups.replace(false) {
+                    tracing::warn!(
+                        "existing target groups keep their slow health checks until the next start: {error}"
+                    );
+                }
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     pub(crate) async fn register_targets(&self, group: &str, instances: &[String]) -> Result<()> {
@@ -156,8 +162,8 @@ impl StackWriter<'_> {
     pub(crate) async fn create_load_balancer(&self, new: &NewLoadBalancer) -> Result<Option<String>> {
         let NewLoadBalancer { internet_facing, security_group, addresses, allocated } = new;
         let (scheme, subnets) = match internet_facing {
-            true => (elb::LoadBalancerSchemeEnum::InternetFacing, &self.subnets.ids.public),
-            false => (elb::LoadBalancerSchemeEnum::Internal, &self.subnets.ids.internal),
+            true => (elb::LoadBalancerSchemeEnum::InternetFacing, &self.planner.public_subnets),
+            false => (elb::LoadBalancerSchemeEnum::Internal, &self.planner.internal_subnets),
         };
         let mut request = self.cloud.elb.create_load_balancer().name(name_for(self.owner_tags.owner_uid()));
         request = request.r#type(elb::LoadBalancerTypeEnum::Network).scheme(scheme).security_groups(security_group);

@@ -3,24 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_elasticloadbalancingv2::types as elb;
+use sexton_cloud::cloud::{Result, SearchScope};
+use sexton_cloud::decide::service::name_for;
 
+use super::Aws;
 use super::inventory::{addresses_of, time};
-use super::tags::{self, Tags};
-use super::{Cloud, OwnerTags, Result};
-use crate::decide::load_balancer::{
-    self, IngressRule, Listener, LoadBalancer, PortRange, SecurityGroup, Stack, TargetGroup,
-};
+use super::tags::{self, OwnerTags, Tags};
+use crate::load_balancer::{IngressRule, Listener, LoadBalancer, PortRange, SecurityGroup, Stack, TargetGroup};
 
-/// Which ELB resources have their tags read. ELB cannot filter by tag, and tags cost one call for every twenty
-/// resources.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum SearchScope {
-    /// Only resources whose name Sexton would have chosen.
-    ByName,
-    All,
-}
+/// AWS's default for the seconds between health checks. Any other value is Sexton's or the user's choice.
+const DEFAULT_HEALTH_CHECK_INTERVAL: i32 = 30;
 
-impl Cloud {
+impl Aws {
     pub(super) async fn tags_of(
         &self,
         load_balancers: &[elb::LoadBalancer],
@@ -33,8 +27,9 @@ impl Cloud {
         .await
     }
 
-    pub(crate) async fn stack(&self, owner_tags: &OwnerTags, scope: SearchScope) -> Result<Stack> {
-        let prefix = load_balancer::name_for(owner_tags.owner_uid());
+    /// ELB cannot filter by tag, and tags cost one call for every twenty resources in `scope`.
+    pub(super) async fn read_stack(&self, owner_tags: &OwnerTags, scope: SearchScope) -> Result<Stack> {
+        let prefix = name_for(owner_tags.owner_uid());
         let is_in_scope =
             |name: Option<&str>| scope == SearchScope::All || name.is_some_and(|name| name.starts_with(&prefix));
         let (mut load_balancers, mut target_groups) = (self.load_balancers().await?, self.target_groups().await?);
@@ -63,7 +58,10 @@ impl Cloud {
         for group in &target_groups {
             let Some((id, _)) = owned_tags(group.target_group_arn()) else { continue };
             let name = group.target_group_name.clone().unwrap_or_default();
-            stack.target_groups.push(TargetGroup { id: id.clone(), name, instances: self.registered(id).await? });
+            let has_slow_checks = self.may_modify_target_groups.get()
+                && group.health_check_interval_seconds == Some(DEFAULT_HEALTH_CHECK_INTERVAL);
+            let instances = self.registered(id).await?;
+            stack.target_groups.push(TargetGroup { id: id.clone(), name, instances, has_slow_checks });
         }
 
         let security_groups = self.security_groups(Some(owner_tags.owner_filter())).await?;

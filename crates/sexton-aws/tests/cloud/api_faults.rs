@@ -3,28 +3,11 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use sexton_cloud_e2e::Call;
+use sexton_cloud_e2e::contract::come_and_go;
 use sexton_e2e::{LONG_TIMEOUT, wait_within};
 
-use crate::support::{CLAIMS, Fault, Fixture, SERVICES, VOLUMES};
-
-async fn come_and_go(fixture: &mut Fixture) {
-    fixture.run(&["--controllers=service,volume"]);
-    fixture.service("web", json!({"sexton/elastic-ips": "allocate"}), json!({})).await;
-    let name = fixture.claim("data", "delete").await;
-    let id = fixture.until_bound("data").await;
-    fixture
-        .until("there is one of each", async |fixture| {
-            fixture.serves("web", &fixture.nodes).await
-                && ["eipalloc-", "sg-"].map(|part| fixture.aws.those(part).len()) == [2, 1]
-                && fixture.aws.those("vol-") == [id.clone()]
-        })
-        .await;
-    fixture.delete(SERVICES, "web").await;
-    fixture.delete(CLAIMS, "data").await;
-    fixture.until_gone(SERVICES, "web").await;
-    fixture.until_gone(VOLUMES, &name).await;
-    assert_eq!(fixture.aws.all(), [].into());
-}
+use crate::support::{CLAIMS, Fault, Fixture, SERVICES};
 
 #[tokio::test]
 async fn a_write_that_shows_late_is_not_made_twice() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use sexton_cloud_e2e::Call;
 
 use crate::support::{Fault, Fixture, OWNED, SERVICES};
 
@@ -18,7 +19,7 @@ async fn a_balancer_follows_ports_and_nodes_and_goes_with_its_service() {
     let stamp = [
         OWNED.to_owned(),
         "kubernetes.io/service-name=default/web".into(),
-        format!("sexton/cluster-uid={}", fixture.cluster_uid().await),
+        format!("sexton/cluster-uid={}", fixture.cluster_uid),
         format!("sexton/owner-uid={}", service["metadata"]["uid"].as_str().unwrap()),
     ];
     fixture
@@ -165,7 +166,7 @@ async fn what_changed_while_it_was_down_is_cleaned_up_and_nothing_else() {
     fixture.delete(SERVICES, "forced").await;
     fixture.delete(SERVICES, "deleted").await;
     let stamp = |cluster: &str| format!("{OWNED} sexton/cluster-uid={cluster} sexton/owner-uid=gone");
-    let ours = stamp(&fixture.cluster_uid().await);
+    let ours = stamp(&fixture.cluster_uid);
     let kept = [
         fixture.aws.volume(&ours),
         fixture.aws.address(&stamp("namesake")),

@@ -2,9 +2,14 @@
 
 mod api_faults;
 mod balancers;
-mod chart;
-mod crashes;
+mod in_use;
+mod load;
+mod released;
 mod support;
 mod sweep;
 mod teardown;
 mod volumes;
+
+mod contract {
+    sexton_cloud_e2e::contract_tests!(crate::support::Aws);
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use sexton_cloud_e2e::Call;
 use sexton_e2e::{LONG_TIMEOUT, wait_within};
 
 use crate::support::{Fault, Fixture, OWNED, SERVICES, provider};
@@ -28,7 +29,7 @@ async fn leaks_go_in_order_and_everything_else_stays() {
     let leaks = BTreeSet::from([
         aws.target_group(gone, Some(&balancer), Some(&fixture.nodes[0])),
         aws.target_group(gone, None, Some(&stopped)),
-        aws.target_group(&stack("gone"), None, Some("10.1.0.9")),
+        aws.target_group(&stack("gone"), None, None),
         managed("unused"),
         balancer,
         guard,
@@ -53,6 +54,7 @@ async fn leaks_go_in_order_and_everything_else_stays() {
         aws.target_group(gone, Some(&foreign), Some(&stranger)),
         aws.target_group(gone, Some(&locked), None),
         aws.target_group(gone, Some(&aws.balancer("", None)), None),
+        aws.target_group(&stack("gone"), None, Some("10.1.0.9")),
         aws.in_new_network().balancer(gone, None),
         aws.address(&format!("{OWNED} sexton/cluster-uid=namesake sexton/owner-uid=gone")),
         foreign,
@@ -81,18 +83,19 @@ async fn leaks_go_in_order_and_everything_else_stays() {
 #[tokio::test]
 async fn what_has_no_creation_time_ages_from_when_it_was_first_seen() {
     let fixture = Fixture::start().await;
-    let ours = format!("{OWNED} sexton/cluster-uid={} sexton/owner-uid=gone", fixture.cluster_uid().await);
+    let ours = format!("{OWNED} sexton/cluster-uid={} sexton/owner-uid=gone", fixture.cluster_uid);
     let aws = &fixture.aws;
     let undated = BTreeSet::from([
         aws.target_group(&provider("gone"), None, None),
         aws.security_group(OWNED, "a", MANAGED),
         aws.address(&ours),
     ]);
-    let old = aws.address(&format!("{ours} sexton/first-seen=2020-01-01T00:00:00Z"));
-    assert_eq!(fixture.report("sweep").those("held"), undated);
+    let report = fixture.report("sweep --fail-on-leak");
+    assert_eq!((report.status, report.those("leaked")), (3, undated.clone()));
     assert_eq!(fixture.proxy.writes(), [""; 0]);
 
-    assert_eq!(fixture.report("sweep --delete").those("deleted"), [old].into());
+    let report = fixture.report("sweep --delete");
+    assert_eq!((report.those("held"), report.those("deleted")), (undated.clone(), [].into()));
     let tags = || {
         undated
             .iter()
@@ -104,6 +107,17 @@ async fn what_has_no_creation_time_ages_from_when_it_was_first_seen() {
     assert_eq!(fixture.report("sweep --delete").those("held"), undated);
     assert_eq!((first.len(), tags()), (3, first));
     assert_eq!(fixture.report("sweep --delete --min-age=1ms").those("deleted"), undated);
+}
+
+#[tokio::test]
+async fn a_date_is_erased_when_the_owner_returns_and_a_new_cluster_waits_for_its_owners() {
+    let fixture = Fixture::start().await;
+    let dated = format!("{} sexton/first-seen=2020-01-01T00:00:00Z", provider("web"));
+    let group = fixture.aws.target_group(&dated, None, None);
+    fixture.report("sweep --delete").assert_has(&[(&group, "held", "the cluster is younger than --min-age")]);
+    fixture.service("web", json!({}), json!({"loadBalancerClass": null})).await;
+    fixture.report("sweep --delete").assert_has(&[(&group, "live", "")]);
+    assert!(!fixture.aws.tags(&group).concat().contains("2020"));
 }
 
 #[tokio::test]
@@ -166,23 +180,4 @@ async fn an_owner_that_appears_at_the_last_moment_keeps_its_resources() {
     });
     assert_eq!(fixture.report(DELETE).verdicts(), [(balancer, "live".into()), (group, "held".into())].into());
     assert!(!fixture.get(SERVICES, "back").await.is_null() && fixture.proxy.writes().is_empty());
-}
-
-#[tokio::test]
-async fn five_hundred_balancers_are_read_in_batches() {
-    let fixture = Fixture::start().await;
-    fixture.service("live", json!({}), json!({"loadBalancerClass": null})).await;
-    let all: Vec<_> = (0..500)
-        .map(|_| fixture.aws.balancer("elbv2.k8s.aws/cluster=lab service.k8s.aws/stack=default/live", None))
-        .collect();
-    assert_eq!(fixture.report("sweep").those("live").len(), 500);
-    let calls = std::mem::take(&mut fixture.proxy.state().calls).len();
-    assert!(calls <= 25 + 10, "{calls}");
-
-    // One that has just gone fails its batch, and must not hide the other nineteen.
-    let gone = all[7].clone();
-    fixture
-        .proxy
-        .script(move |call| if call.mentions(&gone) { Fault::Refuse("LoadBalancerNotFound") } else { Fault::Pass });
-    assert_eq!(fixture.report("sweep").those("live").len(), 499);
 }

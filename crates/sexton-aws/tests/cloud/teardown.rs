@@ -1,5 +1,6 @@
 //! `teardown` removes what a dead cluster left, and can be run again.
 
+use sexton_cloud_e2e::Call;
 use std::collections::BTreeSet;
 
 use crate::support::{Fault, Fixture, OWNED, provider};

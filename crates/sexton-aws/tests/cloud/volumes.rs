@@ -1,58 +1,9 @@
-//! Claims get volumes, and a volume goes only when its policy says so.
+//! Claims get the volumes that they ask for.
 
 use serde_json::json;
+use sexton_cloud_e2e::Call;
 
 use crate::support::{CLAIMS, Fault, Fixture, VOLUMES};
-
-#[tokio::test]
-async fn each_reclaim_policy_is_carried_out_as_it_stands_at_the_end() {
-    let mut fixture = Fixture::with_storage().await;
-    fixture.run(&[]);
-    let (mut names, mut ids) = (Vec::new(), Vec::new());
-    let claims = [
-        ("scratch", "delete"),
-        ("kept", "retain"),
-        ("rescued", "delete"),
-        ("condemned", "retain"),
-        ("shared", "delete"),
-    ];
-    for (claim, class) in claims {
-        names.push(fixture.claim(claim, class).await);
-        ids.push(fixture.until_bound(claim).await);
-    }
-    let mut spec = fixture.get(VOLUMES, &names[0]).await["spec"].take();
-    assert_eq!((&spec["csi"]["driver"], &spec["capacity"]["storage"]), (&json!("ebs.csi.aws.com"), &json!("2Gi")));
-    assert!(spec["nodeAffinity"].to_string().contains("us-east-1a"));
-    let tags = fixture.aws.tags(&ids[0]);
-    for tag in [
-        "sexton/reclaim-policy=Delete",
-        "ebs.csi.aws.com/cluster-name=lab",
-        "kubernetes.io/created-for/pvc/name=scratch",
-    ] {
-        assert!(tags.iter().any(|each| each == tag), "{tags:?}");
-    }
-
-    fixture.kill();
-    (spec["claimRef"], spec["csi"]["volumeHandle"]) = (json!(null), json!(ids[4]));
-    fixture.api.create(VOLUMES, json!({"metadata": {"name": "second-holder"}, "spec": spec})).await;
-    for (name, policy) in [(&names[2], "Retain"), (&names[3], "Delete")] {
-        fixture.patch(VOLUMES, name, json!({"spec": {"persistentVolumeReclaimPolicy": policy}})).await;
-    }
-    fixture.delete(VOLUMES, &names[2]).await;
-    for (claim, _) in claims {
-        fixture.delete(CLAIMS, claim).await;
-    }
-    fixture.run(&[]);
-    for gone in [0, 2, 3] {
-        fixture.until_gone(VOLUMES, &names[gone]).await;
-    }
-    fixture.wait_for_event(&names[4], "VolumeKept", "another PersistentVolume").await;
-    fixture.delete(VOLUMES, &names[1]).await;
-    fixture.until_gone(VOLUMES, &names[1]).await;
-    let report = fixture.report("sweep --delete --delete-volumes --min-age=0s");
-    assert_eq!(report.those("held"), [ids[1].clone(), ids[2].clone()].into());
-    assert_eq!(fixture.aws.all(), [1, 2, 4].map(|kept| ids[kept].clone()).into());
-}
 
 #[tokio::test]
 async fn a_class_that_waits_gets_its_parameters_and_the_selected_nodes_zone() {
@@ -74,11 +25,18 @@ async fn a_class_that_waits_gets_its_parameters_and_the_selected_nodes_zone() {
         fixture.get(CLAIMS, "data").await["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null()
     );
     fixture.patch(CLAIMS, "data", selecting(&node)).await;
-    fixture.until_bound("data").await;
+    let id = fixture.until_bound("data").await;
+    let tags = fixture.aws.tags(&id);
+    for tag in
+        ["sexton/reclaim-policy=Delete", "ebs.csi.aws.com/cluster-name=lab", "kubernetes.io/created-for/pvc/name=data"]
+    {
+        assert!(tags.iter().any(|each| each == tag), "{tags:?}");
+    }
     let found =
         ["availabilityZone", "volumeType", "iops", "encrypted"].map(|field| fixture.aws.volumes(field).concat());
     assert_eq!(found, ["us-east-1b", "io2", "200", "true"]);
-    assert_eq!(fixture.get(VOLUMES, &name).await["spec"]["csi"]["fsType"], "xfs");
+    let source = json!({"driver": "ebs.csi.aws.com", "fsType": "xfs", "volumeHandle": id});
+    assert_eq!(fixture.get(VOLUMES, &name).await["spec"]["csi"], source);
 }
 
 #[tokio::test]

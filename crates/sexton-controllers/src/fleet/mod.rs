@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sexton_runtime::internal::SHUTDOWN_TIMEOUT;
 use sexton_runtime::{Caches, Connection, Shards, StatusServer, TaskError, Tasks};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
@@ -20,7 +21,7 @@ pub use self::sources::{KubeconfigSource, Listing, Sources};
 use self::status::FleetStatus;
 use self::supervisor::{StopRequest, Supervisor};
 use crate::manager::ClusterClient;
-use crate::{Error, Options, SHUTDOWN_TIMEOUT};
+use crate::{Error, Options};
 
 /// The running controllers of every cluster that some [`Sources`] name. Dropping this stops them without waiting.
 ///

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use sexton_runtime::internal::DISCONNECT_TIMEOUT;
 use sexton_runtime::{Shards, TaskError, printable};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
@@ -12,7 +13,7 @@ use tracing::Instrument;
 
 use super::status::FleetStatus;
 use super::{KubeconfigSource, Listing, member};
-use crate::{DISCONNECT_TIMEOUT, Options};
+use crate::Options;
 
 pub(super) struct StopRequest {
     pub(super) deadline: Instant,

@@ -6,8 +6,8 @@ use std::fmt::Write;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use crate::engine::EVENT_RENEWAL;
-use crate::model::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Time, Warning};
+use super::event::Event;
+use crate::model::{Edit, Name, NamespaceState, Object, Quota, Request, Resource, Shape, Warning};
 
 const JSON: &str = "application/json";
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -190,34 +190,19 @@ fn replacing<V: serde::Serialize>(old: &BTreeMap<Name, V>, new: &BTreeMap<Name, 
 }
 
 fn encode_warning(Warning { resource, object, reason, message, at }: &Warning) -> Http {
-    let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
-    // The same warning gets the same name, so the server drops repeats, even across restarts. A reminder gets
-    // another, since a repeat would not keep the Event from expiring.
-    let period = at.since(Time::default()).as_secs() / EVENT_RENEWAL.as_secs();
-    let digest = format!("{}{reason}{message}{period}", object.uid)
-        .bytes()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    let event = json!({
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": { "name": format!("sexton.{digest:016x}"), "namespace": namespace },
-        "involvedObject": {
-            "apiVersion": resource.api_version(),
-            "kind": resource.kind,
-            "namespace": object.namespace,
-            "name": object.name,
-            "uid": object.uid,
-        },
-        "type": "Warning",
-        "reason": reason,
-        "message": message,
-        "source": { "component": "sexton" },
-        "count": 1,
-        "firstTimestamp": at.to_rfc3339(),
-        "lastTimestamp": at.to_rfc3339(),
-    });
-    let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
-    Http { method: "POST", path, accept: ACCEPT_METADATA, body: Some((JSON, event.to_string())) }
+    let event = Event {
+        component: "sexton",
+        api_version: &resource.api_version(),
+        kind: &resource.kind,
+        namespace: &object.namespace,
+        name: &object.name,
+        uid: &object.uid.to_string(),
+        is_warning: true,
+        reason,
+        message,
+        at: *at,
+    };
+    Http { method: "POST", path: event.path(), accept: ACCEPT_METADATA, body: Some((JSON, event.body().to_string())) }
 }
 
 #[cfg(test)]

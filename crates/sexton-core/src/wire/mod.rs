@@ -4,6 +4,7 @@
 
 pub(crate) mod decode;
 pub(crate) mod encode;
+pub(crate) mod event;
 pub(crate) mod page;
 
 pub use self::decode::{ApiService, Metadata, decode_object, decode_reply};

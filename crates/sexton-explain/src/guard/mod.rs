@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sexton_core::Policy;
+use sexton_runtime::internal::SHUTDOWN_TIMEOUT;
 use sexton_runtime::{
     Caches, Client, ConnectError, Connection, ServingCertificate, StatusServer, TaskError, Tasks, WebhookServer,
 };
@@ -21,9 +22,6 @@ use tokio::time::Instant;
 
 pub(crate) use self::answer::REFUSAL_WORDS;
 use self::judge::Judge;
-
-/// All of shutdown fits in this, as the controllers' does.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// What the guard does about a deletion that breaks its policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -20,6 +20,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use sexton_controllers::{Error, KubeconfigSource, Listing, Sources};
+use sexton_runtime::internal::SHUTDOWN_TIMEOUT;
 use sexton_runtime::{Clusters, Connection, StatusServer, printable};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -28,9 +29,6 @@ use tracing::Instrument;
 use self::cluster::Cluster;
 pub use self::ignore::{Ignore, InvalidIgnore};
 use self::status::Status;
-
-/// All of shutdown fits in this, as the controllers' does.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// What to watch and to export.
 #[derive(Clone, Debug)]

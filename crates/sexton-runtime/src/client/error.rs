@@ -86,6 +86,12 @@ impl RequestError {
         Self::Refused(Box::new(Status { subject: Some((plural.into(), name.into())), ..status }))
     }
 
+    /// What the server answers with this HTTP status, for a simulator of it.
+    #[doc(hidden)]
+    pub fn refused(code: u16, message: &str) -> Self {
+        Self::Refused(Box::new(Status::new(code, printable(message))))
+    }
+
     /// Whether the object was changed or created by someone else first.
     pub(crate) fn is_conflict(&self) -> bool {
         self.code() == Some(409)

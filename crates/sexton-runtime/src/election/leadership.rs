@@ -1,5 +1,7 @@
 //! The outcome of an election, as a deadline.
 
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -27,6 +29,26 @@ impl Leadership {
     pub async fn changed(&mut self) {
         if self.0.changed().await.is_err() {
             std::future::pending().await
+        }
+    }
+
+    /// Drives `work`, and drops it when the Lease lapses. The Lease is checked before each poll, so a process that was
+    /// frozen past its deadline does no more work.
+    #[doc(hidden)]
+    pub async fn while_held(&mut self, work: impl Future<Output = ()>) {
+        let mut work = pin!(work);
+        while let Some(until) = self.held_until() {
+            let (view, mut expiry) = (self.clone(), pin!(tokio::time::sleep_until(until)));
+            let has_ended = std::future::poll_fn(|cx| {
+                if expiry.as_mut().poll(cx).is_ready() || view.held_until().is_none() {
+                    return Poll::Ready(false);
+                }
+                work.as_mut().poll(cx).map(|()| true)
+            });
+            tokio::select! {
+                has_ended = has_ended => if has_ended { return },
+                () = self.changed() => {}
+            }
         }
     }
 }

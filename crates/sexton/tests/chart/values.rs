@@ -102,6 +102,8 @@ async fn bad_values_are_refused_by_name() {
         (json!({"aws": {"enabled": true, "subnets": ["a"]}}), "aws.clusterName"),
         (json!({"aws": {"enabled": true, "clusterName": "a"}}), "aws.subnets"),
         (json!({"aws": {"enabled": true}, "dryRun": true}), "no dry run"),
+        (json!({"openstack": {"enabled": true, "clusterName": "a", "cloudsSecret": "a"}}), "openstack.subnet"),
+        (json!({"openstack": {"enabled": true, "clusterName": "a", "subnet": "a"}}), "openstack.cloudsSecret"),
         (json!({"dryRun": "false"}), "dryRun"),
         (json!({"useServiceAccountCredentials": "false"}), "useServiceAccountCredentials"),
         (json!({"flowSchema": {"priorityLevel": ""}}), "priorityLevel"),
@@ -114,4 +116,21 @@ async fn bad_values_are_refused_by_name() {
         let error = render(&values).await.unwrap_err();
         assert!(error.contains(cause), "{values}: {error}");
     }
+}
+
+#[tokio::test]
+async fn each_cloud_gets_its_own_credentials() {
+    let values = json!({
+        "env": [{"name": "HTTPS_PROXY", "value": "only for the controllers"}],
+        "aws": {"enabled": true, "clusterName": "a", "subnets": ["a"], "region": "us-east-1"},
+        // As `--reuse-values` gives it to a release that is older than this key.
+        "openstack": {"enabled": true, "clusterName": "a", "subnet": "a", "cloudsSecret": "clouds", "image": null, "env": null},
+    });
+    let release = Release::install(&Fixture::start().await, values).await;
+    let pod = |name| &release.object("Deployment", name)["spec"]["template"]["spec"];
+    assert_eq!(pod("sexton-aws")["containers"][0]["env"], json!([{"name": "AWS_REGION", "value": "us-east-1"}]));
+    let (container, volume) = (&pod("sexton-openstack")["containers"][0], &pod("sexton-openstack")["volumes"][0]);
+    assert_eq!((&container["image"], &container["env"]), (&json!("sexton-openstack:0.1.0"), &Value::Null));
+    assert_eq!(container["volumeMounts"][0]["mountPath"], "/etc/openstack");
+    assert_eq!(volume["secret"]["secretName"], "clouds");
 }

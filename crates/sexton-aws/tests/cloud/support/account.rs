@@ -60,7 +60,7 @@ impl Account {
     }
 
     /// `kind` is EC2's name for it, and empty for ELB's resources.
-    fn make(&self, action: &str, kind: &str, tags: &str, fields: &[(&str, &str)], id: &str) -> String {
+    pub(crate) fn make(&self, action: &str, kind: &str, tags: &str, fields: &[(&str, &str)], id: &str) -> String {
         let prefix = if kind.is_empty() { "Tags.member" } else { "TagSpecification.1.Tag" };
         let mut more = Vec::new();
         for (place, (key, value)) in (1..).zip(tags.split(' ').filter_map(|tag| tag.split_once('='))) {

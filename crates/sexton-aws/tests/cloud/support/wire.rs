@@ -1,15 +1,24 @@
 //! AWS's query protocol, as far as the tests need it.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 
 use roxmltree::{Document, Node};
+use sexton_cloud_e2e::http::Request;
 
 use super::moto;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Call(pub(crate) BTreeMap<String, String>);
+
+impl sexton_cloud_e2e::Call for Call {
+    fn action(&self) -> &str {
+        &self.0["Action"]
+    }
+
+    fn is_write(&self) -> bool {
+        !self.action().starts_with("Describe")
+    }
+}
 
 impl Call {
     /// From `api:Action`, where the API is `ec2`, `elb` or `classic`.
@@ -18,14 +27,6 @@ impl Call {
         let versions = BTreeMap::from([("ec2", "2016-11-15"), ("elb", "2015-12-01"), ("classic", "2012-06-01")]);
         let head = [("Action", action), ("Version", versions[api])].map(|(name, value)| (name.into(), value.into()));
         Self(fields.into_iter().map(|(name, value)| (name.into(), value.into())).chain(head).collect())
-    }
-
-    pub(crate) fn action(&self) -> &str {
-        &self.0["Action"]
-    }
-
-    pub(crate) fn is_write(&self) -> bool {
-        !self.action().starts_with("Describe")
     }
 
     pub(crate) fn mentions(&self, value: &str) -> bool {
@@ -39,19 +40,20 @@ impl Call {
 
     /// The status and the body of moto's reply.
     pub(super) fn send(&self, account: u64) -> (u16, String) {
-        let (address, body) =
-            (moto::address(), form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish());
         let scope = format!("test/20260101/us-east-1/{}/aws4_request", self.service());
-        let head = [
-            format!("POST / HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}", body.len()),
-            format!("Content-Type: application/x-www-form-urlencoded\r\nx-moto-account-id: {account:012}"),
-            format!("Authorization: AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0"),
+        let headers = [
+            ("content-type", "application/x-www-form-urlencoded".into()),
+            ("x-moto-account-id", format!("{account:012}")),
+            ("authorization", format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0")),
         ];
-        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
-        stream.write_all(format!("{}\r\n\r\n{body}", head.join("\r\n")).as_bytes()).unwrap();
-        stream.read_to_string(&mut reply).unwrap();
-        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
+        let request = Request {
+            method: "POST".into(),
+            target: "/".into(),
+            headers: headers.map(|(name, value)| (name.into(), value)).into(),
+            body: form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish(),
+        };
+        let reply = request.send(moto::address());
+        (reply.status, reply.body)
     }
 
     pub(super) fn refusal(&self, code: &str) -> (u16, String) {
