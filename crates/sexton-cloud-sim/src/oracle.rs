@@ -124,7 +124,7 @@ impl Oracle {
         for disk in disks.things.values().filter(|disk| !is_off_limits(disk)) {
             let is_needed =
                 volumes.iter().any(|volume| handle(volume) == disk.id) || self.retained.borrow().contains(&disk.id);
-            self.require(is_needed, || format!("{} of {} has leaked", disk.id, disk.owner.name));
+            self.require(is_needed, || format!("{disk:?} has leaked"));
         }
     }
 }

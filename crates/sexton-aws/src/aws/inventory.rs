@@ -140,9 +140,12 @@ impl Aws {
     }
 
     async fn list_volumes(&self) -> Result<Vec<Resource>> {
-        let keys =
-            [&*tags::cluster_key(&self.cluster), marks::LEGACY_CLUSTER, marks::AUTO_MODE_CLUSTER].map(String::from);
-        let resources = self.volumes(filter("tag-key", &keys)).await?.into_iter().map(|volume| {
+        let mut found = BTreeMap::new();
+        for key in [&*tags::cluster_key(&self.cluster), marks::LEGACY_CLUSTER] {
+            let tagged = self.volumes(filter("tag-key", &[key])).await?;
+            found.extend(tagged.into_iter().map(|volume| (volume.volume_id.clone(), volume)));
+        }
+        let resources = found.into_values().map(|volume| {
             let (disk, tags) = (volumes::disk(&volume), tags::from_ec2(volume.tags()));
             let mut resource = self.marks(&tags, None, None).resource(VOLUME, &disk.id);
             resource.in_use_if(disk.state == DiskState::Attached, "it is attached");

@@ -44,8 +44,9 @@ async fn what_the_cluster_names_stays_and_what_an_owner_has_left_goes() {
 
     let bound = aws.balancer(&stack("service", "default/gone"), None);
     let (kind, group) =
-        (Kind::in_group("elbv2.k8s.aws", "TargetGroupBinding"), aws.target_group("", Some(&bound), None));
-    fixture.api.define(&kind).await;
+        (Kind::in_group("eks.amazonaws.com", "TargetGroupBinding"), aws.target_group("", Some(&bound), None));
+    fixture.api.create_crd(&kind).await;
+    fixture.api.wait_for_status(&kind.collection("default"), 200).await;
     fixture.api.create(&kind.collection("default"), json!({
         "apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": "own"}, "spec": {"targetGroupARN": group},
     })).await;

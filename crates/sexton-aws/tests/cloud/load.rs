@@ -21,7 +21,7 @@ async fn a_sweep_reads_in_pages_and_batches() {
         let calls = fixture.proxy.take_calls().len();
         println!("{count} resources take {calls} calls");
         // Half are ELB's, whose tags come by twenties. moto has fifty balancers on a page.
-        assert!(calls <= 8 + (count / 2).div_ceil(20) + (count / 4).div_ceil(50), "{count}: {calls}");
+        assert!(calls <= 9 + (count / 2).div_ceil(20) + (count / 4).div_ceil(50), "{count}: {calls}");
     }
 
     // One that has just gone fails its batch, and must not hide the other nineteen.
@@ -42,7 +42,7 @@ async fn a_new_node_is_registered_without_a_listing() {
         fixture.service(&format!("web-{number}"), json!({}), ports.clone()).await;
     }
     for number in 0..SERVICES {
-        fixture.wait_for_event(&format!("web-{number}"), "EnsuredLoadBalancer", "").await;
+        fixture.wait_for_event(&format!("web-{number}"), "EnsuredLoadBalancer", "amazonaws.com").await;
     }
     // The first change waits for every Service to settle.
     let mut calls = Vec::new();

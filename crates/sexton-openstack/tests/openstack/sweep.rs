@@ -64,7 +64,7 @@ async fn leaks_go_in_order_and_everything_in_use_stays() {
         (&moved, "held", "no load balancer's"),
         (&named, "held", "a rule of the security group"),
         (&on_stranger, "held", "no node of this cluster"),
-        (&reserved, "held", "its status is reserved"),
+        (&reserved, "held", "its status is attaching"),
         (&saved, "held", "it has snapshots"),
         (&restored, "held", "restored"),
         (&loose, "leaked", "needs --delete-addresses"),

@@ -120,7 +120,7 @@ impl Account {
     }
 
     pub(crate) fn volume(&self, tags: &str) -> String {
-        self.make("ec2:CreateVolume", "volume", tags, &[("AvailabilityZone", "us-east-1a"), ("Size", "1")], "volumeId")
+        self.make("ec2:CreateVolume", "volume", tags, &[("AvailabilityZone", "us-east-1a"), ("Size", "2")], "volumeId")
     }
 
     pub(crate) fn security_group(&self, tags: &str, name: &str, description: &str) -> String {

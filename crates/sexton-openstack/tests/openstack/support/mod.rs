@@ -76,7 +76,7 @@ impl TestCloud for OpenStack {
     }
 
     fn remove_server(&self, node: &str) {
-        self.project.call("DELETE", &self.project.port_with(node), Value::Null);
+        LAB.admin.call("DELETE", &self.project.port_with(node), Value::Null);
     }
 
     fn all(&self) -> BTreeSet<String> {
