@@ -21,6 +21,7 @@ jobs:
       - run: cargo build --release --locked --package sexton
       - run: cargo build --release --locked --package sexton-aws
       - run: cargo build --release --locked --package sexton-openstack
+      - run: cargo build --release --locked --package sexton-gce
       - run: .ci/package "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" dist
       - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
         env:
@@ -34,7 +35,7 @@ jobs:
       packages: write
     strategy:
       matrix:
-        program: [sexton, sexton-aws, sexton-openstack]
+        program: [sexton, sexton-aws, sexton-openstack, sexton-gce]
     env:
       # Set the repository's variable IMAGE_PREFIX to REGISTRY/OWNER.
       IMAGE: ${{ vars.IMAGE_PREFIX }}/${{ matrix.program }}

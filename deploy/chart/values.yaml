@@ -91,6 +91,27 @@ openstack:
     digest: ""
     pullPolicy: IfNotPresent
 
+# sexton-gce, likewise.
+gce:
+  enabled: false
+  # The name with which it marks what it creates.
+  clusterName: ""
+  project: ""
+  controllers: [service, volume, sweep]
+  # The nodes' subnet, as projects/PROJECT/regions/REGION/subnetworks/NAME, and their network tags.
+  subnet: ""
+  nodeTags: []
+  # A Secret with a service account's key under key.json. Empty to use the metadata server.
+  keySecret: ""
+  # For Workload Identity, such as iam.gke.io/gcp-service-account.
+  serviceAccountAnnotations: {}
+  env: []
+  image:
+    repository: sexton-gce
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
+
 # sexton monitor, as a pod of its own that only reads. To install nothing else, switch off every loop.
 # It may also set any of the pod settings below, and does not share extraArgs.
 monitor:

@@ -24,6 +24,7 @@ pub(crate) const PROFILE: Profile = Profile {
         let versions = [("elbv2.k8s.aws", "v1beta1"), ("eks.amazonaws.com", "v1")];
         versions.map(|(group, version)| Collection::new(group, version, "targetgroupbindings")).into()
     },
+    config_map: None,
     storage: StorageProfile {
         provisioner: "sexton/ebs",
         driver: "ebs.csi.aws.com",

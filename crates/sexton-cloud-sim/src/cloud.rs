@@ -88,6 +88,7 @@ impl<M: Model> SimulatedCloud<M> {
     fn disk(&self, thing: &Thing<String>) -> Disk {
         Disk {
             id: thing.id.clone(),
+            path: None,
             zone: "zone".into(),
             gibibytes: 1,
             state: if thing.is_busy() { DiskState::Creating } else { DiskState::Available },

@@ -27,6 +27,8 @@ pub trait Model: Sized + 'static {
     const PROFILE: Profile;
     /// Whether a create can stay invisible to reads after it was answered.
     const IS_EVENTUALLY_CONSISTENT: bool;
+    /// The field of a Service's port with the port at which traffic reaches a node.
+    const TARGET_PORT: &str = "nodePort";
 
     type Planner: Planner;
     /// What a [`Thing`] has beyond its kind, its marks and its links.

@@ -91,7 +91,7 @@ impl Oracle {
                 (published(service).unwrap_or_default(), |value: &Value| value.as_i64().unwrap() as i32);
             let ports = service["spec"]["ports"].as_array().unwrap().iter();
             let expected =
-                ports.map(|port| (number(&port["port"]), number(&port["nodePort"]), targets.clone())).collect();
+                ports.map(|port| (number(&port["port"]), number(&port[M::TARGET_PORT]), targets.clone())).collect();
             let routes = M::routes(&account, address);
             self.require(routes == expected, || format!("{service} has the routes {routes:?}"));
             let leads_there =
@@ -124,7 +124,9 @@ impl Oracle {
         for disk in disks.things.values().filter(|disk| !is_off_limits(disk)) {
             let is_needed =
                 volumes.iter().any(|volume| handle(volume) == disk.id) || self.retained.borrow().contains(&disk.id);
-            self.require(is_needed, || format!("{disk:?} has leaked"));
+            // If it shows only after its claim and the process have gone, nothing tells it from data that is to be kept.
+            let looks_retained = disk.data == "Retain" && disk.visible_at > disk.created;
+            self.require(is_needed || looks_retained, || format!("{disk:?} has leaked"));
         }
     }
 }

@@ -20,6 +20,7 @@ pub(crate) const PROFILE: Profile = Profile {
     load_balancer_class: "sexton/octavia",
     server_id,
     bindings: Vec::new,
+    config_map: None,
     storage: StorageProfile {
         provisioner: "sexton/cinder",
         driver: "cinder.csi.openstack.org",

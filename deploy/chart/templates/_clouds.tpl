@@ -1,7 +1,7 @@
 {{/* The workloads of the clouds that are enabled, as a JSON list. */}}
 {{- define "sexton.clouds" -}}
 {{- $workloads := list }}
-{{- range $cloud := list "aws" "openstack" }}
+{{- range $cloud := list "aws" "openstack" "gce" }}
   {{- $values := get $.Values $cloud | default dict }}
   {{- if $values.enabled }}
     {{- if $.Values.dryRun }}
@@ -56,4 +56,13 @@
 {{- end }}
 {{- $flags := dict "subnet" .subnet "floating-network" .floatingNetwork "provider" .provider "os-cloud" .cloud }}
 {{- toJson (dict "flags" $flags "credentials" (dict "secret" .cloudsSecret "folder" "/etc/openstack")) }}
+{{- end }}
+
+{{- define "sexton.gce" -}}
+{{- if and (not (and .subnet .nodeTags)) (has "service" .controllers) }}
+  {{- fail "load balancers need gce.subnet and gce.nodeTags; or leave service out of gce.controllers" }}
+{{- end }}
+{{- $flags := dict "project" (required "gce.project is needed" .project) "subnet" .subnet "node-tags" (join "," .nodeTags) }}
+{{- $env := dict "GOOGLE_APPLICATION_CREDENTIALS" (and .keySecret "/etc/sexton/gce/key.json") }}
+{{- toJson (dict "flags" $flags "env" $env "credentials" (dict "secret" .keySecret "folder" "/etc/sexton/gce")) }}
 {{- end }}

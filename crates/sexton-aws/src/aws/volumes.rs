@@ -28,6 +28,7 @@ pub(super) fn disk(volume: &Volume) -> Disk {
     };
     Disk {
         id: volume.volume_id.clone().unwrap_or_default(),
+        path: None,
         zone: volume.availability_zone.clone().unwrap_or_default(),
         gibibytes: volume.size.unwrap_or_default(),
         state,

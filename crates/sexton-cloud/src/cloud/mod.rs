@@ -36,6 +36,11 @@ pub trait Cloud {
     /// The cluster's resources, and every other resource that may use one of them. It is complete, or it fails.
     async fn list(&self) -> Result<Vec<Resource>>;
 
+    /// Finds the owners that only the cluster's own identities reveal. A teardown has no cluster.
+    fn add_owners(&self, _: &mut [Resource], _: Option<&ClusterView>) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     /// Adds what costs a call for each resource, to the `candidates` for deletion.
     async fn add_details(&self, resources: &mut [Resource], candidates: &BTreeSet<String>) -> Result<()>;
 

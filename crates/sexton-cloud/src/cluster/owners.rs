@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::ConfigMap;
+
 use super::{Cluster, Result};
 use crate::decide::live_owners::LiveOwners;
 use crate::decide::node::NodeInfo;
@@ -11,23 +13,39 @@ use crate::decide::verdict::ClusterView;
 impl Cluster {
     /// `run` may not read Ingresses or bindings, which own only other controllers' resources.
     pub(crate) async fn view(&self, for_all_controllers: bool) -> Result<ClusterView> {
-        let mut owners = LiveOwners::default();
-        self.add_storage(&mut owners).await?;
-        self.add_services(&mut owners).await?;
+        let mut view = self.nodes().await?;
+        self.add_storage(&mut view.owners).await?;
+        self.add_services(&mut view.owners).await?;
         if for_all_controllers {
-            self.list(|ingress| owners.add_ingress(ingress)).await?;
-            for collection in (self.profile.bindings)() {
-                self.list_if_served(collection, |binding| owners.add_binding(&binding)).await?;
+            self.add_ingresses_and_bindings(&mut view.owners).await?;
+            if let Some(name) = self.profile.config_map {
+                let found = self.get::<ConfigMap>("kube-system", name).await?;
+                view.config = found.and_then(|found| found.data).unwrap_or_default();
             }
         }
-        Ok(ClusterView { uid: self.uid.clone(), created: self.created, owners, servers: self.servers().await? })
+        Ok(view)
     }
 
-    /// The servers of the Nodes.
-    pub async fn servers(&self) -> Result<BTreeSet<String>> {
-        let (mut servers, profile) = (BTreeSet::new(), &self.profile);
-        self.list(|node| servers.extend(NodeInfo::from(node).server(profile).map(String::from))).await?;
-        Ok(servers)
+    /// A view that has only the Nodes.
+    pub async fn nodes(&self) -> Result<ClusterView> {
+        let (mut view, profile) =
+            (ClusterView { uid: self.uid.clone(), created: self.created, ..Default::default() }, &self.profile);
+        self.list(|node| {
+            let node = NodeInfo::from(node);
+            let server = node.server(profile).map(String::from);
+            view.addresses.extend(server.clone().zip(node.address));
+            view.servers.extend(server);
+        })
+        .await?;
+        Ok(view)
+    }
+
+    async fn add_ingresses_and_bindings(&self, owners: &mut LiveOwners) -> Result<()> {
+        self.list(|ingress| owners.add_ingress(ingress)).await?;
+        for collection in (self.profile.bindings)() {
+            self.list_if_served(collection, |binding| owners.add_binding(&binding)).await?;
+        }
+        Ok(())
     }
 
     async fn add_services(&self, owners: &mut LiveOwners) -> Result<()> {
@@ -44,6 +62,10 @@ impl Cluster {
     /// Reads only the objects that decide the state of these owners.
     pub(crate) async fn read_owners(&self, wanted: BTreeSet<&Owner>) -> Result<LiveOwners> {
         let mut owners = LiveOwners::default();
+        if wanted.iter().any(|owner| matches!(owner, Owner::Any(_))) {
+            self.add_services(&mut owners).await?;
+            self.add_ingresses_and_bindings(&mut owners).await?;
+        }
         for owner in wanted {
             match owner {
                 Owner::SextonService { path: Some(path), .. } | Owner::Service { path: Some(path), .. } => {
@@ -59,7 +81,7 @@ impl Cluster {
                 }
                 Owner::IngressGroup { .. } => self.list(|ingress| owners.add_ingress(ingress)).await?,
                 Owner::Claim { .. } => self.add_storage(&mut owners).await?,
-                Owner::LoadBalancers | Owner::Untracked { .. } | Owner::Server { .. } => {}
+                Owner::Any(_) | Owner::LoadBalancers | Owner::Untracked { .. } | Owner::Server { .. } => {}
             }
         }
         Ok(owners)

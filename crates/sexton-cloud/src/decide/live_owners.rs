@@ -34,7 +34,7 @@ pub struct LoadBalancerIndex(BTreeMap<String, Vec<Resource>>);
 impl LoadBalancerIndex {
     pub fn new(resources: &[Resource]) -> Self {
         let mut index = Self::default();
-        for load_balancer in resources.iter().filter(|each| each.is_load_balancer()) {
+        for load_balancer in resources.iter().filter(|each| each.is_load_balancer() && !each.may_share_address) {
             for name in load_balancer.names() {
                 index.0.entry(name.to_lowercase()).or_default().push(load_balancer.clone());
             }
@@ -92,6 +92,9 @@ pub struct LiveOwners {
     /// The same for `loadBalancerIP`, which asks for an address and not for the load balancer that has it now.
     requested_addresses: BTreeMap<String, String>,
     bindings: BTreeMap<String, String>,
+    binding_paths: BTreeSet<String>,
+    /// The paths of the Services that Ingresses send traffic to.
+    ingress_backends: BTreeSet<String>,
 }
 
 fn namespaced_name(metadata: &ObjectMeta) -> String {
@@ -142,7 +145,13 @@ impl LiveOwners {
         }
     }
 
-    pub fn add_ingress(&mut self, Ingress { metadata, status, .. }: &Ingress) {
+    pub fn add_ingress(&mut self, Ingress { metadata, spec, status }: &Ingress) {
+        let rules = spec.iter().flat_map(|spec| spec.rules.iter().flatten()).flat_map(|rule| &rule.http);
+        let backends = rules.flat_map(|http| &http.paths).map(|path| &path.backend);
+        let services =
+            backends.chain(spec.iter().flat_map(|spec| &spec.default_backend)).flat_map(|each| &each.service);
+        let namespace = metadata.namespace.as_deref().unwrap_or_default();
+        self.ingress_backends.extend(services.map(|service| format!("{namespace}/{}", service.name)));
         let entries = status.iter().flat_map(|status| &status.load_balancer).flat_map(|each| &each.ingress);
         let announced = entries.flatten().flat_map(|each| [&each.ip, &each.hostname]).flatten();
         let announced: Vec<String> = announced.flat_map(|text| words(text)).collect();
@@ -167,12 +176,38 @@ impl LiveOwners {
     pub fn add_binding(&mut self, binding: &Value) {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut labels = binding["metadata"]["labels"].as_object().into_iter().flatten();
+        let [namespace, name] = ["namespace", "name"].map(|field| text(&binding["metadata"][field]));
+        self.binding_paths.insert(format!("{namespace}/{name}"));
         if !labels.any(|(key, _)| key.ends_with("/stack") || key.ends_with("/stack-name")) {
-            let [namespace, name] = ["namespace", "name"].map(|field| text(&binding["metadata"][field]));
             let who = format!("{} {namespace}/{name} names it", binding["kind"].as_str().unwrap_or("the binding"));
             let named = binding["spec"].as_object().into_iter().flatten().map(|(_, value)| text(value).to_lowercase());
             self.bindings.extend(named.map(|name| (name, who.clone())));
         }
+    }
+
+    /// The path of each Service, and whether it is a LoadBalancer.
+    pub fn services(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.services.iter().map(|(path, service)| (path.as_str(), service.is_load_balancer))
+    }
+
+    pub fn ingresses(&self) -> impl Iterator<Item = &str> {
+        self.ingresses.keys().map(String::as_str)
+    }
+
+    pub fn has_service(&self, path: &str) -> bool {
+        self.services.contains_key(path)
+    }
+
+    pub fn has_binding(&self, path: &str) -> bool {
+        self.binding_paths.contains(path)
+    }
+
+    pub fn has_claim_for(&self, volume_name: &str) -> bool {
+        self.claim_volume_names.contains(volume_name)
+    }
+
+    pub fn is_ingress_backend(&self, service_path: &str) -> bool {
+        self.ingress_backends.contains(service_path)
     }
 
     /// Which object names the resource, in its status, its annotations or its spec.
@@ -243,6 +278,7 @@ impl LiveOwners {
                 present_if(self.claim_volume_names.contains(volume), "it has no PersistentVolume and no claim")
             }
             Owner::Server { exists, .. } => present_if(*exists, "its server is gone"),
+            Owner::Any(condition) => present_if((condition.is_met)(self), "the cluster has no such owner"),
             // The verdict on what uses it overrides this.
             Owner::LoadBalancers => gone("no live load balancer uses it"),
             Owner::Untracked { .. } => OwnerState::Unknown,

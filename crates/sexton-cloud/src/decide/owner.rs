@@ -1,6 +1,10 @@
 //! What a cloud resource was created for. Each cloud reads this from its makers' marks.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::rc::Rc;
+
+use super::live_owners::LiveOwners;
 
 /// A controller that creates resources for Services. It keeps them while the Service is a LoadBalancer, has one of these
 /// finalizers, or has one of these annotations with its value.
@@ -29,6 +33,8 @@ pub enum Owner {
     IngressGroup {
         name: String,
     },
+    /// Whichever Services, Ingresses or bindings meet a condition, for marks that do not give an owner's name.
+    Any(Condition),
     /// A shared resource, which is live while any load balancer uses it.
     LoadBalancers,
     /// An owner that a sweep cannot look up, such as a Gateway.
@@ -46,6 +52,39 @@ pub enum Owner {
     },
 }
 
+/// Conditions compare by what they say.
+#[derive(Clone)]
+pub struct Condition {
+    pub what: String,
+    pub is_met: Rc<dyn Fn(&LiveOwners) -> bool>,
+}
+
+impl fmt::Debug for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.what.fmt(f)
+    }
+}
+
+impl PartialEq for Condition {
+    fn eq(&self, other: &Self) -> bool {
+        self.what == other.what
+    }
+}
+
+impl Eq for Condition {}
+
+impl PartialOrd for Condition {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Condition {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.what.cmp(&other.what)
+    }
+}
+
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -56,7 +95,7 @@ impl fmt::Display for Owner {
             Self::Ingress { path } => write!(f, "Ingress {path}"),
             Self::IngressGroup { name } => write!(f, "Ingress group {name}"),
             Self::LoadBalancers => f.write_str("its load balancers"),
-            Self::Untracked { what } => f.write_str(what),
+            Self::Untracked { what } | Self::Any(Condition { what, .. }) => f.write_str(what),
             Self::Claim { volume } => write!(f, "PersistentVolume {volume}"),
             Self::Server { id, .. } => write!(f, "server {id}"),
         }

@@ -12,6 +12,8 @@ pub struct Profile {
     pub server_id: fn(&str) -> Option<&str>,
     /// The kinds through which a user ties a workload to a cloud resource by hand.
     pub bindings: fn() -> Vec<Collection>,
+    /// A ConfigMap in `kube-system` that says how other controllers name this cluster's resources.
+    pub config_map: Option<&'static str>,
     pub storage: StorageProfile,
     pub metrics: MetricNames,
 }
@@ -42,6 +44,7 @@ impl Profile {
         load_balancer_class: "sexton/nlb",
         server_id: |id| Some(id),
         bindings: Vec::new,
+        config_map: None,
         storage: StorageProfile {
             provisioner: "sexton/ebs",
             driver: "driver",

@@ -64,6 +64,8 @@ pub struct Resource {
     pub first_seen: Option<Timestamp>,
     /// What objects in a cluster may call it apart from its id, such as its IP address or DNS name.
     pub aliases: Vec<String>,
+    /// Whether other load balancers may have its address. An owner that announces the address has then not moved here.
+    pub may_share_address: bool,
     /// The ids of the resources that it needs.
     pub uses: Vec<String>,
     /// The running servers that depend on it. One that is no Node of the cluster is a sign of use.
@@ -91,6 +93,7 @@ impl Resource {
             created: Created::Unknown,
             first_seen: None,
             aliases: Vec::new(),
+            may_share_address: false,
             uses: Vec::new(),
             servers: Vec::new(),
             sign_of_use: None,

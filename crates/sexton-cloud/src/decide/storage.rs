@@ -42,6 +42,7 @@ pub fn volume_id(volume: &PersistentVolume) -> Option<&str> {
         spec.csi.as_ref().map(|source| &source.volume_handle),
         spec.aws_elastic_block_store.as_ref().map(|source| &source.volume_id),
         spec.cinder.as_ref().map(|source| &source.volume_id),
+        spec.gce_persistent_disk.as_ref().map(|source| &source.pd_name),
     ];
     handles.into_iter().flatten().next()?.rsplit('/').find(|part| !part.is_empty())
 }
@@ -102,6 +103,8 @@ pub enum DiskState {
 #[derive(Clone, Debug, Default)]
 pub struct Disk {
     pub id: String,
+    /// What the CSI driver calls it, if that is a path which ends in the id.
+    pub path: Option<String>,
     pub zone: String,
     pub gibibytes: i32,
     pub state: DiskState,

@@ -6,6 +6,7 @@ pub(super) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -44,6 +45,10 @@ pub struct ClusterView {
     pub owners: LiveOwners,
     /// The servers of its Nodes.
     pub servers: BTreeSet<String>,
+    /// The internal address of each server's Node.
+    pub addresses: BTreeMap<String, Ipv4Addr>,
+    /// The data of the profile's ConfigMap.
+    pub config: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy)]

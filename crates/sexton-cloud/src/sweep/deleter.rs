@@ -86,7 +86,10 @@ impl Progress<'_> {
                 (finding.verdict, finding.reason) = (verdict, reason);
                 self.waiting.remove(&position);
             }
-            Outcome::InUse(reason) => drop(self.waiting.insert(position, reason)),
+            Outcome::InUse(reason) => {
+                self.begun.remove(&position);
+                self.waiting.insert(position, reason);
+            }
             Outcome::Begun => {
                 self.begun.insert(position);
                 self.waiting.insert(position, "its deletion has begun, and not ended".into());

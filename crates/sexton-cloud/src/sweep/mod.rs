@@ -59,10 +59,13 @@ async fn survey(cloud: &impl Cloud, mut resources: Vec<Resource>, mode: SweepMod
             matches!(mode, SweepMode::Teardown) && carries_traffic && !finding.resource.owners.is_empty();
         finding.verdict == Verdict::Leaked || may_show_life
     };
-    let now = cloud.now();
+    let (now, covers_all) = (cloud.now(), !matches!(mode, SweepMode::SextonOnly(_)));
+    if covers_all {
+        cloud.add_owners(&mut resources, mode.cluster())?;
+    }
     let candidates = judge(&resources, mode, now).into_iter().filter(is_candidate).map(|finding| finding.resource.id);
     cloud.add_details(&mut resources, &candidates.collect()).await?;
-    if !matches!(mode, SweepMode::SextonOnly(_)) {
+    if covers_all {
         cloud.attribute(&mut resources, mode.cluster()).await?;
     }
     Ok(Survey { findings: judge(&resources, mode, now), load_balancers: LoadBalancerIndex::new(&resources) })

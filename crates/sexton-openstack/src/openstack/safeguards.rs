@@ -50,7 +50,8 @@ impl OpenStack {
     /// Another project's resources all look gone, so with its credentials `run` would drop every finalizer.
     pub(crate) async fn check_project_has_nodes(&self, cluster: &Cluster) -> Result<()> {
         self.session.login().await?;
-        let servers = cluster.servers().await.map_err(|error| Error::new(ErrorKind::Unanswered, error.to_string()))?;
+        let nodes = cluster.nodes().await.map_err(|error| Error::new(ErrorKind::Unanswered, error.to_string()))?;
+        let servers = nodes.servers;
         if servers.is_empty() {
             return Err(Error::new(ErrorKind::Unanswered, "waiting for a node with a provider id of OpenStack"));
         }

@@ -25,6 +25,7 @@ pub(super) fn disk(volume: &Volume) -> Disk {
     let sources = [volume.snapshot_id.as_ref(), volume.source_volid.as_ref(), volume.metadata.get("src_backup_id")];
     Disk {
         id: volume.id.clone(),
+        path: None,
         zone: volume.availability_zone.clone(),
         gibibytes: volume.size,
         state,

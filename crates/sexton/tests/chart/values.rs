@@ -104,6 +104,8 @@ async fn bad_values_are_refused_by_name() {
         (json!({"aws": {"enabled": true}, "dryRun": true}), "no dry run"),
         (json!({"openstack": {"enabled": true, "clusterName": "a", "cloudsSecret": "a"}}), "openstack.subnet"),
         (json!({"openstack": {"enabled": true, "clusterName": "a", "subnet": "a"}}), "openstack.cloudsSecret"),
+        (json!({"gce": {"enabled": true, "clusterName": "a", "project": "a", "subnet": "a"}}), "gce.nodeTags"),
+        (json!({"gce": {"enabled": true, "clusterName": "a", "controllers": ["volume"]}}), "gce.project"),
         (json!({"dryRun": "false"}), "dryRun"),
         (json!({"useServiceAccountCredentials": "false"}), "useServiceAccountCredentials"),
         (json!({"flowSchema": {"priorityLevel": ""}}), "priorityLevel"),
@@ -123,6 +125,7 @@ async fn each_cloud_gets_its_own_credentials() {
     let values = json!({
         "env": [{"name": "HTTPS_PROXY", "value": "only for the controllers"}],
         "aws": {"enabled": true, "clusterName": "a", "subnets": ["a"], "region": "us-east-1"},
+        "gce": {"enabled": true, "clusterName": "a", "project": "a", "controllers": ["volume"], "keySecret": "key"},
         // As `--reuse-values` gives it to a release that is older than this key.
         "openstack": {"enabled": true, "clusterName": "a", "subnet": "a", "cloudsSecret": "clouds", "image": null, "env": null},
     });
@@ -133,4 +136,7 @@ async fn each_cloud_gets_its_own_credentials() {
     assert_eq!((&container["image"], &container["env"]), (&json!("sexton-openstack:0.1.0"), &Value::Null));
     assert_eq!(container["volumeMounts"][0]["mountPath"], "/etc/openstack");
     assert_eq!(volume["secret"]["secretName"], "clouds");
+    let container = &pod("sexton-gce")["containers"][0];
+    let key = format!("{}/key.json", container["volumeMounts"][0]["mountPath"].as_str().unwrap());
+    assert_eq!(container["env"], json!([{"name": "GOOGLE_APPLICATION_CREDENTIALS", "value": key}]));
 }

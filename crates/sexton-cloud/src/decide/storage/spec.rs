@@ -129,7 +129,7 @@ impl VolumeSpec {
                     "name": metadata.name,
                     "uid": metadata.uid,
                 },
-                "csi": {"driver": profile.driver, "volumeHandle": disk.id, "fsType": file_system},
+                "csi": {"driver": profile.driver, "volumeHandle": disk.path.as_ref().unwrap_or(&disk.id), "fsType": file_system},
                 "mountOptions": self.mount_options,
                 "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
                 "persistentVolumeReclaimPolicy": self.reclaim_policy,

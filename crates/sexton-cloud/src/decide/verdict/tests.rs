@@ -39,7 +39,13 @@ fn cluster() -> ClusterView {
     owners.add_binding(&json!({"spec": {"targetGroupARN": "bound"}}));
     let labels = json!({"service.k8s.aws/stack-name": "gone"});
     owners.add_binding(&json!({"metadata": {"labels": labels}, "spec": {"targetGroupARN": "part"}}));
-    ClusterView { uid: "this".into(), created: Some(now() - 9 * HOUR), owners, servers: ["node".into()].into() }
+    ClusterView {
+        uid: "this".into(),
+        created: Some(now() - 9 * HOUR),
+        owners,
+        servers: ["node".into()].into(),
+        ..Default::default()
+    }
 }
 
 /// The findings of a sweep, a controller's own sweep and a teardown.
