@@ -82,7 +82,7 @@ fn write(step: &Step, account: &mut Account<Data>) -> Result<Option<String>> {
     match step {
         Step::CreateLoadBalancer { spec, targets } => {
             let thing = account.create(LOAD_BALANCER, Data::Address(None));
-            let status = if number(thing, 1) % 7 == 0 { Status::Failed } else { Status::Active };
+            let status = if number(thing, 1).is_multiple_of(7) { Status::Failed } else { Status::Active };
             let mut made = LoadBalancer { status, ..LoadBalancer::default() };
             for backend in &spec.backends {
                 let pool =

@@ -1,4 +1,4 @@
-//! The Compute Engine API, as JSON. Google's crate for it takes longer to build than all the rest of this program.
+//! The Compute Engine API, as JSON. Google's crate for it would cost 2.2 GiB and three minutes of CPU to build.
 
 mod client;
 mod error;

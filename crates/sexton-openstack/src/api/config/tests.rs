@@ -63,7 +63,7 @@ fn a_secret_may_come_from_elsewhere_and_a_project_may_not() {
 #[test]
 fn bad_or_ambiguous_input_is_named_and_never_quoted() {
     let mine = ("OS_CLOUD", "mine");
-    let table: [(String, &[(&str, &str)], &str); 10] = [
+    let table: [(_, &[_], _); 10] = [
         (format!("{CLEAN}  second: {{}}\n"), &[], r#"["mine", "second"]"#),
         (CLEAN.into(), &[("OS_CLOUD", "typo")], "has no cloud \"typo\""),
         (CLEAN.into(), &[mine, ("OS_AUTH_URL", "http://127.0.0.1:2")], "OS_AUTH_URL differs"),
