@@ -9,7 +9,7 @@ use sexton_runtime::{Call, Client, ConnectionEpoch, Discovery, RequestError, Ser
 use tokio::time::Instant;
 
 use crate::accounts::Accounts;
-use crate::{Options, log};
+use crate::{Journal, Options, log};
 
 /// Who sends a request, and the conditions under which a write may still go out.
 pub(crate) struct RequestContext {
@@ -38,6 +38,7 @@ pub(crate) struct Executor {
     accounts: Accounts,
     discovery: Discovery,
     dry_run: bool,
+    journal: Option<Journal>,
     /// Cleared when a dry run finds that it has no right to try its writes.
     checks_admission: AtomicBool,
 }
@@ -50,6 +51,7 @@ impl Executor {
             client,
             discovery,
             dry_run,
+            journal: options.journal.clone(),
             checks_admission: AtomicBool::new(!options.dry_run_skips_admission),
         }
     }
@@ -68,6 +70,7 @@ impl Executor {
         };
         let reply = outcome.unwrap_or_else(|error| Reply::Failed(error.to_failure()));
         log::outcome(request, &reply, self.dry_run);
+        self.journal.iter().for_each(|journal| journal.record(request, &reply));
         reply
     }
 

@@ -16,6 +16,7 @@ mod deprecated;
 mod driver;
 mod execute;
 mod fleet;
+mod journal;
 mod log;
 mod manager;
 mod status;
@@ -36,6 +37,8 @@ pub use crate::execute::catalog;
 pub use crate::fleet::{Fleet, Sources};
 #[doc(hidden)]
 pub use crate::fleet::{KubeconfigSource, Listing};
+#[doc(hidden)]
+pub use crate::journal::{Deletion, Journal};
 use crate::manager::{ClusterClient, Manager};
 use crate::status::StatusPages;
 #[doc(hidden)]
@@ -59,6 +62,9 @@ pub struct Options {
     pub http_address: Option<SocketAddr>,
     /// Whether `/readyz?verbose` quotes the server's errors, which can name objects and users.
     pub http_show_names: bool,
+    /// Where to record each deletion.
+    #[doc(hidden)]
+    pub journal: Option<Journal>,
 }
 
 /// Why the controllers could not start, or did not stop cleanly.

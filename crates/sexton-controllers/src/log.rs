@@ -54,7 +54,7 @@ fn write(resource: &Resource, object: &Object, edit: &Edit, reason: Reason, fail
 }
 
 /// The collector deletes an object only when each of its owners has gone or is going, so all are the cause.
-fn owners(object: &Object) -> String {
+pub(crate) fn owners(object: &Object) -> String {
     let named = object
         .owners
         .iter()

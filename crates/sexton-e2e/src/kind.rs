@@ -28,6 +28,7 @@ const BUILT_IN: &[(&str, &str, bool)] = &[
     ("Secret", "", true),
     ("Service", "", true),
     ("ServiceAccount", "", true),
+    ("StatefulSet", "apps", true),
     ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io", false),
     ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io", false),
     ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io", false),

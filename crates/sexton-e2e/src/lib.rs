@@ -6,7 +6,7 @@
 //! | To | Use |
 //! |---|---|
 //! | wait for a condition | [`wait_until`], [`wait_for`] |
-//! | get a cluster | [`shared`], [`bare_cluster`], [`PooledCluster`], [`AuditedCluster`] |
+//! | get a cluster | [`shared`], [`bare_cluster`], [`PooledCluster`], [`AuditedCluster`], [`Environment`] |
 //! | read and write objects | [`Api`], [`Kind`] |
 //! | build and check a graph of owners | [`Scene`], [`Canary`] |
 //! | run a program | [`Home`], [`Process`], [`Scratch`], [`ControllerManager`] |
@@ -19,6 +19,7 @@ mod canary;
 mod clusters;
 mod controller_manager;
 mod endpoints;
+mod envtest;
 pub mod fault_proxy;
 mod home;
 mod kind;
@@ -37,6 +38,7 @@ pub use audited_cluster::AuditedCluster;
 pub use canary::Canary;
 pub use clusters::{PooledCluster, bare_cluster, shared};
 pub use controller_manager::ControllerManager;
+pub use envtest::Environment;
 pub use home::Home;
 pub use kind::Kind;
 pub use kubeconfig::{credential, exec_user, kubeconfig_of, with_user};

@@ -35,7 +35,7 @@ impl Scratch {
         let mark = format!("TMPDIR={}", self.tmpdir.display());
         let describe = |entry: fs::DirEntry| {
             let environment = fs::read(entry.path().join("environ")).ok()?;
-            environment.split(|&byte| byte == 0).find(|variable| *variable == mark.as_bytes())?;
+            environment.split(|&byte| byte == 0).find(|variable| variable.starts_with(mark.as_bytes()))?;
             let name = fs::read_to_string(entry.path().join("comm")).ok()?;
             Some((entry.file_name().to_str()?.parse().ok()?, name.trim().to_owned()))
         };

@@ -6,9 +6,9 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use kube::client::ConfigExt;
 use serde_json::Value;
+use sexton_runtime::internal::with_causes;
 use tower::Layer;
 
-use crate::error::with_causes;
 use crate::{Error, Result};
 
 const JSON: &str = "application/json";

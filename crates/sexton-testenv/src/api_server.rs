@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 
 use crate::api::Api;
@@ -157,15 +158,19 @@ impl Launcher {
         let mut command = sandbox.command(&self.program);
         command.args(FLAGS).arg(format!("--etcd-servers={}", etcd::CLIENT_URL)).arg(format!("--secure-port={port}"));
         command.args(&self.extra_flags);
-        if std::env::var_os("GOGC").is_none() {
-            // The server starts 20% sooner, and uses 85 MiB more.
-            command.env("GOGC", "400");
-        }
+        collect_less_often(&mut command);
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let config = self.authority.superuser("admin", address)?.config().await?;
         let instance = Instance { server: Server::spawn(sandbox, name, command)?, address, config };
         instance.wait_for_paths(&[DEFAULT_NAMESPACE]).await?;
         Ok(ApiServer(Arc::new(instance)))
+    }
+}
+
+/// The server then starts 20% sooner, and uses 85 MiB more.
+pub(crate) fn collect_less_often(command: &mut Command) {
+    if std::env::var_os("GOGC").is_none() {
+        command.env("GOGC", "400");
     }
 }
 
@@ -192,7 +197,7 @@ mod tests_with_servers {
     async fn a_lost_race_for_a_port_is_run_again() {
         let binaries = Binaries::locate(&Default::default()).await.unwrap();
         let sandbox = Sandbox::create().unwrap();
-        let _etcd = etcd::start(&sandbox, &binaries.etcd).await.unwrap();
+        let _etcd = etcd::start(&sandbox, &binaries.etcd, false).await.unwrap();
         let other_listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let taken = other_listener.local_addr().unwrap();
 

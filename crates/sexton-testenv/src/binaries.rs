@@ -22,13 +22,15 @@ use self::environment::Environment;
 pub use self::inventory::{Pruned, StoredBinaries};
 pub(crate) use self::options::BinaryOptions;
 use self::store::Store;
+pub(crate) use self::store::hex;
+pub(crate) use self::version::Version;
 use self::version::VersionSelector;
 use crate::{Error, Result};
 
 /// What every cluster needs.
 const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
 const CONTROLLER_MANAGER: &str = "kube-controller-manager";
-const HELM_VERSION: version::Version = version::Version(4, 2, 0);
+const HELM_VERSION: Version = Version(4, 2, 0);
 const ASSETS_HINT: &str = "set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl";
 
 /// Absolute paths, because the servers run in another folder.
@@ -40,17 +42,6 @@ pub(crate) struct Binaries {
 }
 
 impl Binaries {
-    /// Only `--workloads` needs it, and envtest's archives lack it.
-    pub(crate) fn controller_manager(&self) -> Result<PathBuf> {
-        let path = self.api_server.with_file_name(CONTROLLER_MANAGER);
-        let reason = format!(
-            "workloads need {}, which is not there; envtest's archives lack it, and the packages that \
-             `sexton binaries fetch` takes from conda-forge have it",
-            path.display()
-        );
-        if path.is_file() { Ok(path) } else { Err(Error::Binaries { reason }) }
-    }
-
     pub(crate) async fn locate(options: &BinaryOptions) -> Result<Self> {
         Self::locate_in(options, &Environment::of_process()).await
     }
@@ -58,11 +49,15 @@ impl Binaries {
     async fn locate_in(options: &BinaryOptions, environment: &Environment) -> Result<Self> {
         let selector = options.check()?;
         let [etcd, api_server, kubectl] = PROGRAMS.map(|program| environment.named(program));
-        let (etcd, api_server, kubectl) = (etcd?, api_server?, kubectl?);
-        if let (Some(named), Some(_)) = (&api_server, &options.version) {
-            named.check_version(selector).await?;
+        let mut named = [etcd?, api_server?, kubectl?];
+        if let (Some(api_server), Some(_)) = (&named[1], &options.version) {
+            match api_server.check_version(selector).await {
+                // An earlier run of ours chose that version, not the user.
+                Err(_) if api_server.is_wrapped => named = named.map(|each| each.filter(|each| !each.is_wrapped)),
+                outcome => outcome?,
+            }
         }
-        let [etcd, api_server, kubectl] = [etcd, api_server, kubectl].map(|named| named.map(|named| named.path));
+        let [etcd, api_server, kubectl] = named.map(|named| named.map(|named| named.path));
         if let (Some(etcd), Some(api_server), Some(kubectl)) = (etcd.clone(), api_server.clone(), kubectl.clone()) {
             return Ok(Self { etcd, api_server, kubectl });
         }
@@ -77,6 +72,22 @@ impl Binaries {
             kubectl: kubectl.unwrap_or_else(|| folder.join("kubectl")),
         })
     }
+}
+
+/// Only `--workloads` needs it, and envtest's archives lack it.
+pub(crate) fn controller_manager_beside(api_server: &Path) -> Result<PathBuf> {
+    let path = api_server.with_file_name(CONTROLLER_MANAGER);
+    let reason = format!(
+        "workloads need {}, which is not there; envtest's archives lack it, and the packages that \
+         `sexton binaries fetch` takes from conda-forge have it",
+        path.display()
+    );
+    if path.is_file() { Ok(path) } else { Err(Error::Binaries { reason }) }
+}
+
+/// Sexton's folder in the user's cache.
+pub(crate) fn cache() -> Result<PathBuf> {
+    Environment::of_process().cache()
 }
 
 /// The stores to search before a download. With an index, only that index's binaries are used.

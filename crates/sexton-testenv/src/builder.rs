@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use crate::api::Api;
 use crate::api_server::{self, Launcher};
-use crate::binaries::{Binaries, BinaryOptions};
+use crate::binaries::{Binaries, BinaryOptions, controller_manager_beside};
 use crate::choice::Choice;
-use crate::controllers::ControllerThread;
+use crate::controllers::{ControllerThread, Plan};
 use crate::sandbox::Sandbox;
-use crate::{Cluster, Controller, Result, Webhooks, crd, etcd, webhooks, workloads};
+use crate::{Cluster, Controller, Result, Webhooks, crd, etcd, node, roles, webhooks, workloads};
 
 /// Describes a [`Cluster`]. Made by [`Cluster::builder`].
 #[derive(Clone, Debug, Default)]
@@ -26,7 +26,8 @@ pub struct Builder {
     webhook_port: Option<u16>,
     api_server_flags: Vec<String>,
     feature_gates: Vec<String>,
-    workloads: bool,
+    pub(crate) workloads: bool,
+    pub(crate) simulates_node: bool,
     log_folder: Option<PathBuf>,
 }
 
@@ -109,9 +110,18 @@ impl Builder {
     }
 
     /// Also runs the real kube-controller-manager, without the controllers that Sexton has, so that Deployments and
-    /// Jobs make pods. Nothing schedules or runs them.
+    /// Jobs make pods. They stay Pending without [`simulate_node`](Self::simulate_node).
     pub fn workloads(mut self) -> Self {
         self.workloads = true;
+        self
+    }
+
+    /// Adds a node that binds pods and claims, and reports pods as running and ready. No container runs.
+    ///
+    /// A pod's annotation `sexton/outcome` can be `run`, `unready`, `succeed` or `fail`. `sexton/start-delay`,
+    /// `sexton/run-time` and `sexton/stop-delay` take a duration such as `2s`.
+    pub fn simulate_node(mut self) -> Self {
+        self.simulates_node = true;
         self
     }
 
@@ -136,7 +146,7 @@ impl Builder {
         let mut crds = crd::read(&self.crd_paths, &self.crds)?;
         let configurations = webhooks::read(&self.webhook_paths, &self.webhooks)?;
         let binaries = Binaries::locate(&self.binaries).await?;
-        let manager_program = self.workloads.then(|| binaries.controller_manager()).transpose()?;
+        let manager_program = self.workloads.then(|| controller_manager_beside(&binaries.api_server)).transpose()?;
 
         let mut cluster = self.launch(binaries).await?;
         let (api, api_server) = (Api::new(&cluster.config())?, cluster.api_server.0.clone());
@@ -147,8 +157,8 @@ impl Builder {
 
         // The server answers a second before it calls itself ready, so the controllers start during that second.
         let controllers = async {
-            let Some(options) = self.controllers.options() else { return Ok(None) };
-            ControllerThread::start(controllers_config, options).await.map(Some)
+            let Some(plan) = Plan::of(&self, &cluster.journal) else { return Ok(None) };
+            ControllerThread::start(controllers_config.into(), plan).await.map(Some)
         };
         let definitions = async {
             api_server.ready().await?;
@@ -157,13 +167,22 @@ impl Builder {
         cluster.controllers = cluster.or_failure(futures::future::try_join(controllers, definitions)).await?.0;
 
         if let Some(program) = manager_program {
-            let manager = cluster.manager.insert(workloads::spawn(
-                &cluster.sandbox,
-                &program,
-                &manager_kubeconfig,
-                &self.feature_gates,
-            )?);
-            workloads::ready(manager, &api).await?;
+            let manager = workloads::Manager {
+                program: &program,
+                kubeconfig: &cluster.sandbox.write("kube-controller-manager.kubeconfig", &manager_kubeconfig.text())?,
+                authority: "ca.crt".as_ref(),
+                token_key: Some("service-account.key".into()),
+                feature_gates: &self.feature_gates,
+                has_node: self.simulates_node,
+            };
+            let manager = manager.spawn(&cluster.sandbox)?;
+            workloads::ready(cluster.manager.insert(manager), &api).await?;
+        }
+        if self.controllers.runs(Controller::RoleAggregation) {
+            api_server.server.wait_until(|| roles::check_aggregated(&api)).await?;
+        }
+        if self.simulates_node {
+            api_server.server.wait_until(|| node::check_registered(&api)).await?;
         }
         if self.controllers.runs(Controller::ServiceAccount) {
             let has_account =
@@ -179,12 +198,15 @@ impl Builder {
     async fn launch(&self, binaries: Binaries) -> Result<Cluster> {
         let mut sandbox = Sandbox::create()?;
         self.log_folder.iter().try_for_each(|folder| sandbox.keep_logs_in(folder))?;
-        let etcd = etcd::start(&sandbox, &binaries.etcd).await?;
-        let launcher = Launcher::prepare(
-            &sandbox,
-            binaries.api_server,
-            [&self.feature_gates[..], &self.api_server_flags].concat(),
-        )?;
+        let mut flags = [&self.feature_gates[..], &self.api_server_flags].concat();
+        let wants_watch_list = flags.iter().any(|flag| flag.contains("WatchList=true"));
+        let (etcd, is_new) = futures::future::try_join(
+            etcd::start(&sandbox, &binaries.etcd, wants_watch_list),
+            etcd::answers_progress_requests(&binaries.etcd),
+        )
+        .await?;
+        flags.extend(etcd::without_watch_list(&flags).filter(|_| !is_new).map(String::from));
+        let launcher = Launcher::prepare(&sandbox, binaries.api_server, flags)?;
         let api_server = launcher.start(&sandbox, "kube-apiserver", api_server::free_port).await?;
         let admin = launcher.authority.superuser("admin", api_server.0.address)?;
         Ok(Cluster {
@@ -197,6 +219,7 @@ impl Builder {
             added: Mutex::default(),
             kubeconfig: sandbox.write("kubeconfig", &admin.text())?,
             kubectl: sandbox.link_program("kubectl", &binaries.kubectl)?,
+            journal: Default::default(),
             controllers: None,
             manager: None,
             api_server,

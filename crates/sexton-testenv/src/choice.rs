@@ -24,11 +24,23 @@ pub enum Controller {
     PodFinisher,
     /// Gives each namespace its `default` ServiceAccount.
     ServiceAccount,
+    /// Gives aggregated ClusterRoles, such as `admin`, `edit` and `view`, their rules.
+    RoleAggregation,
 }
 
+/// Its names. It is not in the registry, whose controllers only ever change an object's life cycle.
+const ROLE_AGGREGATION: [&str; 2] = ["clusterrole-aggregation-controller", "clusterrole-aggregation"];
+
 impl Controller {
-    /// Its name in the registry.
-    pub(crate) fn name(self) -> &'static str {
+    /// For each controller, its name and then its aliases.
+    #[doc(hidden)]
+    pub fn all_names() -> impl Iterator<Item = Vec<&'static str>> {
+        CONTROLLERS.iter().map(|each| each.names()).chain([ROLE_AGGREGATION.to_vec()])
+    }
+
+    /// Its name in `--controllers`.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
         match self {
             Self::GarbageCollector => "garbage-collector-controller",
             Self::Namespace => "namespace-controller",
@@ -37,6 +49,7 @@ impl Controller {
             Self::VolumeProtection => "persistentvolume-protection-controller",
             Self::PodFinisher => "pod-finisher",
             Self::ServiceAccount => "serviceaccount-controller",
+            Self::RoleAggregation => ROLE_AGGREGATION[0],
         }
     }
 }
@@ -49,7 +62,7 @@ pub(crate) struct Choice {
 
 impl Choice {
     pub(crate) fn only(names: &[&str]) -> Self {
-        Self { off: CONTROLLERS.iter().map(|each| each.name).filter(|name| !names.contains(name)).collect() }
+        Self { off: Controller::all_names().map(|each| each[0]).filter(|name| !names.contains(name)).collect() }
     }
 
     pub(crate) fn turn_off(&mut self, controller: Controller) {
@@ -60,7 +73,7 @@ impl Choice {
         !self.off.contains(controller.name())
     }
 
-    /// `None` if nothing is to run.
+    /// `None` if nothing of the registry is to run.
     pub(crate) fn options(&self) -> Option<Options> {
         let mut options = Options::default();
         let settings = &mut options.settings;
@@ -71,7 +84,7 @@ impl Choice {
         for controller in CONTROLLERS {
             *(controller.switch)(settings) = !self.off.contains(controller.name);
         }
-        (self.off.len() < CONTROLLERS.len()).then_some(options)
+        CONTROLLERS.iter().any(|each| !self.off.contains(each.name)).then_some(options)
     }
 }
 

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use sexton_controllers::Journal;
+
 use crate::api_server::{ApiServer, Instance, Launcher, free_port};
 use crate::controllers::ControllerThread;
 use crate::sandbox::Sandbox;
 use crate::server::{EXIT_POLL_INTERVAL, Server};
-use crate::{Builder, Error, Result, Snapshot, User, Webhooks, etcd};
+use crate::{Builder, Diagnosis, Error, Leftover, Result, Snapshot, User, Webhooks, diagnosis, etcd, leaks};
 
 /// etcd and kube-apiserver on loopback, with Sexton's controllers on a thread of this process.
 ///
@@ -24,6 +26,7 @@ pub struct Cluster {
     pub(crate) kubeconfig: PathBuf,
     pub(crate) kubectl: PathBuf,
     pub(crate) webhooks: Webhooks,
+    pub(crate) journal: Journal,
     // These drop in order, each before what it depends on.
     pub(crate) controllers: Option<ControllerThread>,
     pub(crate) manager: Option<Server>,
@@ -128,6 +131,20 @@ impl Cluster {
         futures::future::try_join_all(running.iter().map(|each| each.restart())).await.map(drop)
     }
 
+    /// What was collected and why, what is stuck and why, and the latest warnings. A cluster that is dropped by a
+    /// panic prints this by itself.
+    pub async fn diagnose(&self) -> Diagnosis {
+        Diagnosis::of(self.config().into(), &self.journal, diagnosis::Scope::Cluster).await
+    }
+
+    /// The objects that stay once the deletions under way have ended, for which it waits up to 10 s.
+    ///
+    /// It leaves out Events, CRDs, webhook configurations, what every cluster or namespace is given, and the dependents
+    /// of objects that it names.
+    pub async fn leftovers(&self) -> Result<Vec<Leftover>> {
+        leaks::of_cluster(self.config().into()).await
+    }
+
     /// Resolves only if a server or the controllers die. A server that was told to stop does not count. Cancel safe.
     pub async fn failure(&self) -> Error {
         let controllers = async {
@@ -167,7 +184,7 @@ impl Cluster {
         }
         clusters.iter().flat_map(Self::running_api_servers).for_each(|each| each.server.stop());
         for cluster in clusters {
-            drop(cluster.etcd);
+            cluster.etcd.stop();
             outcome = outcome.and(cluster.sandbox.remove());
         }
         outcome
@@ -206,6 +223,12 @@ pub(crate) async fn stop_blocking(stop: impl FnOnce() -> Result<()> + Send + 'st
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and has dropped the clusters.
         Err(Err(_)) => Ok(()),
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        diagnosis::print_if_panicking(self.config(), &self.journal, diagnosis::Scope::Cluster);
     }
 }
 

@@ -3,6 +3,7 @@
 mod groups;
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -67,20 +68,15 @@ impl CertificateAuthority {
         groups::add(&mut params.distinguished_name, groups)
             .map_err(|max| Error::Invalid { reason: format!("{user} is in more than {max} groups") })?;
         let identity = self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)?;
-        Ok(Kubeconfig(json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": CONTEXT,
-            "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": user}}],
-            "clusters": [{"name": CONTEXT, "cluster": {
-                "server": format!("https://{server}"),
-                "certificate-authority-data": STANDARD.encode(self.certificate()),
-            }}],
-            "users": [{"name": user, "user": {
-                "client-certificate-data": STANDARD.encode(identity.certificate),
-                "client-key-data": STANDARD.encode(identity.key),
-            }}],
-        })))
+        let cluster = json!({
+            "server": format!("https://{server}"),
+            "certificate-authority-data": STANDARD.encode(self.certificate()),
+        });
+        let credentials = json!({
+            "client-certificate-data": STANDARD.encode(identity.certificate),
+            "client-key-data": STANDARD.encode(identity.key),
+        });
+        Ok(Kubeconfig::new(user, cluster, credentials))
     }
 
     fn sign(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Identity> {
@@ -102,6 +98,24 @@ impl CertificateAuthority {
 pub(crate) struct Kubeconfig(Value);
 
 impl Kubeconfig {
+    /// It trusts exactly the certificates in this file.
+    pub(crate) fn with_token(server: SocketAddr, certificate: &Path, token: &str) -> Self {
+        let cluster =
+            json!({ "server": format!("https://{server}"), "certificate-authority": certificate.to_string_lossy() });
+        Self::new(CONTEXT, cluster, json!({ "token": token }))
+    }
+
+    fn new(name: &str, cluster: Value, user: Value) -> Self {
+        Self(json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": CONTEXT,
+            "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": name}}],
+            "clusters": [{"name": CONTEXT, "cluster": cluster}],
+            "users": [{"name": name, "user": user}],
+        }))
+    }
+
     pub(crate) fn text(&self) -> String {
         format!("{:#}\n", self.0)
     }
@@ -123,6 +137,13 @@ pub(crate) async fn client_config(kubeconfig: kube::config::Kubeconfig) -> Resul
 /// An ECDSA P-256 key, which unlike RSA takes no time to make.
 pub(crate) fn generate_key() -> Result<KeyPair> {
     KeyPair::generate().map_err(Error::credentials)
+}
+
+pub(crate) fn generate_token() -> Result<String> {
+    let mut bytes = [0; 32];
+    let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+    random.fill(&mut bytes).map_err(|error| Error::credentials(rustls::Error::from(error)))?;
+    Ok(crate::binaries::hex(&bytes))
 }
 
 fn subject(common_name: &str) -> DistinguishedName {

@@ -2,10 +2,12 @@
 
 use std::future::ready;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{fs, io};
 
 use tempfile::TempDir;
 
+use crate::binaries::Version;
 use crate::sandbox::Sandbox;
 use crate::server::Server;
 use crate::{Error, Result};
@@ -22,15 +24,37 @@ const DATA: &str = "etcd";
 #[must_use = "the saved state is removed when this is dropped"]
 pub struct Snapshot(TempDir);
 
-pub(crate) async fn start(sandbox: &Sandbox, program: &Path) -> Result<Server> {
-    let mut command = sandbox.command(program);
-    // etcd reads these as flags, and refuses those that repeat ours.
+/// Whether this etcd tells a watch how far it has come when asked. One that does not say its version counts as new.
+pub(crate) async fn answers_progress_requests(program: &Path) -> Result<bool> {
+    let is_old = |version| version < Version(3, 4, 31) || (Version(3, 5, 0)..Version(3, 5, 13)).contains(&version);
+    Ok(!Version::of(program).await?.is_some_and(is_old))
+}
+
+/// The flag that kube-apiserver needs on an etcd without progress requests, unless `flags` settle the matter. With
+/// WatchList, a watch that names no resourceVersion waits for such a reply, and times out.
+pub(crate) fn without_watch_list(flags: &[String]) -> Option<&'static str> {
+    let mention = |text| flags.iter().any(|flag| flag.contains(text));
+    // The server refuses a mix of gates with and without its name.
+    let is_prefixed = mention("gates=kube:") || flags.iter().any(|flag| flag.starts_with("kube:"));
+    let flag = if is_prefixed { "--feature-gates=kube:WatchList=false" } else { "--feature-gates=WatchList=false" };
+    (!mention("WatchList=")).then_some(flag)
+}
+
+/// etcd reads these as flags, and refuses those that repeat ours.
+pub(crate) fn without_etcd_variables(command: &mut Command) {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ETCD_")) {
         command.env_remove(name);
     }
-    // Without this, a watch with no resourceVersion times out on etcd 3.4. It is set as a variable, because a version
-    // that lacks the flag would refuse to start.
-    command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms");
+}
+
+/// `notifies` has it report its progress unasked, which costs an idle cluster a tenth of a core.
+pub(crate) async fn start(sandbox: &Sandbox, program: &Path, notifies: bool) -> Result<Server> {
+    let mut command = sandbox.command(program);
+    without_etcd_variables(&mut command);
+    if notifies {
+        // A variable, because a version that lacks the flag would refuse to start.
+        command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "250ms");
+    }
     command.args([
         &format!("--data-dir={DATA}"),
         "--unsafe-no-fsync",
@@ -89,4 +113,21 @@ fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
         }
     }
     fs::set_permissions(to, fs::metadata(from)?.permissions())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gate_yields_to_the_callers_and_is_spelled_like_them() {
+        let table = [
+            ("--v=1", Some("--feature-gates=WatchList=false")),
+            ("--feature-gates=kube:Other=true", Some("--feature-gates=kube:WatchList=false")),
+            ("--feature-gates=Other=true,WatchList=true", None),
+        ];
+        for (flag, expected) in table {
+            assert_eq!(without_watch_list(&[flag.into()]), expected, "{flag}");
+        }
+    }
 }

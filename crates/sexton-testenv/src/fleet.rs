@@ -35,6 +35,10 @@ impl Deref for Fleet {
 
 impl Drop for Fleet {
     fn drop(&mut self) {
+        // Each cluster then says what it knows, and must still be up for that.
+        if std::thread::panicking() {
+            return;
+        }
         let _ = Cluster::stop_all(std::mem::take(&mut self.0));
     }
 }

@@ -1,18 +1,33 @@
-//! Assertions that a test has left nothing behind.
+//! What a test has left behind.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use sexton_runtime::{Tasks, printable};
+use sexton_runtime::{ApiResource, Client, Connection, Discovery, Tasks, list_pages, printable};
 
-use crate::api::Api;
+use crate::json::{is_deleting, items, name, namespace, text, uid};
+use crate::{Error, Result, node};
 
-/// Not shorter, because each poll of a namespace lists every kind.
+/// Not shorter, because each poll lists every kind.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Objects that have not changed for this long are not on their way out.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+/// Half of the time that envtest gives a server to stop.
+pub(crate) const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// An object that a namespace still holds.
+const EVENTS: [&str; 2] = ["events", "events.events.k8s.io"];
+/// A suite installs these once, and has no reason to remove them.
+const SET_UP: [&str; 3] = [
+    "customresourcedefinitions.apiextensions.k8s.io",
+    "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+    "validatingwebhookconfigurations.admissionregistration.k8s.io",
+];
+/// The field managers of what kube-apiserver creates for itself.
+const SERVER_MANAGERS: [&str; 2] = ["kube-apiserver", "api-priority-and-fairness-config-producer-v1"];
+
+/// An object that a namespace or a cluster still holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Leftover {
@@ -24,6 +39,16 @@ pub struct Leftover {
     pub finalizers: Vec<String>,
     /// Whether it is being deleted.
     pub deleting: bool,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+}
+
+impl Leftover {
+    /// As it is displayed, after its namespace.
+    #[doc(hidden)]
+    pub fn with_namespace(&self) -> String {
+        if self.namespace.is_empty() { self.to_string() } else { format!("{}: {self}", printable(&self.namespace)) }
+    }
 }
 
 impl fmt::Display for Leftover {
@@ -64,56 +89,94 @@ pub(crate) async fn assert_none<T: fmt::Display, F: Future<Output = Vec<T>>>(
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+pub(crate) async fn of_namespace(connection: Connection, namespace: &str) -> Result<Vec<Leftover>> {
+    let tasks = Tasks::new();
+    let client = Client::new(connection, &tasks).await.map_err(Error::credentials)?;
+    let objects = list(&client, namespace).await.map_err(Error::request(format!("list the content of {namespace}")))?;
+    let mut leftovers: Vec<Leftover> = objects.iter().map(leftover).collect();
+    leftovers.sort();
+    Ok(leftovers)
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
-pub(crate) async fn leftovers(api: &Api, namespace: &str) -> Result<Vec<Leftover>, String> {
-    let (core, others) = futures::future::try_join(api.discovery("/api"), api.discovery("/apis"))
-        .await
-        .map_err(|error| error.to_string())?;
-    let (mut seen, mut lists) = (BTreeSet::new(), Vec::new());
-    for group in items(&core["items"]).chain(items(&others["items"])) {
-        let group_name = text(&group["metadata"]["name"]);
-        for version in items(&group["versions"]) {
-            let root = if group_name.is_empty() {
-                "/api/v1".to_owned()
-            } else {
-                format!("/apis/{group_name}/{}", text(&version["version"]))
-            };
-            if version["freshness"] == "Stale" {
-                return Err(format!("{root} is unavailable"));
-            }
-            let can = |resource: &Value, verb: &str| items(&resource["verbs"]).any(|each| each == verb);
-            let stored = |resource: &&Value| {
-                resource["scope"] == "Namespaced" && can(resource, "list") && can(resource, "delete")
-            };
-            for plural in items(&version["resources"]).filter(stored).map(|resource| text(&resource["resource"])) {
-                let resource = format!("{plural}.{group_name}").trim_end_matches('.').to_owned();
-                if !matches!(resource.as_str(), "events" | "events.events.k8s.io") && seen.insert(resource.clone()) {
-                    lists.push(list(api, format!("{root}/namespaces/{namespace}/{plural}"), resource));
-                }
-            }
+/// See [`Cluster::leftovers`](crate::Cluster::leftovers).
+pub(crate) async fn of_cluster(connection: Connection) -> Result<Vec<Leftover>> {
+    let tasks = Tasks::new();
+    let client = Client::new(connection, &tasks).await.map_err(Error::credentials)?;
+    let (started, mut changed, mut last) = (Instant::now(), Instant::now(), Vec::new());
+    loop {
+        let left = leaked(list(&client, "").await.map_err(Error::request("list the cluster's objects".into()))?);
+        if left != last {
+            changed = Instant::now();
         }
+        // A finalizer or a grace period can take its time without a sign.
+        let is_quiet = changed.elapsed() > QUIET_TIME && !left.iter().any(|each| each.deleting);
+        if left.is_empty() || is_quiet || started.elapsed() > SETTLE_TIMEOUT {
+            return Ok(left);
+        }
+        last = left;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
-    let mut all: Vec<Leftover> = futures::future::try_join_all(lists).await?.into_iter().flatten().collect();
-    all.retain(|each| {
-        !matches!((&*each.resource, &*each.name), ("serviceaccounts", "default") | ("configmaps", "kube-root-ca.crt"))
-    });
-    all.sort();
-    Ok(all)
 }
 
-async fn list(api: &Api, path: String, resource: String) -> Result<Vec<Leftover>, String> {
-    let leftover = |item: &Value| {
-        let metadata = &item["metadata"];
-        let (finalizers, deleting) =
-            (items(&metadata["finalizers"]).map(text).collect(), metadata["deletionTimestamp"].is_string());
-        Leftover { resource: resource.clone(), name: text(&metadata["name"]), finalizers, deleting }
+/// An object's metadata, with its kind as `plural.group`.
+type Listed = (String, Value);
+
+/// All but Events and what every namespace is given. An empty `namespace` stands for the whole cluster.
+async fn list(client: &Client, namespace: &str) -> Result<Vec<Listed>, String> {
+    let served = Discovery::new(client.clone()).read().await.map_err(|error| error.to_string())?;
+    if let Some(api) = served.stale().next() {
+        return Err(format!("/apis/{api} is unavailable"));
+    }
+    let is_stored = |kind: &&ApiResource| {
+        let can = |verb: &str| kind.verbs.iter().any(|each| each == verb);
+        let is_event = EVENTS.contains(&kind.collection.to_string().as_str());
+        (kind.namespaced || namespace.is_empty()) && can("list") && can("delete") && !is_event
     };
-    Ok(items(&api.get(&path).await.map_err(|error| format!("{resource}: {error}"))?["items"]).map(leftover).collect())
+    let collections: Vec<_> = served.resources().filter(is_stored).map(|kind| kind.collection.clone()).collect();
+    let lists = collections.into_iter().map(|collection| async move {
+        let (resource, mut found) = (collection.to_string(), Vec::new());
+        let get_page = |call| client.page(call, |json| serde_json::from_str::<Value>(json));
+        let collection = collection.in_namespace(namespace);
+        let listed = list_pages(&collection, true, get_page, |object| {
+            if !matches!(
+                (&*resource, name(&object)),
+                ("serviceaccounts", "default") | ("configmaps", "kube-root-ca.crt")
+            ) {
+                found.push((resource.clone(), object));
+            }
+        });
+        listed.await.map(|_| found).map_err(|error| format!("{resource}: {error}"))
+    });
+    Ok(futures::future::try_join_all(lists).await?.concat())
+}
+
+fn leaked(mut objects: Vec<Listed>) -> Vec<Leftover> {
+    objects.retain(|(resource, object)| {
+        let mut writers = items(&object["metadata"]["managedFields"]).filter(|entry| entry["subresource"].is_null());
+        let is_servers_own = writers.any(|entry| SERVER_MANAGERS.contains(&text(&entry["manager"])));
+        !is_servers_own
+            && !SET_UP.contains(&resource.as_str())
+            && (resource.as_str(), name(object)) != ("nodes", node::NAME)
+    });
+    let present: BTreeSet<&str> = objects.iter().map(|(_, object)| uid(object)).collect();
+    let is_owned = |(_, object): &&Listed| {
+        items(&object["metadata"]["ownerReferences"]).any(|owner| present.contains(text(&owner["uid"])))
+    };
+    let mut left: Vec<Leftover> = objects.iter().filter(|each| !is_owned(each)).map(leftover).collect();
+    if left.is_empty() {
+        // They own each other, if there are any.
+        left.extend(objects.iter().map(leftover));
+    }
+    left.sort_by(|a, b| (&a.namespace, a).cmp(&(&b.namespace, b)));
+    left
+}
+
+fn leftover((resource, object): &Listed) -> Leftover {
+    Leftover {
+        resource: resource.clone(),
+        name: name(object).into(),
+        finalizers: items(&object["metadata"]["finalizers"]).map(|finalizer| text(finalizer).into()).collect(),
+        deleting: is_deleting(object),
+        namespace: namespace(object).into(),
+    }
 }

@@ -4,10 +4,12 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::json;
+use sexton_controllers::Journal;
 
 use crate::api::Api;
+use crate::blocking::block_on;
 use crate::leaks::{self, Leftover};
-use crate::{Error, Result};
+use crate::{Error, Result, diagnosis};
 
 /// A drop must not hang on a cluster that has stopped answering.
 const DROP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -16,13 +18,17 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(2);
 const CACHE_PROBES: usize = 20;
 
 /// A namespace of one test's own. A drop deletes it, without waiting for the deletion to finish.
+///
+/// If a panic drops it, it first prints the part of the cluster's [`Diagnosis`](crate::Diagnosis) that concerns it.
 #[must_use = "the namespace is deleted when this is dropped"]
 pub struct TestNamespace {
     config: kube::Config,
+    /// Empty if the controllers run in another process.
+    journal: Journal,
 }
 
 impl TestNamespace {
-    pub(crate) async fn create(mut config: kube::Config, with_service_account: bool) -> Result<Self> {
+    pub(crate) async fn create(mut config: kube::Config, journal: Journal, with_service_account: bool) -> Result<Self> {
         // Not the thread's generator, which tests seed.
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         config.default_namespace = format!("test-{:012x}", random >> 16);
@@ -41,7 +47,7 @@ impl TestNamespace {
             let created = api.ensure(&format!("/api/v1/namespaces/{name}/serviceaccounts"), &account).await;
             created.map_err(Error::request(format!("create the ServiceAccount of {name}")))?;
         }
-        Ok(Self { config })
+        Ok(Self { config, journal })
     }
 
     /// Its name.
@@ -65,9 +71,7 @@ impl TestNamespace {
 
     /// What it holds now, apart from Events and what every namespace is given.
     pub async fn leftovers(&self) -> Result<Vec<Leftover>> {
-        leaks::leftovers(&Api::new(&self.config)?, self.name())
-            .await
-            .map_err(Error::request(format!("list the content of {}", self.name())))
+        leaks::of_namespace(self.config().into(), self.name()).await
     }
 
     /// Waits for up to `timeout` until it has no [`leftovers`](Self::leftovers).
@@ -83,16 +87,10 @@ impl TestNamespace {
 
 impl Drop for TestNamespace {
     fn drop(&mut self) {
-        let delete = async {
+        diagnosis::print_if_panicking(self.config(), &self.journal, diagnosis::Scope::Namespace(self.name()));
+        block_on(async {
             let api = Api::new(&self.config).ok()?;
             tokio::time::timeout(DROP_TIMEOUT, api.delete(&format!("/api/v1/namespaces/{}", self.name()))).await.ok()
-        };
-        // On a thread of its own, since this one may belong to a runtime, which cannot be blocked on.
-        let run = || {
-            tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| runtime.block_on(delete))
-        };
-        std::thread::scope(|scope| {
-            drop(std::thread::Builder::new().spawn_scoped(scope, run).map(|thread| thread.join()))
         });
     }
 }

@@ -12,19 +12,20 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use tempfile::TempDir;
 
 use crate::{Error, Result};
 
 const SHELL: &str = "/bin/sh";
 const KILLER_SCRIPT: &str = "kill -s KILL 0";
-/// A dying server may finish one more write, hence the second try.
-const CLEANER_SCRIPT: &str = r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
+/// Go leaves its module cache read-only.
+const REMOVE: &str = r#"remove() { rm -rf -- "$@" || { chmod -R -- u+rwx "$@"; rm -rf -- "$@"; }; }"#;
+/// A dying server or command may finish one more write, hence the further tries.
+const CLEANER_SCRIPT: &str = r#"remove "$@"; sleep 0.3; remove "$@" || { sleep 1; remove "$@"; }"#;
 
 /// Fields drop in order, so the watchdogs keep running until the folder is gone.
 #[derive(Debug)]
 pub(crate) struct Sandbox {
-    folder: TempDir,
+    folder: Folder,
     _cleaner: ProcessGroup,
     killer: ProcessGroup,
     kept_logs: Option<PathBuf>,
@@ -32,20 +33,26 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     pub(crate) fn create() -> Result<Self> {
+        Self::guarding(&[])
+    }
+
+    /// If this process dies, these folders are removed too. A drop leaves them.
+    pub(crate) fn guarding(others: &[PathBuf]) -> Result<Self> {
         let parent = Some(std::env::temp_dir()).filter(|path| path != Path::new("")).unwrap_or_else(|| "/tmp".into());
         let folder = tempfile::Builder::new()
             .prefix("sexton-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(&parent)
             .map_err(Error::io("create a temporary folder in", &parent))?;
+        let folder = Folder(folder.keep());
         let mut killer = ProcessGroup::start(watchdog(KILLER_SCRIPT).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let killer_output = killer.0.stdout.take().expect("the killer's output is piped");
-        let cleaner = ProcessGroup::start(watchdog(CLEANER_SCRIPT).arg(folder.path()).stdin(killer_output))?;
+        let cleaner = ProcessGroup::start(watchdog(CLEANER_SCRIPT).arg(&folder.0).args(others).stdin(killer_output))?;
         Ok(Self { folder, _cleaner: cleaner, killer, kept_logs: None })
     }
 
     pub(crate) fn path(&self) -> &Path {
-        self.folder.path()
+        &self.folder.0
     }
 
     /// The servers write there directly, so that their logs outlast even a SIGKILL.
@@ -76,6 +83,12 @@ impl Sandbox {
         Ok(path)
     }
 
+    pub(crate) fn subfolder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.path().join(name);
+        fs::create_dir(&path).map_err(Error::io("create", &path))?;
+        Ok(path)
+    }
+
     /// Links a program into a folder that can go on `PATH` without bringing the program's neighbours along.
     pub(crate) fn link_program(&self, name: &str, program: &Path) -> Result<PathBuf> {
         let folder = self.path().join("bin");
@@ -85,21 +98,35 @@ impl Sandbox {
         Ok(link)
     }
 
-    /// Like a drop, but reports a folder that could not be removed.
-    pub(crate) fn remove(self) -> Result<()> {
-        let path = self.path().to_owned();
-        match self.folder.close() {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io("remove", path)(error)),
-            _ => Ok(()),
-        }
+    /// Removes the folder ahead of the drop, which cannot report a failure.
+    pub(crate) fn remove(&self) -> Result<()> {
+        remove_folder(self.path()).map_err(Error::io("remove", self.path()))
     }
+}
+
+/// Removed on drop.
+#[derive(Debug)]
+struct Folder(PathBuf);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = remove_folder(&self.0);
+    }
+}
+
+pub(crate) fn remove_folder(folder: &Path) -> io::Result<()> {
+    let remove = || match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    };
+    remove().or_else(|_| watchdog(r#"remove "$1""#).arg(folder).stdin(Stdio::null()).status().and_then(|_| remove()))
 }
 
 /// A shell that ignores signals, and runs `script` when its input ends. It inherits none of this process's streams, so
 /// it keeps no reader of them waiting.
 fn watchdog(script: &str) -> Command {
     let mut command = Command::new(SHELL);
-    command.arg("-c").arg(format!("trap '' HUP INT QUIT TERM; read -r _; {script}")).arg("sandbox");
+    command.arg("-c").arg(format!("trap '' HUP INT QUIT TERM; {REMOVE}; read -r _; {script}")).arg("sandbox");
     command.current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());
     command
 }

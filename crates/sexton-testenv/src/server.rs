@@ -28,7 +28,8 @@ const LOG_TAIL_BYTES: u64 = 8 * 1024;
 #[derive(Debug)]
 pub(crate) struct Server {
     name: String,
-    log: PathBuf,
+    /// `None` if it writes to our own streams.
+    log: Option<PathBuf>,
     log_is_kept: bool,
     process: Mutex<Process>,
 }
@@ -65,7 +66,15 @@ impl Server {
             command.stdout(io::stderr()).stderr(io::stderr());
         }
         let process = Mutex::new(Process { command, child: None });
-        let server = Self { name: name.to_owned(), log, log_is_kept: sandbox.logs() != sandbox.path(), process };
+        let server =
+            Self { name: name.to_owned(), log: Some(log), log_is_kept: sandbox.logs() != sandbox.path(), process };
+        server.respawn().map(|()| server)
+    }
+
+    /// A server that has our standard streams.
+    pub(crate) fn attached(name: &str, command: Command) -> Result<Self> {
+        let process = Mutex::new(Process { command, child: None });
+        let server = Self { name: name.to_owned(), log: None, log_is_kept: false, process };
         server.respawn().map(|()| server)
     }
 
@@ -119,7 +128,7 @@ impl Server {
         outcome.map_err(|_| Error::NotReady { server: self.name.clone(), waited: limit, reason, log: self.log_tail() })
     }
 
-    async fn exited(&self) -> Error {
+    pub(crate) async fn exited(&self) -> Error {
         loop {
             match self.check_running() {
                 Ok(()) => sleep(EXIT_POLL_INTERVAL).await,
@@ -141,7 +150,8 @@ impl Server {
     }
 
     fn log_tail(&self) -> String {
-        tail(&self.log).unwrap_or_else(|error| format!("(unreadable: {error})"))
+        let read = |log| tail(log).unwrap_or_else(|error| format!("(unreadable: {error})"));
+        self.log.as_deref().map(read).unwrap_or_default()
     }
 }
 
@@ -149,8 +159,8 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.stop();
         // Otherwise servers that are made in a loop would fill the cluster's folder.
-        if !self.log_is_kept {
-            let _ = std::fs::remove_file(&self.log);
+        if let Some(log) = self.log.as_ref().filter(|_| !self.log_is_kept) {
+            let _ = std::fs::remove_file(log);
         }
     }
 }

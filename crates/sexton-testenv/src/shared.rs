@@ -41,7 +41,8 @@ impl Builder {
         // This process serves a conversion webhook, so a CRD with one needs a cluster of its own.
         let Some(kubeconfig) = outer.filter(|_| crds.iter_mut().all(|crd| crd.conversion_webhook().is_none())) else {
             let with_service_account = self.controllers.runs(Controller::ServiceAccount);
-            return TestNamespace::create(self.shared().await?.config(), with_service_account).await;
+            let cluster = self.shared().await?;
+            return TestNamespace::create(cluster.config(), cluster.journal.clone(), with_service_account).await;
         };
         let kubeconfig = Kubeconfig::read_from(&kubeconfig).map_err(|_| Error::Request {
             action: format!("read {}", kubeconfig.display()),
@@ -51,6 +52,6 @@ impl Builder {
         if !crds.is_empty() {
             crd::install(&Api::new(&config)?, &crds).await?;
         }
-        TestNamespace::create(config, true).await
+        TestNamespace::create(config, Default::default(), true).await
     }
 }

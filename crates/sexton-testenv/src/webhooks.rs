@@ -29,8 +29,7 @@ pub struct Webhooks {
 
 impl Webhooks {
     pub(crate) fn prepare(sandbox: &Sandbox, authority: &CertificateAuthority, port: u16) -> Result<Self> {
-        let (identity, folder) = (authority.server("webhooks")?, sandbox.path().join("webhooks"));
-        std::fs::create_dir(&folder).map_err(Error::io("create", &folder))?;
+        let (identity, folder) = (authority.server("webhooks")?, sandbox.subfolder("webhooks")?);
         sandbox.write("webhooks/tls.crt", &identity.certificate)?;
         sandbox.write("webhooks/tls.key", &identity.key)?;
         sandbox.write("webhooks/ca.crt", &authority.certificate())?;
@@ -149,8 +148,24 @@ pub(crate) fn read(paths: &[PathBuf], values: &[Value]) -> Result<Vec<Configurat
     sources.extend(values.iter().map(|value| (from_code, configurations_in(from_code, value.clone()))));
     match sources.iter().find(|(_, found)| found.is_empty()) {
         Some((path, _)) => Err(webhook_error(path, format!("it holds no {}", KINDS.join(" or ")))),
-        None => Ok(sources.into_iter().flat_map(|(_, found)| found).collect()),
+        None => without_repeats(sources.into_iter().flat_map(|(_, found)| found)),
     }
+}
+
+fn without_repeats(configurations: impl Iterator<Item = Configuration>) -> Result<Vec<Configuration>> {
+    let mut distinct: Vec<Configuration> = Vec::new();
+    for next in configurations {
+        let (kind, name) = (&next.object["kind"], &next.object["metadata"]["name"]);
+        match distinct.iter().find(|each| each.object["kind"] == *kind && each.object["metadata"]["name"] == *name) {
+            None => distinct.push(next),
+            Some(first) if first.object["webhooks"] == next.object["webhooks"] => {}
+            Some(first) => {
+                let reason = format!("{name} is also in {}, with other webhooks", first.file.display());
+                return Err(webhook_error(&next.file, reason));
+            }
+        }
+    }
+    Ok(distinct)
 }
 
 /// The configurations in a document, which may be a List.
@@ -166,4 +181,17 @@ fn configurations_in(file: &Path, document: Value) -> Vec<Configuration> {
 
 fn webhook_error(path: &Path, reason: impl ToString) -> Error {
     Error::Webhook { path: path.to_owned(), reason: reason.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_configuration_may_be_given_twice_but_not_with_other_webhooks() {
+        let given = |kind: &str, hook: &str| json!({ "kind": kind, "metadata": { "name": "a" }, "webhooks": [hook] });
+        assert_eq!(read(&[], &[given(KINDS[0], "x"), given(KINDS[0], "x"), given(KINDS[1], "y")]).unwrap().len(), 2);
+        let error = read(&[], &[given(KINDS[0], "x"), given(KINDS[0], "y")]).unwrap_err().to_string();
+        assert!(error.contains(r#""a" is also in"#), "{error}");
+    }
 }

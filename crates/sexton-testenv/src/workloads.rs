@@ -1,40 +1,50 @@
 //! The real kube-controller-manager, for the controllers that Sexton does not replace.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sexton_core::internal::CONTROLLERS;
 
 use crate::Result;
 use crate::api::Api;
-use crate::credentials::Kubeconfig;
 use crate::sandbox::Sandbox;
 use crate::server::Server;
 
 const FLAGS: &[&str] = &[
-    "--kubeconfig=kube-controller-manager.kubeconfig",
     "--leader-elect=false",
     "--secure-port=0",
-    "--root-ca-file=ca.crt",
-    "--service-account-private-key-file=service-account.key",
     "--kube-api-qps=1000",
     "--kube-api-burst=1000",
     // By default it makes a folder under /usr.
     "--flex-volume-plugin-dir=flex-volumes",
 ];
 
-pub(crate) fn spawn(
-    sandbox: &Sandbox,
-    program: &Path,
-    kubeconfig: &Kubeconfig,
-    feature_gates: &[String],
-) -> Result<Server> {
-    sandbox.write("kube-controller-manager.kubeconfig", &kubeconfig.text())?;
-    let mut command = sandbox.command(program);
-    // The names of its controllers all end like this, and it refuses a name that it does not know.
-    let replaced = CONTROLLERS.iter().filter(|each| each.name.ends_with("-controller"));
-    let left_out: String = replaced.map(|each| format!(",-{}", each.name)).collect();
-    command.arg(format!("--controllers=*{left_out}")).args(FLAGS).args(feature_gates);
-    Server::spawn(sandbox, "kube-controller-manager", command)
+/// The simulated node sends no heartbeats, and binds claims itself.
+const REPLACED_BY_NODE: [&str; 2] = ["node-lifecycle-controller", "persistentvolume-binder-controller"];
+
+/// How to run it. A relative path is in the sandbox.
+pub(crate) struct Manager<'a> {
+    pub(crate) program: &'a Path,
+    pub(crate) kubeconfig: &'a Path,
+    pub(crate) authority: &'a Path,
+    pub(crate) token_key: Option<PathBuf>,
+    pub(crate) feature_gates: &'a [String],
+    pub(crate) has_node: bool,
+}
+
+impl Manager<'_> {
+    pub(crate) fn spawn(self, sandbox: &Sandbox) -> Result<Server> {
+        let mut command = sandbox.command(self.program);
+        // The names of its controllers all end like this, and it refuses a name that it does not know.
+        let replaced = CONTROLLERS.iter().map(|each| each.name).filter(|name| name.ends_with("-controller"));
+        let replaced = replaced.chain(REPLACED_BY_NODE.into_iter().filter(|_| self.has_node));
+        let left_out: String = replaced.map(|name| format!(",-{name}")).collect();
+        command.arg(format!("--controllers=*{left_out}")).args(FLAGS).args(self.feature_gates);
+        command.arg("--kubeconfig").arg(self.kubeconfig).arg("--root-ca-file").arg(self.authority);
+        if let Some(key) = self.token_key {
+            command.arg("--service-account-private-key-file").arg(key);
+        }
+        Server::spawn(sandbox, "kube-controller-manager", command)
+    }
 }
 
 /// kube-controller-manager serves no port here, so this waits for the first object that it creates.

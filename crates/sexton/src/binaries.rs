@@ -13,7 +13,7 @@ use crate::help;
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// Use this version of Kubernetes, from 1.31 to 1.34, such as 1.33 or 1.33.4 [default: 1.34]
+    /// Use this version of Kubernetes, from 1.31 on, such as 1.33 or 1.33.4 [default: 1.34]
     #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<String>,
 

@@ -31,10 +31,24 @@ Examples:
   sexton up
 
   # Run an operator's tests with its CRDs installed
-  sexton up --crd config/crd/bases -- go test ./...
+  sexton up --crd config/crd/bases -- cargo test
 
-  # Use another version, on which Deployments make pods
-  sexton up --kubernetes-version 1.33 --workloads";
+  # Use another version, on which Deployments become available
+  sexton up --kubernetes-version 1.33 --workloads --simulate-node";
+
+pub(crate) const ENVTEST: &str = "\
+Examples:
+  # Run a Go suite, in which deletion then works
+  sexton envtest -- go test ./...
+
+  # Print the folder, as `setup-envtest use -p path` does
+  sexton envtest --kubernetes-version 1.33
+
+  # Let pods run, and fail if a test leaves objects behind
+  sexton envtest --workloads --simulate-node --fail-on-leak -- go test ./...
+
+  # Keep fixtures whose owners are made up
+  sexton envtest --controllers=*,-garbagecollector -- go test ./...";
 
 pub(crate) const BINARIES: &str = "\
 Examples:

@@ -10,12 +10,14 @@ mod help;
 mod monitor;
 mod run;
 mod selection;
-mod up;
+mod testing;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+
+use crate::testing::{envtest, up};
 
 /// Kubernetes lifecycle controllers: what should go, goes, and what should stay, stays
 #[derive(Parser)]
@@ -25,6 +27,8 @@ enum Command {
     Run(Box<run::Args>),
     #[command(after_help = help::UP)]
     Up(Box<up::Args>),
+    #[command(after_help = help::ENVTEST)]
+    Envtest(Box<envtest::Args>),
     #[command(after_help = help::BINARIES)]
     Binaries(binaries::Args),
     #[command(flatten)]
@@ -73,6 +77,10 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Up(args) => {
                 sexton_flags::logging::warnings_only();
                 up::run(*args).await
+            }
+            Command::Envtest(args) => {
+                sexton_flags::logging::warnings_only();
+                envtest::run(*args).await
             }
         }
     });

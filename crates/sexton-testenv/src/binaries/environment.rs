@@ -4,18 +4,11 @@ use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
-
-use tokio::process::Command;
 
 use super::ASSETS_HINT;
 use super::store::Store;
 use super::version::{Version, VersionSelector};
 use crate::{Error, Result};
-
-/// `--version` takes a tenth of a second on an idle machine.
-const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A copy of the variables, so that tests can each have their own.
 pub(super) struct Environment(pub(super) HashMap<OsString, OsString>);
@@ -65,7 +58,12 @@ impl Environment {
         } else {
             return Ok(None);
         };
-        if path.is_file() { Ok(Some(NamedProgram { path, variable })) } else { Err(Error::Binaries { reason }) }
+        if let Some(real) = crate::envtest::program_behind(&path) {
+            // Its version may have been pruned since.
+            return Ok(real.is_file().then_some(NamedProgram { path: real, variable, is_wrapped: true }));
+        }
+        let named = NamedProgram { path, variable, is_wrapped: false };
+        if named.path.is_file() { Ok(Some(named)) } else { Err(Error::Binaries { reason }) }
     }
 
     /// envtest runs a name without a slash from `PATH`.
@@ -79,27 +77,19 @@ impl Environment {
 pub(super) struct NamedProgram {
     pub(super) path: PathBuf,
     variable: String,
+    /// The variable names a folder of `sexton envtest`, and this is the program behind its wrapper.
+    pub(super) is_wrapped: bool,
 }
 
 impl NamedProgram {
-    /// Runs the API server with `--version`, because its path does not tell the version.
     pub(super) async fn check_version(&self, selector: VersionSelector) -> Result<()> {
         let (path, variable) = (self.path.display(), &self.variable);
-        let found = match self.version().await? {
+        let found = match Version::of(&self.path).await? {
             Some(version) if selector.matches(version) => return Ok(()),
             Some(version) => format!("is {version}"),
             None => "does not tell its version".to_owned(),
         };
         let conflict = format!("Kubernetes {selector} is chosen, but {path} {found}");
         Err(Error::Binaries { reason: format!("{conflict}; unset {variable}, or choose no version") })
-    }
-
-    pub(super) async fn version(&self) -> Result<Option<Version>> {
-        let mut command = Command::new(&self.path);
-        let output = command.arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
-        let Ok(output) = tokio::time::timeout(VERSION_TIMEOUT, output).await else { return Ok(None) };
-        let output = output.map_err(Error::io("run", &self.path))?;
-        // Such as `Kubernetes v1.33.4`, to which a vendor may add `+build`.
-        Ok(String::from_utf8_lossy(&output.stdout).split([' ', '\n', '-', '+']).find_map(Version::parse))
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn is_web_address(text: &str) -> bool {
 }
 
 impl Builder {
-    /// Runs this version of Kubernetes, from 1.31 to 1.34: a minor such as `1.33`, or a full one such as `1.33.4`.
+    /// Runs this version of Kubernetes, from 1.31 on: a minor such as `1.33`, or a full one such as `1.33.4`.
     ///
     /// If `KUBEBUILDER_ASSETS` or `TEST_ASSET_KUBE_APISERVER` names a server of another version, the start fails.
     pub fn kubernetes_version(mut self, version: impl Into<String>) -> Self {

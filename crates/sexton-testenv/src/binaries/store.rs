@@ -100,7 +100,7 @@ pub(super) fn try_lock(entry: &Path) -> io::Result<Option<File>> {
     }
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

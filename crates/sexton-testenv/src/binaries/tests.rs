@@ -96,7 +96,7 @@ async fn a_server_from_the_environment_must_have_the_chosen_version() {
     home.set("KUBEBUILDER_ASSETS", fill(home.folder.path().join("assets")));
     home.set("TEST_ASSET_KUBE_APISERVER", &real.api_server);
     let named = home.environment.named("kube-apiserver").unwrap().unwrap();
-    let version = named.version().await.unwrap().unwrap().to_string();
+    let version = Version::of(&named.path).await.unwrap().unwrap().to_string();
 
     assert_eq!(home.locate(Some(&version)).await.unwrap().api_server, real.api_server);
     let error_message = home.error_message(Some("1.31.999")).await;
@@ -105,10 +105,10 @@ async fn a_server_from_the_environment_must_have_the_chosen_version() {
 
 #[tokio::test]
 async fn other_versions_are_refused() {
-    for version in ["", "1", "1.30", "1.35.0", "2.33", "1.33.4.x", "1.33.04", "1.34.0-rc.1", "latest", "../1.33"] {
+    for version in ["", "1", "1.30", "2.33", "1.33.4.x", "1.33.04", "1.34.0-rc.1", "latest", "../1.33"] {
         let error_message = TestHome::new().error_message(Some(version)).await;
         assert!(
-            error_message.contains("is not a supported Kubernetes version; choose 1.31 to 1.34"),
+            error_message.contains("is not a supported Kubernetes version; choose 1.31 or later"),
             "{error_message}"
         );
     }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use sexton_runtime::internal::with_causes;
 use sexton_runtime::printable;
 use tokio::sync::oneshot;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use crate::error::with_causes;
 use crate::{Error, Result};
 
 /// A connection that is silent for this long is dead. A slow one may take as long as it needs.

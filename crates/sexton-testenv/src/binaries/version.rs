@@ -2,11 +2,16 @@
 
 use std::env::consts;
 use std::fmt;
-use std::ops::RangeInclusive;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
 
+use crate::etcd::without_etcd_variables;
 use crate::{Error, Result};
 
-const MINORS: RangeInclusive<u32> = 31..=34;
+/// `--version` takes a tenth of a second on an idle machine.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
+const OLDEST_MINOR: u32 = 31;
 /// The versions whose conda-forge packages have their digests in the source.
 pub(super) const PINNED: [Version; 4] = [Version(1, 31, 4), Version(1, 32, 3), Version(1, 33, 4), Version(1, 34, 3)];
 /// conda-forge builds both Kubernetes and etcd for one platform only.
@@ -14,7 +19,7 @@ pub(super) const HAS_PINNED_PACKAGES: bool = cfg!(all(target_os = "linux", targe
 
 /// Numbers only, so that a version from an index is safe in a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Version(pub(super) u32, pub(super) u32, pub(super) u32);
+pub(crate) struct Version(pub(crate) u32, pub(crate) u32, pub(crate) u32);
 
 impl Version {
     /// Returns `None` for a pre-release.
@@ -23,6 +28,17 @@ impl Version {
             [major, minor, patch] => Some(Self(major, minor, patch)),
             _ => None,
         }
+    }
+
+    /// Runs a server with `--version`, because its path does not tell the version.
+    pub(crate) async fn of(program: &Path) -> Result<Option<Self>> {
+        let mut command = tokio::process::Command::new(program);
+        without_etcd_variables(command.as_std_mut());
+        let output = command.arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
+        let Ok(output) = tokio::time::timeout(VERSION_TIMEOUT, output).await else { return Ok(None) };
+        let output = output.map_err(Error::io("run", program))?;
+        // Such as `Kubernetes v1.33.4`, to which a vendor may add `+build`.
+        Ok(String::from_utf8_lossy(&output.stdout).split([' ', '\n', '-', '+']).find_map(Self::parse))
     }
 }
 
@@ -40,18 +56,15 @@ pub(super) struct VersionSelector {
 }
 
 impl VersionSelector {
-    pub(super) const DEFAULT: Self = Self { minor: *MINORS.end(), patch: None };
+    pub(super) const DEFAULT: Self = Self { minor: 34, patch: None };
 
     pub(super) fn parse(text: &str) -> Result<Self> {
         // setup-envtest writes a minor as `1.33.x`.
         match (numbers(text).as_deref(), text.strip_suffix(".x").and_then(numbers).as_deref()) {
-            (Some(&[1, minor]), _) | (_, Some(&[1, minor])) if MINORS.contains(&minor) => {
-                Ok(Self { minor, patch: None })
-            }
-            (Some(&[1, minor, patch]), _) if MINORS.contains(&minor) => Ok(Self { minor, patch: Some(patch) }),
+            (Some(&[1, minor]), _) | (_, Some(&[1, minor])) if minor >= OLDEST_MINOR => Ok(Self { minor, patch: None }),
+            (Some(&[1, minor, patch]), _) if minor >= OLDEST_MINOR => Ok(Self { minor, patch: Some(patch) }),
             _ => {
-                let (oldest, newest) = MINORS.into_inner();
-                let advice = format!("choose 1.{oldest} to 1.{newest}, as a minor (1.33) or in full (1.33.4)");
+                let advice = format!("choose 1.{OLDEST_MINOR} or later, as a minor (1.33) or in full (1.33.4)");
                 Err(Error::Binaries { reason: format!("`{text}` is not a supported Kubernetes version; {advice}") })
             }
         }

@@ -2,7 +2,9 @@
 
 mod cluster;
 mod deletions;
+mod diagnosis;
 mod isolation;
 mod leaks;
+mod node;
 mod options;
 mod outer;

@@ -91,7 +91,7 @@ fn up_takes_the_flags() {
     let home = Home::with(&[NEW]);
     let cases = [
         ("--kubernetes-version 1.32", "Kubernetes 1.32 is not cached"),
-        ("--kubernetes-version 1.30", "choose 1.31 to 1.34"),
+        ("--kubernetes-version 1.30", "choose 1.31 or later"),
         ("--assets-index releases.yaml", "not an http:// or https:// URL"),
     ];
     for (flags, cause) in cases {

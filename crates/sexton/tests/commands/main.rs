@@ -8,6 +8,7 @@ mod binaries;
 mod brake;
 mod conventions;
 mod dumps;
+mod envtest;
 mod fixes;
 mod fixture;
 mod guard;

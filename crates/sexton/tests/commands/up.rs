@@ -145,8 +145,8 @@ fn sigterm_is_passed_on_and_then_enforced() {
 }
 
 #[test]
-fn sigkill_takes_along_even_descendants_that_detached() {
-    let mut up = Up::with_script("(setsid sleep 600 &); exec tail -f /dev/null");
+fn sigkill_takes_along_temporary_files_and_even_descendants_that_detached() {
+    let mut up = Up::with_script("mktemp -d; (setsid sleep 600 &); exec tail -f /dev/null");
     up.wait_for_process("sleep");
     up.wait_for_process("tail");
     up.signal(Signal::KILL);
@@ -228,6 +228,7 @@ fn the_flags_describe_the_clusters() {
     fs::write(scratch.folder.path().join("guard.yaml"), GUARD_OF_SECRETS).unwrap();
     let mut command = scratch.command(SEXTON);
     command.args(["up", "--user=ann=dev,ops", "--user=bob", "--leaf=edge", "--webhook=guard.yaml", "--keep-logs=logs"]);
+    command.arg("--webhook=./guard.yaml");
     command.args(["--controllers=*,-serviceaccount", "--feature-gates=APIResponseCompression=false"]);
     command.args(["--api-server-flag", "--runtime-config=batch/v1=false", "--", "sh"]);
     let mut up = Up::spawn(command.env("KUBEBUILDER_CONTROLPLANE_START_TIMEOUT", "2m30s"), scratch);
@@ -257,6 +258,8 @@ fn users_have_their_groups_and_no_rights(up: &mut Up) {
     assert_eq!(up.ask(&format!("kubectl --context=ann {whoami}")), "ann dev ops system:authenticated");
     assert_eq!(up.ask(&format!("kubectl --context=bob {whoami}")), "bob system:authenticated");
     up.expect("kubectl --context=ann get secrets", "Forbidden");
+    up.expect("kubectl create rolebinding bob --clusterrole=edit --user=bob", "created");
+    up.expect("until kubectl --context=bob auth can-i list pods; do :; done", "yes");
 }
 
 fn only_the_main_cluster_calls_the_webhook(up: &mut Up) {
@@ -280,6 +283,19 @@ fn a_namespace_with_a_claim_and_a_scheduled_pod_is_deleted() {
     up.expect("kubectl delete namespace doomed --timeout=100s; kubectl get namespace doomed", "NotFound");
     up.type_in("exit\n");
     assert_eq!(up.finish(), Some(0));
+}
+
+#[test]
+fn a_command_that_fails_or_leaks_is_told_why() {
+    let hold = r#"kubectl create configmap held && kubectl patch configmap held -p '{"metadata":{"finalizers":["a.test/b"]}}'"#;
+    let mut failed = Up::with_script(&format!("{hold} && kubectl delete configmap held --wait=false; exit 9"));
+    let mut leaked =
+        Up::start(&["--fail-on-leak", "--leaf=clean", "--", "sh", "-c", &format!("{hold}; kubectl create ns spare")]);
+    assert_eq!([failed.finish(), leaked.finish()], [Some(9), Some(3)]);
+    assert!(failed.read("stderr").contains("a.test/b"), "{}", failed.read("stderr"));
+    let expected = "\nerror: objects are left in the cluster sexton:\n  namespaces/spare\n  \
+                    default: configmaps/held, with the finalizers a.test/b\n";
+    assert_eq!(leaked.read("stderr"), expected);
 }
 
 #[test]

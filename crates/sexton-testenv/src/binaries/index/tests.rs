@@ -11,7 +11,7 @@ use tar::EntryType::{self, Link, Regular, Symlink};
 use super::*;
 use crate::binaries::store::{Store, hex};
 use crate::binaries::tests::{TestHome, fill};
-use crate::binaries::{Binaries, BinaryOptions};
+use crate::binaries::{Binaries, BinaryOptions, controller_manager_beside};
 
 /// A kind, a path, and the content or the link's target.
 type Member<'a> = (EntryType, &'a str, &'a str);
@@ -42,7 +42,9 @@ fn release(version: &str, platform: &str, hash: &str, link: &str) -> String {
     format!("  v{version}:\n    envtest-v{version}-{platform}.tar.gz:\n      hash: {hash}\n      selfLink: {link}\n")
 }
 
-/// An index with Kubernetes 1.34.3, on loopback.
+const VERSIONS: [&str; 4] = ["1.34.3", "1.35.0", "1.35.2", "1.36.0-beta.0"];
+
+/// An index with those versions, on loopback.
 struct IndexServer {
     address: SocketAddr,
     requests: Arc<AtomicUsize>,
@@ -59,8 +61,9 @@ impl IndexServer {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let link = format!("http://user:secret@{address}/archive?secret");
-        let index =
-            format!("releases:\n{}", release("1.34.3", &go_platform(), &hex(&Sha512::digest(&promised)), &link));
+        let releases =
+            VERSIONS.map(|version| release(version, &go_platform(), &hex(&Sha512::digest(&promised)), &link));
+        let index = format!("releases:\n{}", releases.concat());
         let requests = Arc::new(AtomicUsize::new(0));
         let counter = Arc::clone(&requests);
         let server = thread::spawn(move || {
@@ -114,7 +117,7 @@ async fn an_index_is_asked_once_and_never_offline() {
 
     for offline in [false, false, true] {
         let found = index.locate(&home, offline).await.unwrap();
-        assert!(found.controller_manager().is_err());
+        assert!(controller_manager_beside(&found.api_server).is_err());
         let contents = [found.etcd, found.api_server, found.kubectl].map(|path| fs::read_to_string(path).unwrap());
         assert_eq!(contents, PROGRAMS);
         assert_eq!(index.requests.load(SeqCst), 2);
@@ -133,7 +136,7 @@ async fn an_index_shares_its_binaries_with_no_other_source() {
     fill(home.environment.setup_envtest_store().unwrap().entry(Version(1, 34, 3)));
     let second = IndexServer::serving(&[&VALID[..], &[(Regular, "./kube-controller-manager", "patched")]].concat());
     let found = second.locate(&home, false).await.unwrap();
-    assert_eq!(fs::read_to_string(found.controller_manager().unwrap()).unwrap(), "patched");
+    assert_eq!(fs::read_to_string(controller_manager_beside(&found.api_server).unwrap()).unwrap(), "patched");
 }
 
 #[tokio::test]
@@ -206,4 +209,18 @@ fn a_malformed_index_is_refused() {
         let reason = choose(index.as_bytes(), VersionSelector::DEFAULT, "linux-arm64").err().unwrap();
         assert!(reason.contains(cause), "{reason}");
     }
+}
+
+#[tokio::test]
+async fn any_later_version_that_the_index_has_is_fetched() {
+    let (server, home) = (IndexServer::serving(&VALID), TestHome::new());
+    let locate = async |version: &str| {
+        let options = BinaryOptions { version: Some(version.into()), offline: false, index: Some(server.url()) };
+        Binaries::locate_in(&options, &home.environment).await
+    };
+    let store = Store::of_index(&home.cache(), &server.url());
+    assert_eq!(locate("1.35").await.unwrap().etcd, store.entry(Version(1, 35, 2)).join("etcd"));
+    assert_eq!(locate("1.35.0").await.unwrap().etcd, store.entry(Version(1, 35, 0)).join("etcd"));
+    let message = locate("1.36").await.unwrap_err().to_string();
+    assert!(message.contains("the index has no Kubernetes 1.36"), "{message}");
 }

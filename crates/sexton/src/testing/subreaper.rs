@@ -1,4 +1,4 @@
-//! The subreaper: a second copy of this program between `sexton up` and its command, which ends the command and all
+//! The subreaper: a second copy of this program between `sexton` and its command, which ends the command and all
 //! that it started when either of the two is gone.
 //!
 //! All three stay in one process group, so the terminal, Ctrl-Z and pipelines work as they would without us. Killing
@@ -8,7 +8,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getppid, kill_process, wait, waitpid};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{killed_by, listen_for};
+use super::signals::{killed_by, listen_for};
 
 /// How long a command has to obey a signal, so that everything has stopped within 2 s.
 const GRACE_PERIOD: Duration = Duration::from_millis(1500);
@@ -24,14 +24,22 @@ const GRACE_PERIOD: Duration = Duration::from_millis(1500);
 const DOUBLE_INTERRUPT_WINDOW: Duration = Duration::from_secs(2);
 /// How often the subreaper looks at its parent and at the deadline.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// How `sexton up` reports a SIGINT. Whether the subreaper got one too shows if it went to the whole group.
+/// How its parent reports a SIGINT. Whether the subreaper got one too shows if it went to the whole group.
 const PARENT_INTERRUPTED: Signal = Signal::USR1;
 
-/// The subreaper, as `sexton up` sees it.
+/// The subreaper, as its parent sees it.
 pub(super) struct Subreaper(tokio::process::Child);
 
 impl Subreaper {
-    pub(super) fn spawn(command: &[OsString], environment: Vec<(&str, OsString)>) -> Result<Self> {
+    /// The command's temporary files go into `folder`, and so are removed with it.
+    pub(super) fn spawn(
+        command: &[OsString],
+        folder: &Path,
+        set: Vec<(&str, OsString)>,
+        unset: &[&str],
+    ) -> Result<Self> {
+        let temporary = folder.join("tmp");
+        std::fs::create_dir(&temporary).context("cannot create the command's temporary folder")?;
         let mut subreaper = tokio::process::Command::new(own_program().context("cannot find this program's file")?);
         subreaper
             .arg0("sexton")
@@ -39,7 +47,10 @@ impl Subreaper {
             .arg(format!("--subreaper-for={}", std::process::id()))
             .arg("--")
             .args(command);
-        subreaper.envs(environment).spawn().map(Self).context("cannot start the command's subreaper")
+        for variable in unset {
+            subreaper.env_remove(variable);
+        }
+        subreaper.env("TMPDIR", temporary).envs(set).spawn().map(Self).context("cannot start the command's subreaper")
     }
 
     /// The command's exit code. Cancel safe.
@@ -85,6 +96,14 @@ pub(super) async fn run(parent: i32, command: &[OsString]) -> Result<ExitCode> {
     let mut last_interrupt: Option<Instant> = None;
     while Pid::as_raw(getppid()) == parent && deadline.is_none_or(|deadline| Instant::now() < deadline) {
         if let Some(status) = processes.reap() {
+            if deadline.is_none() && last_interrupt.is_none() {
+                // A test that died has left its clusters running, and they are about to say what they know.
+                tokio::select! {
+                    () = sexton_testenv::envtest::wait_for_reports(None) => {}
+                    _ = terminated.recv() => {}
+                    _ = parent_interrupted.recv() => {}
+                }
+            }
             return Ok(exit_code(status.exit_status(), status.terminating_signal()));
         }
         let signal = tokio::select! {

@@ -1,9 +1,5 @@
 //! `sexton up`: a throwaway cluster, for one command or until Ctrl-C.
 
-mod contexts;
-mod options;
-mod subreaper;
-
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -12,10 +8,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use rustix::process::Signal;
-use sexton_testenv::{Cluster, Fleet};
-use tokio::signal::unix::{self, SignalKind};
+use sexton_testenv::envtest::Report;
+use sexton_testenv::{Cluster, Fleet, Leftover};
 
-use self::subreaper::Subreaper;
+use super::signals::{StopSignals, killed_by};
+use super::subreaper::{self, Subreaper};
+use super::{contexts, options, verdict};
 
 /// Start a real etcd and kube-apiserver on loopback, with Sexton's controllers
 #[derive(Debug, clap::Args)]
@@ -25,6 +23,10 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     binaries: crate::binaries::Flags,
+
+    /// Exit with 3 if CMD succeeds but leaves objects behind, and name them
+    #[arg(long, requires = "command")]
+    fail_on_leak: bool,
 
     /// Be the subreaper of CMD for the `sexton up` with this process id
     #[arg(long, hide = true, value_name = "PID", alias = "keeper-for", requires = "command")]
@@ -53,10 +55,29 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let code = if args.command.is_empty() {
         serve(&fleet, &mut signals).await?
     } else {
-        run_command(&fleet, &args.command, &mut signals).await?
+        let code = run_command(&fleet, &args.command, &mut signals).await?;
+        tokio::select! {
+            reports = inspect(&fleet, &args, code), if !signals.has_fired() => verdict::give(code, &reports, args.fail_on_leak),
+            _ = signals.next(), if !signals.has_fired() => code,
+            else => code,
+        }
     };
     fleet.stop().await?;
     Ok(code)
+}
+
+/// Asks each cluster only what the verdict will need.
+async fn inspect(fleet: &Fleet, args: &Args, code: ExitCode) -> Vec<Report> {
+    let titles = std::iter::once("sexton").chain(args.options.leaves.iter().map(String::as_str));
+    let reports = fleet.iter().zip(titles).map(async |(cluster, title)| {
+        let leftovers =
+            if args.fail_on_leak && code == ExitCode::SUCCESS { cluster.leftovers().await } else { Ok(Vec::new()) };
+        let leftovers = leftovers.map(|found| Vec::from_iter(found.iter().map(Leftover::with_namespace)));
+        let has_failed = code != ExitCode::SUCCESS || !leftovers.as_ref().is_ok_and(Vec::is_empty);
+        let diagnosis = if has_failed { cluster.diagnose().await.to_string() } else { String::new() };
+        Report { title: title.into(), diagnosis, leftovers: leftovers.map_err(|error| error.to_string()) }
+    });
+    futures::future::join_all(reports).await
 }
 
 /// Resolves only if a part of any cluster dies.
@@ -85,7 +106,7 @@ async fn serve(fleet: &Fleet, signals: &mut StopSignals) -> Result<ExitCode> {
 }
 
 async fn run_command(fleet: &Fleet, command: &[OsString], signals: &mut StopSignals) -> Result<ExitCode> {
-    let mut subreaper = Subreaper::spawn(command, environment(&fleet[0])?)?;
+    let mut subreaper = Subreaper::spawn(command, fleet[0].folder(), environment(&fleet[0])?, &[])?;
     let mut died = None;
     loop {
         tokio::select! {
@@ -127,33 +148,5 @@ fn shell_word(path: &Path) -> String {
         text.into_owned()
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
-    }
-}
-
-/// The code that a shell reports for a process that a signal ended.
-fn killed_by(signal: i32) -> ExitCode {
-    ExitCode::from(128 | signal as u8)
-}
-
-fn listen_for(signal: Signal) -> io::Result<unix::Signal> {
-    unix::signal(SignalKind::from_raw(signal.as_raw()))
-}
-
-/// The signals that ask for an orderly stop. Any other may kill us: the cluster and the subreaper clean up alone.
-struct StopSignals {
-    interrupt: unix::Signal,
-    terminate: unix::Signal,
-}
-
-impl StopSignals {
-    fn listen() -> io::Result<Self> {
-        Ok(Self { interrupt: listen_for(Signal::INT)?, terminate: listen_for(Signal::TERM)? })
-    }
-
-    async fn next(&mut self) -> Signal {
-        tokio::select! {
-            _ = self.interrupt.recv() => Signal::INT,
-            _ = self.terminate.recv() => Signal::TERM,
-        }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use sexton_core::internal::CONTROLLERS;
-use sexton_testenv::{Builder, Cluster};
+use anyhow::Result;
+use sexton_testenv::Builder;
+
+use super::cluster_flags::ClusterFlags;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Options {
@@ -28,13 +29,8 @@ pub(super) struct Options {
     #[arg(long = "leaf", value_name = "NAME")]
     pub(super) leaves: Vec<String>,
 
-    /// Which of Sexton's controllers run: `*` for all, NAME to add one, -NAME to leave one out, `none` for none
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
-    controllers: Vec<String>,
-
-    /// Also run kube-controller-manager, so that Deployments and Jobs make pods
-    #[arg(long)]
-    workloads: bool,
+    #[command(flatten)]
+    cluster: ClusterFlags,
 
     /// Set Kubernetes feature gates
     #[arg(long, value_name = "NAME=BOOL,...", value_delimiter = ',', value_parser = feature_gate)]
@@ -57,29 +53,14 @@ fn feature_gate(text: &str) -> Result<(String, bool), String> {
 impl Options {
     /// The main cluster, and then each leaf.
     pub(super) fn builders(&self) -> Result<Vec<Builder>> {
-        let mut common = Cluster::builder().controllers_named(&choose(&self.controllers)?);
+        let mut common = self.cluster.builder(&[])?;
         common = self.crds.iter().fold(common, Builder::crd_path);
         common = self.api_server_flags.iter().fold(common, Builder::api_server_flag);
         common =
             self.feature_gates.iter().fold(common, |builder, (name, enabled)| builder.feature_gate(name, *enabled));
         common = self.keep_logs.iter().fold(common, Builder::keep_logs);
-        if self.workloads {
-            common = common.workloads();
-        }
         let main = self.webhooks.iter().fold(common.clone(), Builder::webhook_path);
         let main = self.webhook_port.into_iter().fold(main, Builder::webhook_port);
         Ok(std::iter::once(main).chain(self.leaves.iter().map(|_| common.clone())).collect())
     }
-}
-
-/// The names of the chosen controllers. In a test cluster, `*` includes every one.
-fn choose(list: &[String]) -> Result<Vec<&'static str>> {
-    let entries = sexton_flags::Selection::new(list);
-    let is_known = |name: &str| name == "none" || CONTROLLERS.iter().any(|each| each.names().contains(&name));
-    if let Some((name, _)) = entries.named().find(|(name, _)| !is_known(name)) {
-        let short_names: Vec<&str> =
-            CONTROLLERS.iter().map(|each| *each.aliases.first().unwrap_or(&each.name)).collect();
-        bail!("--controllers: unknown controller {name:?}; choose from {}", short_names.join(", "));
-    }
-    Ok(CONTROLLERS.iter().filter(|each| entries.includes(&each.names(), true)).map(|each| each.name).collect())
 }
