@@ -52,8 +52,12 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) async fn new(cluster: &Cluster) -> Result<Self> {
+        Self::connect(cluster.config()).await
+    }
+
+    pub(crate) async fn connect(config: kube::Config) -> Result<Self> {
         let tasks = Tasks::new();
-        let caches = Caches::new(Client::new(cluster.config().into(), &tasks).await?, &tasks, Duration::ZERO);
+        let caches = Caches::new(Client::new(config.into(), &tasks).await?, &tasks, Duration::ZERO);
         Ok(Self { caches, sent: Cell::new(0), _tasks: tasks })
     }
 

@@ -1,4 +1,4 @@
-//! The baseline for start-up time: etcd and kube-apiserver, started as envtest starts them.
+//! The baseline for test clusters: etcd and kube-apiserver, started as envtest starts them.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use sexton_testenv::Cluster;
 use tempfile::TempDir;
 
@@ -30,6 +30,7 @@ const API_SERVER_FLAGS: &[&str] = &[
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",
     "--enable-aggregator-routing=true",
+    "--token-auth-file=tokens.csv",
 ];
 
 pub(crate) struct Programs {
@@ -48,11 +49,28 @@ impl Programs {
         let etcd = find("TEST_ASSET_ETCD", "etcd")?;
         Ok(Self { etcd, api_server: find("TEST_ASSET_KUBE_APISERVER", "kube-apiserver")? })
     }
+
+    /// The wrappers that `sexton envtest` puts around the same programs.
+    pub(crate) fn wrapped_by(sexton: &Path) -> Result<Self> {
+        let output = Command::new(sexton).arg("envtest").output()?;
+        ensure!(output.status.success(), "sexton envtest: {}", String::from_utf8_lossy(&output.stderr));
+        let folder = PathBuf::from(String::from_utf8(output.stdout)?.trim_end());
+        Ok(Self { etcd: folder.join("etcd"), api_server: folder.join("kube-apiserver") })
+    }
+
+    /// envtest does this before each start.
+    pub(crate) fn ask_for_help(&self) -> Result<()> {
+        [&self.etcd, &self.api_server]
+            .into_iter()
+            .try_for_each(|program| Ok(Command::new(program).arg("--help").output().map(drop)?))
+    }
 }
 
 /// A drop kills the servers, and then removes their folder.
 pub(crate) struct Baseline {
-    _servers: [Server; 2],
+    /// An administrator's.
+    pub(crate) config: kube::Config,
+    servers: [Server; 2],
     _folder: TempDir,
 }
 
@@ -69,13 +87,42 @@ impl Baseline {
         let key = rcgen::KeyPair::generate()?;
         fs::write(folder.path().join("account.pub"), key.public_key_pem())?;
         fs::write(folder.path().join("account.key"), key.serialize_pem())?;
+        let token = format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
+        fs::write(folder.path().join("tokens.csv"), format!("{token},admin,admin,system:masters"))?;
         let mut command = Command::new(&programs.api_server);
         command.args(API_SERVER_FLAGS);
         command.args([format!("--etcd-servers=http://{client}"), format!("--secure-port={}", secure.port())]);
         let mut api_server = Server::spawn(command, folder.path(), "kube-apiserver")?;
         api_server.wait_until_ready(&format!("https://{secure}"), "/readyz").await?;
-        Ok(Self { _servers: [api_server, etcd], _folder: folder })
+        let mut config = unverified(&format!("https://{secure}"))?;
+        config.auth_info.token = Some(token.into());
+        Ok(Self { config, servers: [api_server, etcd], _folder: folder })
     }
+
+    /// The CPU time so far of the servers and of all that they have started, in milliseconds.
+    pub(crate) fn cpu(&self) -> Result<f64> {
+        self.servers.iter().map(|server| server.process.cpu_of_tree()).sum()
+    }
+
+    /// As envtest stops them.
+    pub(crate) async fn stop(mut self) -> Result<()> {
+        for Server { process, .. } in &mut self.servers {
+            process.terminate()?;
+            while !process.has_exited()? {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The server makes its own certificate, and holds nothing of value.
+fn unverified(root: &str) -> Result<kube::Config> {
+    let mut config = kube::Config::new(root.parse()?);
+    config.accept_invalid_certs = true;
+    config.root_cert = Some(Vec::new());
+    config.default_retry = false;
+    Ok(config)
 }
 
 /// All three are bound at once, so that they differ.
@@ -99,12 +146,7 @@ impl Server {
     }
 
     async fn wait_until_ready(&mut self, root: &str, path: &str) -> Result<()> {
-        let mut config = kube::Config::new(root.parse()?);
-        // The server makes its own certificate, and the probe carries no secret.
-        config.accept_invalid_certs = true;
-        config.root_cert = Some(Vec::new());
-        config.default_retry = false;
-        let (client, started) = (kube::Client::try_from(config)?, Instant::now());
+        let (client, started) = (kube::Client::try_from(unverified(root)?)?, Instant::now());
         while let Err(error) = client.request_text(http::Request::get(path).body(Vec::new())?).await {
             if self.process.has_exited()? || started.elapsed() > START_TIMEOUT {
                 bail!("{root}{path} is not ready ({error}); the log:\n{}", fs::read_to_string(&self.log)?);

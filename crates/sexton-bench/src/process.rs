@@ -27,6 +27,12 @@ pub(crate) fn memory(pid: u32, field: &str) -> Result<f64> {
     Ok(line.trim_matches(|character: char| !character.is_ascii_digit()).parse::<f64>()? / 1024.0)
 }
 
+fn cpu(pid: u32) -> Result<f64> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?;
+    let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    Ok(stats.filter_map(|text| text.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e6)
+}
+
 /// A child process that is killed on drop.
 pub(crate) struct Process(Child);
 
@@ -51,9 +57,23 @@ impl Process {
 
     /// Its CPU time, in milliseconds.
     pub(crate) fn cpu(&self) -> Result<f64> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id()))?;
-        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-        Ok(stats.filter_map(|text| text.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e6)
+        cpu(self.0.id())
+    }
+
+    /// The same, with its live descendants.
+    pub(crate) fn cpu_of_tree(&self) -> Result<f64> {
+        let with_parent = |entry: std::fs::DirEntry| {
+            let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+            let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+            Some((entry.file_name().to_str()?.parse().ok()?, parent))
+        };
+        let all: Vec<(u32, u32)> = std::fs::read_dir("/proc")?.flatten().filter_map(with_parent).collect();
+        let (mut unread, mut total) = (vec![self.0.id()], 0.0);
+        while let Some(next) = unread.pop() {
+            total += cpu(next)?;
+            unread.extend(all.iter().filter(|(_, parent)| *parent == next).map(|(child, _)| child));
+        }
+        Ok(total)
     }
 
     /// Returns once it has used under a twentieth of a core for a second.

@@ -3,6 +3,7 @@
 mod busy;
 mod cascade;
 mod clusters;
+mod envtest;
 mod explain;
 mod footprint;
 mod guard;
@@ -58,6 +59,8 @@ pub(crate) enum Workload {
     Stop,
     /// Set-up of a test on the shared cluster
     TestSetUp,
+    /// Start, CPU and stop under `sexton envtest`, beside plain envtest
+    Envtest,
     /// `why` and `tree` beside kubectl, with 100 CRDs and 5,000 objects
     Explain,
     /// `scan` and `why` for a whole cluster, with 1,000 of 50,000 objects stuck
@@ -113,6 +116,7 @@ impl Workload {
             Self::Start => start::run(*rounds).await,
             Self::Stop => stop::run(*rounds).await,
             Self::TestSetUp => test_set_up::run(*rounds).await,
+            Self::Envtest => envtest::run(*rounds, sexton).await,
             Self::Explain => explain::why_and_tree(*rounds, sexton).await,
             Self::Scan => explain::scan(*rounds, sexton).await,
             Self::Dump => explain::dump(*rounds, sexton).await,
