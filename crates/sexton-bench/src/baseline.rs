@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use sexton_testenv::Cluster;
+use sexton_testenv::envtest::Run;
 use tempfile::TempDir;
 
 use crate::process::Process;
@@ -36,6 +37,8 @@ const API_SERVER_FLAGS: &[&str] = &[
 pub(crate) struct Programs {
     etcd: PathBuf,
     api_server: PathBuf,
+    /// Has the wrappers report at their stop, as they do under a command.
+    run: Option<Run>,
 }
 
 impl Programs {
@@ -47,7 +50,7 @@ impl Programs {
             std::path::absolute(named.map_or_else(|| kubectl.with_file_name(name), PathBuf::from))
         };
         let etcd = find("TEST_ASSET_ETCD", "etcd")?;
-        Ok(Self { etcd, api_server: find("TEST_ASSET_KUBE_APISERVER", "kube-apiserver")? })
+        Ok(Self { etcd, api_server: find("TEST_ASSET_KUBE_APISERVER", "kube-apiserver")?, run: None })
     }
 
     /// The wrappers that `sexton envtest` puts around the same programs.
@@ -55,7 +58,7 @@ impl Programs {
         let output = Command::new(sexton).arg("envtest").output()?;
         ensure!(output.status.success(), "sexton envtest: {}", String::from_utf8_lossy(&output.stderr));
         let folder = PathBuf::from(String::from_utf8(output.stdout)?.trim_end());
-        Ok(Self { etcd: folder.join("etcd"), api_server: folder.join("kube-apiserver") })
+        Ok(Self { etcd: folder.join("etcd"), api_server: folder.join("kube-apiserver"), run: Some(Run::new(false)?) })
     }
 
     /// envtest does this before each start.
@@ -90,7 +93,7 @@ impl Baseline {
         let token = format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
         fs::write(folder.path().join("tokens.csv"), format!("{token},admin,admin,system:masters"))?;
         let mut command = Command::new(&programs.api_server);
-        command.args(API_SERVER_FLAGS);
+        command.args(API_SERVER_FLAGS).envs(programs.run.iter().map(Run::variable));
         command.args([format!("--etcd-servers=http://{client}"), format!("--secure-port={}", secure.port())]);
         let mut api_server = Server::spawn(command, folder.path(), "kube-apiserver")?;
         api_server.wait_until_ready(&format!("https://{secure}"), "/readyz").await?;

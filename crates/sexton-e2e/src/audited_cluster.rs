@@ -58,7 +58,7 @@ impl AuditedCluster {
 
     /// Runs the controllers of kube-controller-manager that a `--controllers` value names, as the administrator.
     pub fn run_controller_manager(&self, controller: &str) -> ControllerManager {
-        ControllerManager::start(&self.cluster, controller)
+        ControllerManager::start(&self.cluster, controller, &[])
     }
 
     /// The audit records of the controllers' requests so far.

@@ -20,7 +20,7 @@ pub struct ControllerManager {
 
 impl ControllerManager {
     /// Runs the controllers that a `--controllers` value names, as the administrator.
-    pub fn start(cluster: &Cluster, controller: &str) -> Self {
+    pub fn start(cluster: &Cluster, controller: &str, flags: &[&str]) -> Self {
         // The link leads to the folder that the cluster's own programs came from.
         let program = fs::read_link(cluster.kubectl()).unwrap().with_file_name("kube-controller-manager");
         assert!(program.is_file(), "{} is missing", program.display());
@@ -33,6 +33,7 @@ impl ControllerManager {
             .args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=1000"])
             // Only a resync shows it that a pod has outlived its grace.
             .arg("--resource-quota-sync-period=1s")
+            .args(flags)
             .stderr(File::create(&log).unwrap())
             .process_group(watchdog.id().try_into().unwrap())
             .spawn()

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
@@ -158,7 +159,7 @@ impl Launcher {
         let mut command = sandbox.command(&self.program);
         command.args(FLAGS).arg(format!("--etcd-servers={}", etcd::CLIENT_URL)).arg(format!("--secure-port={port}"));
         command.args(&self.extra_flags);
-        collect_less_often(&mut command);
+        tune(&mut command);
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let config = self.authority.superuser("admin", address)?.config().await?;
         let instance = Instance { server: Server::spawn(sandbox, name, command)?, address, config };
@@ -167,9 +168,11 @@ impl Launcher {
     }
 }
 
-/// The server then starts 20% sooner, and uses 85 MiB more.
-pub(crate) fn collect_less_often(command: &mut Command) {
+pub(crate) fn tune(command: &mut Command) {
+    // It signs its own objects with this name, which is how they are told from a test's.
+    command.arg0("kube-apiserver");
     if std::env::var_os("GOGC").is_none() {
+        // The server starts 20% sooner, and uses 85 MiB more.
         command.env("GOGC", "400");
     }
 }

@@ -64,9 +64,9 @@ pub(crate) async fn start(sandbox: &Sandbox, program: &Path, notifies: bool) -> 
         &format!("--listen-peer-urls={PEER_URL}"),
         &format!("--initial-advertise-peer-urls={PEER_URL}"),
         &format!("--initial-cluster=default={PEER_URL}"),
-        // A lone member waits one timeout before it elects itself.
-        "--heartbeat-interval=10",
-        "--election-timeout=100",
+        // A lone member waits one timeout before it elects itself. Faster heartbeats cost an idle cluster CPU.
+        "--heartbeat-interval=50",
+        "--election-timeout=250",
     ]);
     let etcd = Server::spawn(sandbox, "etcd", command)?;
     listening(sandbox, &etcd).await.map(|()| etcd)

@@ -14,6 +14,8 @@ use crate::{Error, Result, node};
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Objects that have not changed for this long are not on their way out.
 const QUIET_TIME: Duration = Duration::from_secs(1);
+/// The same while some are being deleted, since a finalizer can take its time without a sign.
+const QUIET_TIME_OF_DELETIONS: Duration = Duration::from_secs(3);
 /// Half of the time that envtest gives a server to stop.
 pub(crate) const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -104,13 +106,20 @@ pub(crate) async fn of_cluster(connection: Connection) -> Result<Vec<Leftover>> 
     let client = Client::new(connection, &tasks).await.map_err(Error::credentials)?;
     let (started, mut changed, mut last) = (Instant::now(), Instant::now(), Vec::new());
     loop {
-        let left = leaked(list(&client, "").await.map_err(Error::request("list the cluster's objects".into()))?);
+        let left = match list(&client, "").await {
+            Ok(objects) => leaked(objects),
+            // A suite may remove its CRDs just before it stops.
+            Err(_) if changed.elapsed() < QUIET_TIME_OF_DELETIONS => {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                continue;
+            }
+            Err(reason) => return Err(Error::Request { action: "list the cluster's objects".into(), reason }),
+        };
         if left != last {
             changed = Instant::now();
         }
-        // A finalizer or a grace period can take its time without a sign.
-        let is_quiet = changed.elapsed() > QUIET_TIME && !left.iter().any(|each| each.deleting);
-        if left.is_empty() || is_quiet || started.elapsed() > SETTLE_TIMEOUT {
+        let quiet_time = if left.iter().any(|each| each.deleting) { QUIET_TIME_OF_DELETIONS } else { QUIET_TIME };
+        if left.is_empty() || changed.elapsed() > quiet_time || started.elapsed() > SETTLE_TIMEOUT {
             return Ok(left);
         }
         last = left;

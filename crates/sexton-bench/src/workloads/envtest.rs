@@ -34,7 +34,7 @@ pub(super) async fn run(rounds: u32, sexton: &std::path::Path) -> Result<()> {
             samples[subject].push(measure(&subjects[subject]).await?);
         }
         let process = Process::start(sexton, ["up".as_ref()])?;
-        tokio::time::sleep(SETTLE_TIME * 3).await;
+        tokio::time::sleep(SETTLE_TIME * 5).await;
         up.push(idle(|| process.cpu_of_tree()).await?);
     }
     for (index, measure) in MEASURES.into_iter().enumerate() {

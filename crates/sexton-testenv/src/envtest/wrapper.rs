@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::future::pending;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -115,30 +116,50 @@ impl Wrapper {
     ) -> Result<()> {
         let kubeconfig = grant_access(&mut command, flags, sandbox)?;
         command.args(etcd::without_watch_list(&flags.0).filter(|_| self.has_old_etcd));
-        api_server::collect_less_often(&mut command);
+        api_server::tune(&mut command);
         // Go runs each package's tests in its folder.
         let package = std::env::current_dir().unwrap_or_default();
         let reporter = Reporter::open(self.parent, format!("{} ({})", package.display(), flags.address()))?;
         let server = Server::attached("kube-apiserver", command)?;
 
         let (journal, controllers) = (Journal::default(), OnceLock::new());
-        let outcome = tokio::select! {
-            stop = self.wait_for_stop(&server, signals) => stop.map(drop),
-            failure = self.run_controllers(flags, sandbox, &kubeconfig, &journal, &controllers) => failure,
+        let connection = Connection::infer(Some(kubeconfig.clone()), None);
+        let healthy = tokio::select! {
+            stop = self.wait_for_stop(&server, signals) => Err(stop),
+            healthy = wait_until_healthy(&connection, flags) => Ok(healthy),
         };
-        let connection = || Connection::infer(Some(kubeconfig.clone()), None);
+        match healthy {
+            // envtest tries a start again, on the same port. A cluster that never began holds nothing.
+            Err(stop) => return reporter.iter().try_for_each(|each| each.write(String::new(), Ok(Vec::new()))).and(stop.map(drop)),
+            // The suite may be able to use a server that we cannot.
+            Ok(Err(error)) => {
+                tracing::warn!("{error}");
+                reporter.iter().try_for_each(|each| each.write(format!("{error}\n"), Err(error.to_string())))?;
+                return self.wait_for_stop(&server, signals).await.map(drop);
+            }
+            Ok(Ok(())) => {}
+        }
         let diagnose = async || {
             let scope = if self.is_settled(controllers.get()).await { Scope::SettledCluster } else { Scope::Cluster };
-            Diagnosis::of(connection(), &journal, scope).await.to_string()
+            Diagnosis::of(connection.clone(), &journal, scope).await.to_string()
         };
-        match (&reporter, &outcome) {
-            (Some(reporter), Ok(())) => {
-                let leftovers = if reporter.wants_leftovers() { leftovers(connection()).await } else { Ok(Vec::new()) };
+        let report_at_stop = async {
+            self.wait_for_stop(&server, signals).await?;
+            if let Some(reporter) = &reporter {
+                let leftovers = if reporter.wants_leftovers() { leftovers(connection.clone()).await } else { Ok(Vec::new()) };
                 reporter.write(diagnose().await, leftovers)?;
+            } else if environment::attaches_output() {
+                let _ = std::io::stderr().write_all(diagnose().await.as_bytes());
             }
-            (Some(reporter), Err(error)) => reporter.write(format!("{error}\n"), Err("it had failed".into()))?,
-            (None, Ok(())) if environment::attaches_output() => eprint!("{}", diagnose().await),
-            (None, _) => {}
+            Ok(())
+        };
+        // The controllers go on during the report, to end the deletions that the test has begun.
+        let outcome = tokio::select! {
+            outcome = report_at_stop => outcome,
+            failure = self.run_controllers(flags, sandbox, &kubeconfig, &journal, &controllers) => failure,
+        };
+        if let (Some(reporter), Err(error)) = (&reporter, &outcome) {
+            reporter.write(format!("{error}\n"), Err("it had failed".into()))?;
         }
         // Before the server, or they would log its loss.
         drop(controllers);
@@ -164,7 +185,6 @@ impl Wrapper {
         running: &OnceLock<ControllerThread>,
     ) -> Result<()> {
         let (connection, certificate) = (Connection::infer(Some(kubeconfig.into()), None), flags.certificate());
-        wait_until_healthy(&connection, &certificate).await?;
         let manager = self.builder.workloads.then(|| {
             let manager = workloads::Manager {
                 program: &binaries::controller_manager_beside(&self.program)?,
@@ -203,9 +223,9 @@ fn grant_access(command: &mut Command, flags: &Flags, sandbox: &Sandbox) -> Resu
 }
 
 /// What envtest waits for too. Until then the server needs all the CPU that it can get.
-async fn wait_until_healthy(connection: &Connection, certificate: &Path) -> Result<()> {
+async fn wait_until_healthy(connection: &Connection, flags: &Flags) -> Result<()> {
     // The server writes one if the suite gave none.
-    while !std::fs::metadata(certificate).is_ok_and(|file| file.len() > 0) {
+    while !std::fs::metadata(flags.certificate()).is_ok_and(|file| file.len() > 0) {
         sleep(PROBE_INTERVAL).await;
     }
     let tasks = Tasks::new();

@@ -120,8 +120,9 @@ impl Node {
                 let stage = (object.as_deref().map(uid).unwrap_or_default().to_owned(), stage);
                 let began =
                     timer.take().filter(|(current, _)| *current == stage).map_or_else(Instant::now, |timer| timer.1);
+                // It outlasts a write that fails.
+                *timer = Some((stage, began));
                 if let Some(left) = delay.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
-                    *timer = Some((stage, began));
                     return Requeue::After(left.min(RESYNC_PERIOD));
                 }
                 (write, Requeue::Never)
@@ -136,7 +137,10 @@ impl Node {
         match self.send(&write).await {
             // If the write changed another object, this one's turn comes again with that change.
             Ok(()) if kind == Kind::Claim => Requeue::After(RESYNC_PERIOD),
-            Ok(()) => then,
+            Ok(()) => {
+                *timer = None;
+                then
+            }
             // The cache is behind.
             Err(error) if matches!(error.code(), Some(404 | 409)) => Requeue::Poll,
             Err(error) => {

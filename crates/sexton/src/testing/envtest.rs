@@ -74,7 +74,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         folder = install(&builder, &sexton, &flags, Some(run.folder())) => folder?,
         signal = signals.next() => return Ok(killed_by(signal.as_raw())),
     };
-    let variables = vec![("KUBEBUILDER_ASSETS", folder.into()), run.variable()];
+    let mut variables = vec![("KUBEBUILDER_ASSETS", folder.into()), run.variable()];
+    variables.extend(args.fail_on_leak.then(verdict::without_go_cache));
     let mut subreaper = Subreaper::spawn(&args.command, run.folder(), variables, &OVERRIDES)?;
     let code = loop {
         tokio::select! {

@@ -55,7 +55,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let code = if args.command.is_empty() {
         serve(&fleet, &mut signals).await?
     } else {
-        let code = run_command(&fleet, &args.command, &mut signals).await?;
+        let code = run_command(&fleet, &args, &mut signals).await?;
         tokio::select! {
             reports = inspect(&fleet, &args, code), if !signals.has_fired() => verdict::give(code, &reports, args.fail_on_leak),
             _ = signals.next(), if !signals.has_fired() => code,
@@ -105,8 +105,10 @@ async fn serve(fleet: &Fleet, signals: &mut StopSignals) -> Result<ExitCode> {
     }
 }
 
-async fn run_command(fleet: &Fleet, command: &[OsString], signals: &mut StopSignals) -> Result<ExitCode> {
-    let mut subreaper = Subreaper::spawn(command, fleet[0].folder(), environment(&fleet[0])?, &[])?;
+async fn run_command(fleet: &Fleet, args: &Args, signals: &mut StopSignals) -> Result<ExitCode> {
+    let mut variables = environment(&fleet[0])?;
+    variables.extend(args.fail_on_leak.then(verdict::without_go_cache));
+    let mut subreaper = Subreaper::spawn(&args.command, fleet[0].folder(), variables, &[])?;
     let mut died = None;
     loop {
         tokio::select! {

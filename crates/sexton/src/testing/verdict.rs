@@ -1,5 +1,6 @@
 //! What is said, and which code is given, once the command has ended.
 
+use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::ExitCode;
@@ -10,6 +11,15 @@ use sexton_testenv::envtest::Report;
 const LEAKED: u8 = 3;
 /// Of each cluster.
 const MAX_LEFTOVERS: usize = 100;
+
+/// A variable that keeps `go test` from answering out of its cache, which would start no cluster and so hide a leak.
+/// Go ignores a setting that it does not know, but it is part of each cached result's key.
+pub(super) fn without_go_cache() -> (&'static str, OsString) {
+    let mut value = std::env::var_os("GODEBUG").unwrap_or_default();
+    let separator = if value.is_empty() { "" } else { "," };
+    value.push(format!("{separator}sextonrun={}", jiff::Timestamp::now().as_nanosecond()));
+    ("GODEBUG", value)
+}
 
 /// Silent if the command succeeded and left nothing, or if the clusters have nothing to say.
 pub(super) fn give(code: ExitCode, reports: &[Report], fail_on_leak: bool) -> ExitCode {

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use rustix::process::{Signal, getpid, kill_process};
 use serde_json::{Value, json};
-use sexton_e2e::{Api, Environment, HOLD, Scratch, owner_reference, wait_until};
+use sexton_e2e::{Api, Environment, HOLD, Kind, Scratch, owner_reference, wait_until};
 
 use crate::SEXTON;
 
@@ -181,7 +181,16 @@ async fn leaks_are_named_but_not_what_is_on_its_way_out_or_was_always_there() {
         let path = api.add(namespace, "Deployment", "left", deployment).await;
         api.wait_for_object(&path, "it is available", |found| found["status"]["availableReplicas"] == 1).await;
     }
+    // Only kube-controller-manager releases a Job's pods, so it must outlive the test.
+    let mut task = pod.clone();
+    (task["spec"]["restartPolicy"], task["metadata"]["annotations"]) = ("Never".into(), json!({ "sexton/outcome": "run" }));
+    let job = api.add(&doomed, "Job", "active", json!({ "spec": { "template": task } })).await;
+    api.wait_for_object(&job, "it is active", |found| found["status"]["active"] == 1).await;
+    let widget = Kind::named("Widget");
+    api.define(&widget).await;
     api.delete(&format!("/api/v1/namespaces/{doomed}")).await;
+    api.delete(&widget.crd_path()).await;
+    assert!(std::env::var("GODEBUG").unwrap().contains("sextonrun="));
     environment.stop().await;
 }
 
@@ -196,6 +205,10 @@ async fn its_own_folder_stands_for_the_binaries_behind_it() {
     assert!(message.contains("Kubernetes 1.99 is not cached"), "{message}");
     assert!(folder(&scratch, &first, &["--controllers=typo"]).unwrap_err().contains("unknown controller"));
 
+    // envtest tries again after a start that fails, so that is no leak.
+    let mut retried = scratch.command(SEXTON);
+    retried.args(["envtest", "--fail-on-leak", "--", "sh", "-c", r#""$KUBEBUILDER_ASSETS/kube-apiserver" --no-such-flag; true"#]);
+    assert_eq!(retried.output().unwrap().status.code(), Some(0));
     let mut refused = scratch.command(first.join("kube-apiserver"));
     let output = refused.arg("--no-such-flag").output().unwrap();
     assert!(
