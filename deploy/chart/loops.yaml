@@ -47,3 +47,35 @@ resourceQuota:
     - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
   creates: *events
   createsInKubeSystem: []
+
+podGarbageCollector:
+  component: pod-gc
+  controller: pod-garbage-collector-controller
+  account: pod-garbage-collector
+  reads:
+    - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
+    - &definitions {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
+    - &services {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get, list, watch]}
+  gets:
+    - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  writes:
+    - {apiGroups: [""], resources: [pods], verbs: [delete]}
+    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  creates: *events
+  createsInKubeSystem: []
+
+ttlAfterFinished:
+  component: job-ttl
+  controller: ttl-after-finished-controller
+  account: ttl-after-finished-controller
+  reads:
+    - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+    # A protected pod keeps its Job.
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+    - *definitions
+    - *services
+  gets: []
+  writes:
+    - {apiGroups: [batch], resources: [jobs], verbs: [delete]}
+  creates: *events
+  createsInKubeSystem: []

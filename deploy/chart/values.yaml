@@ -10,6 +10,10 @@ loops:
     enabled: true
   resourceQuota:
     enabled: true
+  podGarbageCollector:
+    enabled: false
+  ttlAfterFinished:
+    enabled: false
 
 # With either source, the loops look after other clusters and not this one, and the replicas divide them.
 clusters:

@@ -8,6 +8,10 @@ use tokio::time::Instant;
 /// Beyond any deadline that matters, and short of overflowing an `Instant`.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
 
+pub(crate) fn wall_clock() -> Time {
+    Time::from_epoch(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
 pub(crate) struct Clock {
     started: Instant,
     started_at: Time,
@@ -15,10 +19,7 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        Self {
-            started: Instant::now(),
-            started_at: Time::from_epoch(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
-        }
+        Self { started: Instant::now(), started_at: wall_clock() }
     }
 
     pub(crate) fn now(&self) -> Time {

@@ -9,7 +9,7 @@ use sexton_runtime::{Caches, Change, Client, ConnectionEpoch, Leadership};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Options;
-use crate::clock::Clock;
+use crate::clock::{Clock, wall_clock};
 use crate::execute::{Executor, RequestContext};
 use crate::watches::Watches;
 
@@ -73,6 +73,7 @@ impl Driver {
         loop {
             let (now, held_until) = (clock.now(), leadership.held_until());
             check_connection(&mut engine, &clock, &mut epoch, &executor.client);
+            engine.set_wall_clock(now, wall_clock());
             engine.set_leading(now, held_until.is_some());
             while let Some((id, request)) = engine.poll_request(now) {
                 let is_local = matches!(&request, Request::Write { resource, .. } if engine.is_local(resource));

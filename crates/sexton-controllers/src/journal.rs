@@ -33,7 +33,9 @@ impl Journal {
     }
 
     pub(crate) fn record(&self, request: &Request, reply: &Reply) {
-        let Request::Write { resource, object, edit: Edit::Delete(_), reason } = request else { return };
+        let Request::Write { resource, object, edit: Edit::Delete(_) | Edit::DeleteNow, reason } = request else {
+            return;
+        };
         if matches!(reply, Reply::Failed(_)) {
             return;
         }

@@ -19,8 +19,8 @@ pub use deprecated::{Amounts, Binding};
 pub use engine::{Engine, KindReport, QueueReport, Report, RequestId, WaitReport};
 pub use model::{
     Catalog, ClaimRef, Condition, Detail, Edit, Failure, InvalidQuantity, Name, NamespaceState, Object, OwnerRef,
-    Policy, Propagation, Quantity, Quota, Reason, Reply, Request, Resource, ResourceList, Rule, Settings, Shape, Time,
-    Uid, Usage, Verbs, Warning, WatchEvent,
+    PodLife, Policy, Propagation, Quantity, Quota, Reason, Reply, Request, Resource, ResourceList, Rule, Settings,
+    Shape, Time, Uid, Usage, Verbs, Warning, WatchEvent,
 };
 pub use store::{KindId, SyncState, WatchCommand};
 
@@ -32,11 +32,11 @@ pub mod internal {
     pub use crate::controllers::garbage_collector::verdict::{OwnerState, Verdict, judge};
     pub use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
     pub use crate::model::{
-        Backoff, CONFIRM_ANNOTATION, Data, Doomed, FailureCause, Marks, PAGE_SIZE, PROTECT_LABEL, Prediction,
+        Backoff, CONFIRM_ANNOTATION, Data, Doomed, FailureCause, Json, Marks, PAGE_SIZE, PROTECT_LABEL, Prediction,
         RESCUE_ANNOTATION, Violation, smaller_page,
     };
     pub use crate::store::Cascade;
-    pub use crate::wire::decode::{Json, read_object};
+    pub use crate::wire::decode::read_object;
     pub use crate::wire::encode::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, escape};
     pub use crate::wire::event::Event;
     pub use crate::wire::page::{PageError, PageMeta, PageReader};

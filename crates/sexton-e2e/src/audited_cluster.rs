@@ -15,7 +15,7 @@ const USER: &str = "system:serviceaccount:default:sexton";
 pub struct AuditedCluster {
     pub api: Api,
     config: kube::Config,
-    cluster: Cluster,
+    pub cluster: Cluster,
 }
 
 impl AuditedCluster {

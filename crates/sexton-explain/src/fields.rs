@@ -33,7 +33,7 @@ const BY_KIND: &[(&str, &str, &str)] = &[
         lastTimestamp eventTime series.lastObservedTime",
     ),
     ("", "Namespace", "spec.finalizers"),
-    ("", "Node", "status.conditions.lastHeartbeatTime"),
+    ("", "Node", "spec.taints.key status.conditions.lastHeartbeatTime"),
     (
         "",
         "PersistentVolume",

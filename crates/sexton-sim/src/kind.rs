@@ -24,6 +24,8 @@ pub enum Kind {
     Gadget,
     /// Served by an aggregated API that ignores preconditions.
     Thing,
+    Node,
+    Job,
 }
 
 use Kind::*;
@@ -47,6 +49,9 @@ impl Kind {
         Thing,
     ];
 
+    /// Served only in the scenarios for the collection of pods and the expiry of Jobs.
+    pub(crate) const FOR_REAPING: [Self; 2] = [Node, Job];
+
     /// Its group, kind and plural.
     pub fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
@@ -67,12 +72,17 @@ impl Kind {
             Widget => ("sim.test", "Widget", "widgets"),
             Gadget => ("sim.test", "Gadget", "gadgets"),
             Thing => ("remote.test", "Thing", "things"),
+            Node => ("", "Node", "nodes"),
+            Job => ("batch", "Job", "jobs"),
         }
     }
 
     /// Whether its objects live in namespaces.
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Namespace | CustomResourceDefinition | APIService | ClusterRole | PersistentVolume | Gadget)
+        !matches!(
+            self,
+            Namespace | CustomResourceDefinition | APIService | ClusterRole | PersistentVolume | Gadget | Node
+        )
     }
 
     pub(crate) fn is_custom(self) -> bool {
@@ -88,7 +98,7 @@ impl Kind {
     }
 
     pub(crate) fn named(kind: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|each| each.names().1 == kind)
+        Self::ALL.into_iter().chain(Self::FOR_REAPING).find(|each| each.names().1 == kind)
     }
 
     pub(crate) fn resource(self, version: &str) -> Resource {

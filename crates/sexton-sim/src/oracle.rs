@@ -9,7 +9,7 @@ use crate::admission::{Charges, measure};
 use crate::brake::BrakeOracle;
 use crate::scenario::NAMESPACES;
 use crate::store::{Body, Change, FOREGROUND, ORPHAN, Store, Stored};
-use crate::{Kind, Place};
+use crate::{Kind, Place, reaping};
 
 pub(crate) const ORPHAN_WAIT: Duration = Duration::from_secs(8);
 /// How soon a quota must release what was deleted, and what was charged for a create that failed.
@@ -27,11 +27,14 @@ pub(crate) struct Writer<'a> {
     pub(crate) is_unpinned: bool,
     /// Whether the run has no faults.
     pub(crate) is_calm: bool,
+    /// The latest time that its wall clock can have shown when it sent the write.
+    pub(crate) wall_clock: Time,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Oracle {
     pub(crate) brake: BrakeOracle,
+    pub(crate) reaping: reaping::Oracle,
     /// The revision since which a dependent has had a reference, and since which that has blocked.
     referenced_since: BTreeMap<(Uid, Uid), u64>,
     blocking_since: BTreeMap<(Uid, Uid), u64>,
@@ -63,6 +66,7 @@ pub(crate) fn require(holds: bool, rule: &'static str) -> Result<(), &'static st
 impl Oracle {
     pub(crate) fn observe(&mut self, store: &Store, change @ Change { place, old, new, removed }: &Change) {
         self.brake.observe(store, change);
+        self.reaping.observe(store.now, change);
         let uid = &new.object.uid;
         let owners = if *removed { &[] } else { &new.object.owners[..] };
         for before in old.iter().flat_map(|old| &old.object.owners) {
@@ -179,6 +183,9 @@ impl Oracle {
         (edit, reason): (&Edit, Reason),
     ) -> Result<(), &'static str> {
         let stored = store.get(place).expect("the server found it");
+        if let Some(verdict) = self.reaping.judge(store.now, writer, stored, (edit, reason)) {
+            return verdict;
+        }
         if matches!(edit, Edit::Delete(_)) && reason != Reason::RecordSpent && !stored.is_deleting() {
             self.brake.judge(store, writer, stored, matches!(reason, Reason::OwnersGone | Reason::OwnerDeleting))?;
         }

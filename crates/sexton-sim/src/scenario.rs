@@ -8,7 +8,7 @@ use fastrand::Rng;
 use sexton_core::Propagation;
 
 use crate::store::{FOREGROUND, ORPHAN};
-use crate::{Kind, Place};
+use crate::{Kind, Place, reaping};
 
 pub(crate) const HOLD: &str = "sim.test/hold";
 
@@ -66,6 +66,7 @@ pub(crate) enum Action {
     /// Creates the kind's CRD, or moves it to its other version.
     Define(Kind),
     Undefine(Kind),
+    Reaping(reaping::Action),
     Fault(Fault),
 }
 
@@ -110,6 +111,8 @@ pub struct Scenario {
     pub(crate) has_storage: bool,
     /// The brake's limit, if it is on.
     pub(crate) max_deleted: Option<usize>,
+    /// The threshold for finished pods, if this is a scenario about reaping.
+    pub(crate) pod_threshold: Option<usize>,
     /// Each after its pause.
     pub(crate) actions: Vec<(Duration, Action)>,
 }
@@ -128,6 +131,9 @@ impl Scenario {
     /// The scenario of a seed. One in four has no faults, and must then converge without any retry timer.
     pub fn generate(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
+        if seed % 8 == 4 {
+            return Self::about_reaping(seed, random);
+        }
         // Each seed leaves some kinds and actions out, which makes the rest meet more often.
         let optional =
             [Kind::Pod, Kind::Secret, Kind::ClusterRole, Kind::Widget, Kind::Gadget, Kind::Thing, Kind::Event];
@@ -179,7 +185,22 @@ impl Scenario {
             };
             actions.insert(at, (Duration::ZERO, action));
         }
-        Self { seed, has_storage, max_deleted, actions }
+        Self { seed, has_storage, max_deleted, pod_threshold: None, actions }
+    }
+
+    fn about_reaping(seed: u64, random: Rng) -> Self {
+        let kinds = vec![Kind::Pod, Kind::Node, Kind::Job];
+        let mut generator = Generator { random, kinds, used: Vec::new(), ballast: None, only_goaway: false };
+        let mut actions = vec![(Duration::ZERO, generator.plain(Place::of_namespace(NAMESPACES[0])))];
+        let has_faults = !generator.one_in(4);
+        for _ in 0..generator.random.usize(10..60) {
+            let is_fault = has_faults && generator.one_in(5);
+            let action = if is_fault { Action::Fault(generator.fault()) } else { reaping::draw(&mut generator.random) };
+            // Long enough at times for a quarantine to end.
+            let longest = generator.pick(&[10, 10, 300, 300, 3_000, 45_000]);
+            actions.push((Duration::from_millis(generator.random.u64(..longest)), action));
+        }
+        Self { seed, has_storage: false, max_deleted: None, pod_threshold: Some(generator.random.usize(..4)), actions }
     }
 
     pub(crate) fn faults(&self) -> impl Iterator<Item = &Fault> {

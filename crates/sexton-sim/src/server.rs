@@ -9,7 +9,7 @@ use sexton_core::{
 };
 
 use crate::store::{Body, Change, FOREGROUND, ORPHAN, Store, Stored};
-use crate::{Kind, Place};
+use crate::{Kind, Place, reaping};
 
 /// Keeps a CRD until its objects have gone.
 pub(crate) const CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
@@ -24,6 +24,7 @@ pub(crate) struct Server {
     /// Lists are cut to this many objects, so that paging is exercised.
     pub(crate) page_size: Option<usize>,
     pub(crate) has_storage: bool,
+    pub(crate) has_reaping: bool,
     /// Whether a quiet kind's watch gets a bookmark when it asks, as it does not on etcd 3.4.
     pub(crate) gives_bookmarks: bool,
     /// Every change since the start, in order.
@@ -75,7 +76,7 @@ impl Server {
 
     pub(crate) fn true_catalog(&self) -> Catalog {
         let mut catalog = Catalog::default();
-        for kind in Kind::ALL {
+        for kind in Kind::ALL.into_iter().chain(Kind::FOR_REAPING.into_iter().filter(|_| self.has_reaping)) {
             match self.version(kind) {
                 Some(_) if kind == Kind::Thing && self.refusal(kind).is_some_and(|status| status != 502) => {
                     catalog.stale.push("remote.test/v1".into())
@@ -229,8 +230,15 @@ impl Server {
         if let Edit::Delete(policy) = edit {
             return self.store.delete(place, Some(*policy));
         }
+        let now = self.store.now;
         self.store.update(place, |Stored { object, body, .. }| match (edit.clone(), body) {
-            (Edit::DeleteNow, _) => object.in_grace = false,
+            (Edit::DeleteNow, _) => {
+                object.begin_deletion(now, None);
+                object.in_grace = false;
+            }
+            (Edit::Status(status), Body::Reaped(reaping::Body::Pod { phase, .. })) if status["phase"] == "Failed" => {
+                *phase = reaping::Phase::Failed;
+            }
             (Edit::Owners(owners), _) => object.owners = owners.into(),
             (Edit::Finalizers(finalizers), _) => object.finalizers = finalizers.into(),
             (Edit::Conditions(conditions), Body::Namespace(state)) => state.conditions = conditions,

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use sexton_core::{Detail, Name, NamespaceState, Object, OwnerRef, Propagation, Quota, Shape, Time, Uid, wire};
 
-use crate::Kind;
 use crate::scenario::NAMESPACES;
+use crate::{Kind, reaping};
 
 pub(crate) const ORPHAN: &str = "orphan";
 pub(crate) const FOREGROUND: &str = "foregroundDeletion";
@@ -84,6 +84,8 @@ pub(crate) enum Body {
     ApiService {
         local: bool,
     },
+    /// A pod, a node or a Job, in a scenario about reaping.
+    Reaped(reaping::Body),
 }
 
 /// What the core makes of a pod that requests as much CPU as its position.
@@ -121,6 +123,7 @@ impl Stored {
         object.detail = match &self.body {
             _ if shape == Shape::Metadata => None,
             Body::Namespace(state) if self.is_deleting() => Some(Box::new(Detail::Namespace(state.clone()))),
+            Body::Reaped(body) => body.detail(shape, self.created.0),
             Body::Quota(quota) => Some(Box::new(Detail::Quota(quota.clone()))),
             Body::Pod(_) if shape == Shape::Mounts => {
                 Some(Box::new(Detail::Mounts(self.is_scheduled.then(|| object.name.clone()).into_iter().collect())))

@@ -47,6 +47,7 @@ impl World {
                 );
             }
             Action::Create(_) => {}
+            Action::Reaping(action) => self.act_for_reaping(action),
             Action::Reparent(place, references) => {
                 let owners = self.resolve(&references);
                 self.reparent(&place, owners);

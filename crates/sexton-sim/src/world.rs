@@ -14,7 +14,7 @@ use crate::scenario::Fault;
 use crate::server::Server;
 use crate::users::Pending;
 use crate::watches::{Address, Message, Watch};
-use crate::{Kind, Place, Scenario, Store};
+use crate::{Kind, Place, Scenario, Store, reaping};
 
 const START: Time = Time::from_epoch(Duration::from_secs(1_000_000));
 const RESYNC: Duration = Duration::from_secs(100);
@@ -23,7 +23,7 @@ const RESYNC: Duration = Duration::from_secs(100);
 const MAX_EVENTS: u64 = 200_000;
 
 /// The longest that a create can be in admission, or a fault outlast its healing.
-const MAX_FAULT_LAG: Duration = Duration::from_secs(22);
+pub(crate) const MAX_FAULT_LAG: Duration = Duration::from_secs(22);
 
 /// Without faults nothing may wait for a backstop, the shortest of which is 11 s.
 pub(crate) const CALM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -104,6 +104,7 @@ pub(crate) struct World {
     pub(crate) is_calm: bool,
     /// When a quota's limits or the watches last changed.
     pub(crate) quota_unsettled_at: Time,
+    pub(crate) wall_clock: reaping::WallClock,
     pub(crate) streams: u64,
     pub(crate) statistics: Statistics,
     pub(crate) trace: Option<Vec<String>>,
@@ -159,6 +160,7 @@ impl World {
             disturbed_since: None,
             is_calm: false,
             quota_unsettled_at: START,
+            wall_clock: Default::default(),
             streams: 0,
             statistics: Statistics::default(),
             trace: None,
@@ -178,6 +180,11 @@ impl World {
         let rivals = scenario.faults().any(|fault| matches!(fault, Fault::Leaders(_)));
         self.is_calm = scenario.faults().next().is_none();
         (self.settings.brake.max_deleted, self.oracle.brake.max_deleted) = (scenario.max_deleted, scenario.max_deleted);
+        if let Some(threshold) = scenario.pod_threshold {
+            (self.settings.collect_pods, self.settings.expire_jobs) = (true, true);
+            self.settings.terminated_pod_gc_threshold = threshold;
+            self.serve_reaped_kinds(threshold);
+        }
         self.start_processes(2);
         if rivals {
             self.drive(1);
@@ -201,6 +208,9 @@ impl World {
         }
         self.heal(&[]);
         self.run_for(MAX_FAULT_LAG)?;
+        if scenario.pod_threshold.is_some() {
+            self.finish_reaping(CONVERGENCE_TIMEOUT)?;
+        }
         if scenario.max_deleted.is_none() && scenario.faults().all(|fault| matches!(fault, Fault::GoAway(..))) {
             require_none("GOAWAY loses no proof of absence", liveness::spared_garbage(&self.server, &self.oracle))?;
         }
@@ -307,6 +317,7 @@ impl World {
     pub(crate) fn drive(&mut self, process: usize) {
         let now = self.now();
         self.processes[process].has_started = true;
+        self.processes[process].engine.set_wall_clock(now, self.wall_clock.at(now));
         while let Some((id, request)) = self.processes[process].engine.poll_request(now) {
             let each = &mut self.processes[process];
             assert!(each.leading || !request.is_write(), "only a leader writes");
@@ -430,7 +441,13 @@ impl World {
         let shown = self.seen_when_sent.remove(&(incarnation, id)).unwrap_or_default();
         let seen = |kind| shown.get(&kind).map(|(_, revision)| *revision);
         let is_unpinned = object.resource_version.is_empty();
-        let writer = Writer { seen: &seen, disturbed_since: self.disturbed_since, is_unpinned, is_calm: self.is_calm };
+        let writer = Writer {
+            seen: &seen,
+            disturbed_since: self.disturbed_since,
+            is_unpinned,
+            is_calm: self.is_calm,
+            wall_clock: self.wall_clock.latest_around(self.now()),
+        };
         let verdict = self.oracle.judge(&self.server.store, &writer, &place, (edit, reason));
         verdict.map_err(|rule| {
             Violation(rule, format!("process {process}: {}", crate::shrink::describe(request, &Reply::Done)))

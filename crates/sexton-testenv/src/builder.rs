@@ -98,6 +98,12 @@ impl Builder {
         self
     }
 
+    /// Turns one controller on.
+    pub fn with(mut self, controller: Controller) -> Self {
+        self.controllers.turn_on(controller);
+        self
+    }
+
     /// Turns one controller off.
     pub fn without(mut self, controller: Controller) -> Self {
         self.controllers.turn_off(controller);
@@ -173,7 +179,7 @@ impl Builder {
                 authority: "ca.crt".as_ref(),
                 token_key: Some("service-account.key".into()),
                 feature_gates: &self.feature_gates,
-                has_node: self.simulates_node,
+                builder: &self,
             };
             let manager = manager.spawn(&cluster.sandbox)?;
             workloads::ready(cluster.manager.insert(manager), &api).await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sexton_controllers::Options;
 use sexton_core::internal::CONTROLLERS;
 
-/// A controller of a test cluster. All run unless they are turned off.
+/// A controller of a test cluster. All but the last two run unless they are turned off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Controller {
@@ -26,12 +26,20 @@ pub enum Controller {
     ServiceAccount,
     /// Gives aggregated ClusterRoles, such as `admin`, `edit` and `view`, their rules.
     RoleAggregation,
+    /// Deletes the pods of nodes that do not exist, and finished pods beyond 12,500.
+    PodGarbageCollector,
+    /// Deletes a Job when its `ttlSecondsAfterFinished` has passed.
+    TtlAfterFinished,
 }
 
 /// Its names. It is not in the registry, whose controllers only ever change an object's life cycle.
 const ROLE_AGGREGATION: [&str; 2] = ["clusterrole-aggregation-controller", "clusterrole-aggregation"];
 
 impl Controller {
+    /// Fixtures name nodes that do not exist and Jobs that ended long ago, and must not vanish unasked.
+    #[doc(hidden)]
+    pub const ONLY_IF_NAMED: [Self; 2] = [Self::PodGarbageCollector, Self::TtlAfterFinished];
+
     /// For each controller, its name and then its aliases.
     #[doc(hidden)]
     pub fn all_names() -> impl Iterator<Item = Vec<&'static str>> {
@@ -50,14 +58,22 @@ impl Controller {
             Self::PodFinisher => "pod-finisher",
             Self::ServiceAccount => "serviceaccount-controller",
             Self::RoleAggregation => ROLE_AGGREGATION[0],
+            Self::PodGarbageCollector => "pod-garbage-collector-controller",
+            Self::TtlAfterFinished => "ttl-after-finished-controller",
         }
     }
 }
 
 /// The controllers that are turned off, by name. So one that is added to the registry runs in every test cluster.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Choice {
     off: BTreeSet<&'static str>,
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        Self { off: Controller::ONLY_IF_NAMED.map(Controller::name).into() }
+    }
 }
 
 impl Choice {
@@ -67,6 +83,18 @@ impl Choice {
 
     pub(crate) fn turn_off(&mut self, controller: Controller) {
         self.off.insert(controller.name());
+    }
+
+    pub(crate) fn turn_on(&mut self, controller: Controller) {
+        self.off.remove(controller.name());
+    }
+
+    /// Those of kube-controller-manager's controllers that must not run beside these.
+    pub(crate) fn replaced(&self) -> impl Iterator<Item = &'static str> {
+        let is_left =
+            |name: &str| Controller::ONLY_IF_NAMED.iter().any(|each| each.name() == name && !self.runs(*each));
+        // The names of its controllers all end like this, and it refuses a name that it does not know.
+        CONTROLLERS.iter().map(|each| each.name).filter(move |name| name.ends_with("-controller") && !is_left(name))
     }
 
     pub(crate) fn runs(&self, controller: Controller) -> bool {
@@ -103,6 +131,8 @@ mod tests {
             VolumeProtection,
             PodFinisher,
             ServiceAccount,
+            PodGarbageCollector,
+            TtlAfterFinished,
         ];
         for controller in all {
             let settings = Choice::only(&[controller.name()]).options().unwrap().settings;
@@ -114,6 +144,8 @@ mod tests {
                 settings.protect_volumes,
                 settings.finish_pods,
                 settings.create_service_accounts,
+                settings.collect_pods,
+                settings.expire_jobs,
             ];
             assert_eq!(switches, all.map(|each| each == controller));
         }

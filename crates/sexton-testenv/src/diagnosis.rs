@@ -108,7 +108,7 @@ fn collected(deletions: &[Deletion]) -> Vec<Vec<String>> {
         match reason {
             Reason::OwnersGone | Reason::OwnerDeleting => lines.push(format!("{object}: {reason}: {owners}")),
             Reason::NamespaceDeleting | Reason::NamespaceGone => *emptied.entry(namespace).or_default() += 1,
-            Reason::RecordSpent => {}
+            Reason::RecordSpent | Reason::NoKubelet => {}
             _ => lines.push(format!("{object}: {reason}")),
         }
     }

@@ -2,12 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use sexton_core::internal::CONTROLLERS;
-
-use crate::Result;
 use crate::api::Api;
 use crate::sandbox::Sandbox;
 use crate::server::Server;
+use crate::{Builder, Result};
 
 const FLAGS: &[&str] = &[
     "--leader-elect=false",
@@ -28,15 +26,14 @@ pub(crate) struct Manager<'a> {
     pub(crate) authority: &'a Path,
     pub(crate) token_key: Option<PathBuf>,
     pub(crate) feature_gates: &'a [String],
-    pub(crate) has_node: bool,
+    pub(crate) builder: &'a Builder,
 }
 
 impl Manager<'_> {
     pub(crate) fn spawn(self, sandbox: &Sandbox) -> Result<Server> {
         let mut command = sandbox.command(self.program);
-        // The names of its controllers all end like this, and it refuses a name that it does not know.
-        let replaced = CONTROLLERS.iter().map(|each| each.name).filter(|name| name.ends_with("-controller"));
-        let replaced = replaced.chain(REPLACED_BY_NODE.into_iter().filter(|_| self.has_node));
+        let replaced_by_node = REPLACED_BY_NODE.into_iter().filter(|_| self.builder.simulates_node);
+        let replaced = self.builder.controllers.replaced().chain(replaced_by_node);
         let left_out: String = replaced.map(|name| format!(",-{name}")).collect();
         command.arg(format!("--controllers=*{left_out}")).args(FLAGS).args(self.feature_gates);
         command.arg("--kubeconfig").arg(self.kubeconfig).arg("--root-ca-file").arg(self.authority);

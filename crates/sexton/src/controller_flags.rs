@@ -18,6 +18,11 @@ fn to_arg(flag: &Flag) -> Arg {
         FlagField::Count(field) => {
             arg.value_name("COUNT").value_parser(sexton_flags::positive).default_value(field(defaults).to_string())
         }
+        FlagField::Threshold(field) => {
+            let parse = |text: &str| text.parse::<i64>().map(|count| usize::try_from(count).unwrap_or(0));
+            let arg = arg.value_name("COUNT").value_parser(parse).allow_negative_numbers(true);
+            arg.default_value(field(defaults).to_string())
+        }
         FlagField::Duration(field) => {
             let default = jiff::SignedDuration::try_from(*field(defaults)).expect("a default is not centuries long");
             let default = format!("{default:#}").replace(' ', "");
@@ -45,7 +50,9 @@ impl clap::FromArgMatches for ControllerFlags {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         for Flag { name, field, .. } in flags() {
             match field {
-                FlagField::Count(field) => *field(&mut self.0) = *matches.get_one(name).expect("it has a default"),
+                FlagField::Count(field) | FlagField::Threshold(field) => {
+                    *field(&mut self.0) = *matches.get_one(name).expect("it has a default")
+                }
                 FlagField::Duration(field) => *field(&mut self.0) = *matches.get_one(name).expect("it has a default"),
             }
         }
@@ -72,5 +79,6 @@ mod tests {
         assert_eq!(parse("run"), expected);
         (expected.concurrent_namespace_syncs, expected.orphan_wait) = (3, Duration::from_secs(90));
         assert_eq!(parse("run --concurrent-namespace-syncs=3 --orphan-wait 1m30s"), expected);
+        assert_eq!(parse("run --terminated-pod-gc-threshold -1").terminated_pod_gc_threshold, 0);
     }
 }

@@ -12,12 +12,12 @@ const KCM_CONTROLLERS: &str = "bootstrap-signer certificatesigningrequest-approv
     horizontal-pod-autoscaler job kube-apiserver-serving-clustertrustbundle-publisher \
     legacy-serviceaccount-token-cleaner node-ipam node-lifecycle node-route persistentvolume-attach-detach \
     persistentvolume-binder persistentvolume-expander \
-    pod-garbage-collector podcertificaterequest-cleaner replicaset replicationcontroller resourceclaim \
+    podcertificaterequest-cleaner replicaset replicationcontroller resourceclaim \
     root-ca-certificate-publisher selinux-warning service-cidr service-lb serviceaccount serviceaccount-token \
     statefulset storage-version-migrator storageversion-garbage-collector taint-eviction token-cleaner ttl \
-    ttl-after-finished validatingadmissionpolicy-status volumeattributesclass-protection \
+    validatingadmissionpolicy-status volumeattributesclass-protection \
     attachdetach bootstrapsigner csrapproving csrcleaner csrsigning endpoint endpointslicemirroring \
-    horizontalpodautoscaling legacy-service-account-token-cleaner nodeipam nodelifecycle podgc \
+    horizontalpodautoscaling legacy-service-account-token-cleaner nodeipam nodelifecycle \
     resource-claim root-ca-cert-publisher route service storage-version-gc tokencleaner";
 
 /// The controllers that `sexton run` offers.
@@ -66,7 +66,8 @@ mod tests {
             ("*,deployment-controller", Err("stays with kube-controller-manager")),
             ("serviceaccount", Err("stays with kube-controller-manager")),
             ("pod-finisher", Err("unknown controller")),
-            ("podgc", Err("stays with kube-controller-manager")),
+            ("podgc,ttl-after-finished", Ok([false; 5])),
+            ("nodeipam", Err("stays with kube-controller-manager")),
             ("*,-namspace", Err("unknown controller \"namspace\"")),
         ];
         for (list, expected) in table {

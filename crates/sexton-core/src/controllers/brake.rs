@@ -1,7 +1,8 @@
-//! What the garbage collector and the namespace controller both ask before they delete: whether an object is protected,
+//! What the controllers ask before they delete: whether an object is protected,
 //! and whether a cascade breaks the policy.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::engine::Context;
 use crate::model::{
@@ -14,7 +15,11 @@ use super::garbage_collector::orphan_records;
 
 /// The reason of the Event for a cascade that is held.
 pub const CASCADE_HELD: &str = "CascadeHeld";
-/// How the messages about one begin.
+/// The same for an object that its protection keeps.
+pub(super) const DELETION_PROTECTED: &str = "DeletionProtected";
+/// How often a deletion that waits for a kind's watch looks again.
+pub(super) const SYNC_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// How the messages about a held cascade begin.
 pub const HELD_WORDS: &str = "held by Sexton's brake";
 
 /// What the names of the brake's records begin with. They have the version of the format.
@@ -27,14 +32,18 @@ pub(super) fn shape_of(kind: &Resource) -> Shape {
     if VOLUMES.matches(kind) { Shape::Volume } else { Shape::Metadata }
 }
 
-fn is_unsynced(cx: &Context, kind: GroupResource) -> bool {
+pub(super) fn is_unsynced(cx: &Context, kind: GroupResource) -> bool {
     cx.kinds.find_resource(kind).is_some_and(|(_, kind)| kind.resource.is_collectable() && !kind.is_synced())
+}
+
+pub(super) fn label(object: &Object) -> Option<String> {
+    object.marks.is_protected.then(|| format!("it has the label {PROTECT_LABEL}=true"))
 }
 
 /// Why an object must not be deleted, if it must not.
 pub(super) fn protection(cx: &Context, kind: KindId, object: &Object) -> Option<String> {
     if object.marks.is_protected {
-        return Some(format!("it has the label {PROTECT_LABEL}=true"));
+        return label(object);
     }
     cx.kinds.resource(kind).filter(|resource| CLAIMS.matches(resource))?;
     match cx.index.volume_of(object) {

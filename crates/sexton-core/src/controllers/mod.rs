@@ -4,11 +4,13 @@ pub(crate) mod brake;
 pub(crate) mod garbage_collector;
 pub(crate) mod namespace;
 mod pod_finisher;
+mod pod_gc;
 mod protection;
 pub(crate) mod pv_protection;
 pub(crate) mod pvc_protection;
 pub(crate) mod resource_quota;
 mod service_account;
+mod ttl_after_finished;
 
 use crate::engine::{ControllerDescriptor, Engine};
 use crate::model::Settings;
@@ -20,6 +22,8 @@ pub static CONTROLLERS: &[ControllerDescriptor] = &[
     resource_quota::DESCRIPTOR,
     pvc_protection::DESCRIPTOR,
     pv_protection::DESCRIPTOR,
+    pod_gc::DESCRIPTOR,
+    ttl_after_finished::DESCRIPTOR,
     pod_finisher::DESCRIPTOR,
     service_account::DESCRIPTOR,
 ];

@@ -15,24 +15,28 @@ pub(crate) struct SharedState {
     pub(crate) recorder: EventRecorder,
     pub(crate) waits: Waits,
     pub(crate) random: fastrand::Rng,
+    /// The last reading of the wall clock, after the moment at which it was taken.
+    pub(crate) wall_clock: (Time, Time),
 }
 
 impl SharedState {
     pub(crate) fn new(settings: &Settings, seed: u64) -> Self {
         let ((kinds, index, waits), barrier) = (Default::default(), Barrier::new(settings));
         let (recorder, random) = (EventRecorder::new(settings.dry_run), fastrand::Rng::with_seed(seed));
-        Self { kinds, index, barrier, recorder, waits, random }
+        Self { kinds, index, barrier, recorder, waits, random, wall_clock: Default::default() }
     }
 
     pub(crate) fn at(&mut self, now: Time) -> Context<'_> {
-        let Self { kinds, index, barrier, recorder, waits, random } = self;
-        Context { now, kinds, index, barrier, recorder, waits, random }
+        let Self { kinds, index, barrier, recorder, waits, random, wall_clock: (read_at, reading) } = self;
+        Context { now, wall_clock: *reading + now.since(*read_at), kinds, index, barrier, recorder, waits, random }
     }
 }
 
 /// A controller's view of what is shared: it reads the kinds and the index, and changes neither.
 pub(crate) struct Context<'a> {
     pub(crate) now: Time,
+    /// To compare with the times in objects. Unlike `now`, it can step either way.
+    pub(crate) wall_clock: Time,
     pub(crate) kinds: &'a Kinds,
     pub(crate) index: &'a Index,
     pub(crate) barrier: &'a mut Barrier,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::engine::controller::{Controller, WatchSelector};
 use crate::engine::rbac::Rbac;
-use crate::model::Settings;
+use crate::model::{Decoder, Settings, Shape};
 
 /// One entry of the registry. The engine, the command line, test clusters and the check of the chart all read it.
 #[derive(Debug)]
@@ -23,6 +23,8 @@ pub struct ControllerDescriptor {
     pub rbac: Rbac,
     /// kube-controller-manager's ServiceAccount for it.
     pub kcm_account: Option<KcmAccount>,
+    /// The shapes that it brings, each with the function that reads it.
+    pub(crate) decoders: &'static [(Shape, Decoder)],
     pub(crate) watches: fn() -> Box<dyn WatchSelector>,
     pub(crate) new: fn(&Settings) -> Box<dyn Controller>,
 }
@@ -55,6 +57,8 @@ pub struct Flag {
 pub enum FlagField {
     /// A whole number above zero.
     Count(fn(&mut Settings) -> &mut usize),
+    /// A whole number, of which zero and below turn something off.
+    Threshold(fn(&mut Settings) -> &mut usize),
     /// A duration in Go's notation.
     Duration(fn(&mut Settings) -> &mut Duration),
 }

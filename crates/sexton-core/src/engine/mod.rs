@@ -120,6 +120,12 @@ impl Engine {
         }
     }
 
+    /// Says what the wall clock shows at `now`, which matters once it has been set or the machine has slept. Without
+    /// this call, the two are taken to agree.
+    pub fn set_wall_clock(&mut self, now: Time, wall_clock: Time) {
+        self.shared.wall_clock = (now, wall_clock);
+    }
+
     /// Tells each controller, if this is the leader.
     fn notify(&mut self, now: Time, notification: Notification) {
         if self.leading {

@@ -64,7 +64,7 @@ impl Rbac {
             Request::Write { edit, .. } => match edit {
                 Edit::Delete(_) | Edit::DeleteNow => ("delete", ""),
                 Edit::Owners(_) | Edit::Finalizers(_) => ("patch", ""),
-                Edit::Conditions(_) | Edit::QuotaUsage(_) => ("patch", "/status"),
+                Edit::Conditions(_) | Edit::QuotaUsage(_) | Edit::Status(_) => ("patch", "/status"),
                 Edit::Finalize(_) => ("update", "/finalize"),
             },
             _ => ("list", ""),

@@ -26,6 +26,10 @@ const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 pub(crate) enum Action {
     /// The object is as it should be.
     None,
+    /// Nothing yet. It is reconciled again after this long, or after [`RESYNC_PERIOD`] if that is sooner.
+    RequeueAfter(Duration),
+    /// It would be written but for what this says, which becomes its Event.
+    Hold(String),
     /// Change the object, if it still has the uid and resourceVersion that were reconciled.
     Write(Edit, Reason),
     Create {
@@ -68,8 +72,24 @@ pub(crate) trait Reconciler: Send {
     fn reconcile(&self, cx: &Context, object: &Object) -> Action;
 
     /// What follows from the reply to a `Get` or a `List` of `read`. It is dropped if the object changes first.
-    fn handle_read(&self, _object: &Object, _read: &Resource, _reply: Reply) -> Result<Action, Blocked> {
+    fn handle_read(&self, _cx: &Context, _object: &Object, _read: &Resource, _reply: Reply) -> Result<Action, Blocked> {
         Ok(Action::None)
+    }
+
+    /// Follows every change, for a controller whose decisions depend on many objects. It gives the objects to
+    /// reconcile, other than the one that changed.
+    fn track(&mut self, _cx: &Context, _delta: &Delta) -> Vec<ObjectKey> {
+        Vec::new()
+    }
+
+    /// The entries of the tables that [`track`](Self::track) keeps.
+    fn entries(&self) -> usize {
+        0
+    }
+
+    /// The most requests that it has in flight.
+    fn concurrency(&self) -> usize {
+        CONCURRENCY
     }
 
     /// The objects to reconcile after a change to another kind: controller-runtime's `Watches`. `unfinished` are
@@ -113,7 +133,7 @@ pub(crate) struct ReconcileLoop<R> {
 
 impl<R: Reconciler + 'static> ReconcileLoop<R> {
     pub(crate) fn boxed(reconciler: R) -> Box<dyn Controller> {
-        let fair_queue = FairQueue::new(CONCURRENCY);
+        let fair_queue = FairQueue::new(reconciler.concurrency());
         Box::new(Self { reconciler, work: BTreeMap::new(), fair_queue, timers: Timers::default() })
     }
 }
@@ -124,27 +144,30 @@ impl<R: Reconciler> ReconcileLoop<R> {
     }
 
     /// Queues an object, or forgets it if it needs nothing.
-    fn enqueue(&mut self, cx: &Context, key: &ObjectKey) {
+    fn enqueue(&mut self, cx: &mut Context, key: &ObjectKey) {
         match self.needing_action(cx, key) {
             Some(object) => {
                 let work = self.work.entry(key.clone()).or_default();
                 self.timers.move_to(&mut work.timer_at, None, key);
                 work.dirty = std::mem::replace(&mut work.active, true);
                 if !work.dirty {
-                    self.fair_queue.push(cx.now, &object.namespace, key.kind, key.clone());
+                    // What a live read has led to must not go stale in the queue.
+                    let push = if work.next.is_some() { FairQueue::push_urgent } else { FairQueue::push };
+                    push(&mut self.fair_queue, cx.now, &object.namespace, key.kind, key.clone());
                 }
             }
             None if self.work.get(key).is_some_and(|work| work.active) => {}
             None => {
                 if let Some(mut work) = self.work.remove(key) {
                     self.timers.move_to(&mut work.timer_at, None, key);
+                    Self::set_wait(cx, key, None);
                 }
             }
         }
     }
 
     /// Ends an attempt. The next comes after `delay`, or sooner if something changes.
-    fn requeue_after(&mut self, cx: &Context, key: &ObjectKey, delay: Duration) {
+    fn requeue_after(&mut self, cx: &mut Context, key: &ObjectKey, delay: Duration) {
         let Some(work) = self.work.get_mut(key) else { return };
         work.active = false;
         self.timers.move_to(&mut work.timer_at, Some(cx.now + delay), key);
@@ -154,6 +177,7 @@ impl<R: Reconciler> ReconcileLoop<R> {
     }
 
     fn handle_delta(&mut self, cx: &mut Context, delta: &Delta) {
+        self.reconciler.track(cx, delta).iter().for_each(|key| self.enqueue(cx, key));
         if !cx.kinds.resource(delta.key.kind).is_some_and(|resource| R::KIND.matches(resource)) {
             return self
                 .reconciler
@@ -173,17 +197,27 @@ impl<R: Reconciler> ReconcileLoop<R> {
         }
     }
 
-    fn start(&mut self, cx: &Context, key: &ObjectKey) -> Option<(Arc<Object>, Request)> {
+    /// The object's next request. If there is none now, it may set how long to wait.
+    fn start(&mut self, cx: &mut Context, key: &ObjectKey, delay: &mut Duration) -> Option<(Arc<Object>, Request)> {
         let work = self.work.get_mut(key)?;
         work.dirty = false;
         let object = cx.index.get(key)?.clone();
         let action = match (work.next.take(), self.reconciler.reconcile(cx, &object)) {
-            (Some((decided_on, next)), _) if decided_on == object => next,
+            (Some((decided_on, next)), Action::Get { .. } | Action::List { .. }) if decided_on == object => next,
             (_, action) => action,
         };
         let served = |kind| cx.kinds.find_resource(kind).map(|(_, kind)| kind.resource.clone());
         let request = match action {
             Action::None => return None,
+            Action::RequeueAfter(wanted) => {
+                *delay = wanted.min(RESYNC_PERIOD);
+                Self::set_wait(cx, key, None);
+                return None;
+            }
+            Action::Hold(message) => {
+                Self::set_wait(cx, key, Some(message));
+                return None;
+            }
             Action::Write(edit, reason) => {
                 Request::Write { resource: cx.kinds.resource(key.kind)?.clone(), object: object.clone(), edit, reason }
             }
@@ -214,13 +248,14 @@ impl<R: Reconciler> Controller for ReconcileLoop<R> {
     fn poll_request(&mut self, cx: &mut Context) -> Option<(RequestState, Request)> {
         loop {
             let key = self.fair_queue.pop(cx.now)?;
-            match self.start(cx, &key) {
+            let mut delay = RESYNC_PERIOD;
+            match self.start(cx, &key, &mut delay) {
                 Some((object, request)) => {
                     let slot = self.fair_queue.occupy(cx.now, key.kind);
                     let read = request.resource().filter(|_| !request.is_write()).cloned();
                     return Some((Box::new(PendingRequest { slot, key, object, read }), request));
                 }
-                None => self.requeue_after(cx, &key, RESYNC_PERIOD),
+                None => self.requeue_after(cx, &key, delay),
             }
         }
     }
@@ -230,7 +265,7 @@ impl<R: Reconciler> Controller for ReconcileLoop<R> {
         self.fair_queue.release(cx.now, slot, &reply);
         let (next, failure, message) = match read {
             None => (Action::None, reply.failure().cloned(), None),
-            Some(resource) => match self.reconciler.handle_read(&object, &resource, reply) {
+            Some(resource) => match self.reconciler.handle_read(cx, &object, &resource, reply) {
                 Ok(next) => (next, None, None),
                 Err(Blocked { message, failure }) => (Action::None, failure, Some(message)),
             },
@@ -257,6 +292,6 @@ impl<R: Reconciler> Controller for ReconcileLoop<R> {
     }
 
     fn backlog(&self) -> Backlog {
-        self.fair_queue.backlog(self.work.len() + self.timers.len())
+        self.fair_queue.backlog(self.work.len() + self.timers.len() + self.reconciler.entries())
     }
 }

@@ -23,7 +23,8 @@ pub(crate) struct ObjectMeta {
     finalizers: Option<Box<[Name]>>,
     deletion_timestamp: Option<Name>,
     deletion_grace_period_seconds: Option<i64>,
-    creation_timestamp: Option<Seconds>,
+    pub(crate) creation_timestamp: Option<Seconds>,
+    pub(crate) generation: Option<i64>,
     managed_fields: Option<Vec<ManagedFields>>,
     labels: Option<Labels>,
     pub(crate) annotations: Option<Annotations>,
@@ -36,7 +37,7 @@ struct ManagedFields {
 
 /// Zero for a time that cannot be read.
 #[derive(Clone, Copy)]
-struct Seconds(u32);
+pub(crate) struct Seconds(pub(crate) u32);
 
 impl<'de> Deserialize<'de> for Seconds {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -36,6 +36,16 @@ pub enum Reason {
     NoKubelet,
     /// It is the orphan record of an owner that has gone, and no dependent names that owner any more.
     RecordSpent,
+    /// A Job's `ttlSecondsAfterFinished` has passed.
+    Expired,
+    /// More pods have finished than are kept, and this one is among the first to go.
+    OverThreshold,
+    /// The pod's node is proved absent.
+    NodeGone,
+    /// The pod is being deleted, and its node is out of service.
+    NodeOutOfService,
+    /// The pod is being deleted, and was never scheduled.
+    NeverScheduled,
 }
 
 impl Reason {
@@ -61,6 +71,11 @@ impl Reason {
             Self::Unused => ("unused", "nothing uses it"),
             Self::NoKubelet => ("no_kubelet", "no kubelet will end its deletion"),
             Self::RecordSpent => ("record_spent", "no dependent of the owner that it records is left"),
+            Self::Expired => ("expired", "its ttlSecondsAfterFinished has passed"),
+            Self::OverThreshold => ("over_threshold", "more pods have finished than are kept"),
+            Self::NodeGone => ("node_gone", "its node is gone"),
+            Self::NodeOutOfService => ("node_out_of_service", "it is terminating on a node that is out of service"),
+            Self::NeverScheduled => ("never_scheduled", "it is terminating, and was never scheduled"),
         }
     }
 }

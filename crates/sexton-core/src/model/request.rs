@@ -125,7 +125,7 @@ impl Request {
 pub enum Edit {
     /// Delete it.
     Delete(Propagation),
-    /// End the grace period of a deletion that has begun.
+    /// Delete it with no grace period, or end the one that has begun.
     DeleteNow,
     /// Replace its owner references.
     Owners(Vec<OwnerRef>),
@@ -137,6 +137,8 @@ pub enum Edit {
     Finalize(Vec<Name>),
     /// Replace a quota's `status.used`, and copy its `spec.hard` to `status.hard`.
     QuotaUsage(ResourceList),
+    /// Apply this strategic merge patch to the `status` of a built-in kind.
+    Status(serde_json::Value),
 }
 
 /// What a deletion does with the object's dependents.

@@ -37,6 +37,14 @@ pub struct Settings {
     pub protect_claims: bool,
     /// Whether a PersistentVolume that is being deleted is released once no claim uses it.
     pub protect_volumes: bool,
+    /// Whether the pod garbage collector runs.
+    pub collect_pods: bool,
+    /// How many finished pods it keeps. Zero stands for all.
+    pub terminated_pod_gc_threshold: usize,
+    /// Whether a Job is deleted when its `ttlSecondsAfterFinished` has passed.
+    pub expire_jobs: bool,
+    /// The most requests that are in flight for that.
+    pub concurrent_ttl_after_finished_syncs: usize,
     /// Whether a deleted pod's grace period is cut short. Only for a cluster without kubelets.
     pub finish_pods: bool,
     /// Whether each namespace gets its `default` ServiceAccount.
@@ -68,6 +76,10 @@ impl Default for Settings {
             resource_quota_sync_period: Duration::from_secs(300),
             protect_claims: false,
             protect_volumes: false,
+            collect_pods: false,
+            terminated_pod_gc_threshold: 12_500,
+            expire_jobs: false,
+            concurrent_ttl_after_finished_syncs: 5,
             finish_pods: false,
             create_service_accounts: false,
             qps: None,

@@ -3,6 +3,7 @@
 use crate::model::name::Name;
 use crate::model::namespace::NamespaceState;
 use crate::model::quota::{Quota, Usage};
+use crate::model::time::Time;
 use crate::model::uid::Uid;
 
 /// How much of an object is read. Each shape includes the metadata, which sorts first.
@@ -31,6 +32,12 @@ pub enum Shape {
     Mounts,
     /// With [`Detail::DeviceClass`].
     DeviceClass,
+    /// With [`Detail::PodLife`].
+    PodLife,
+    /// With [`Detail::Node`].
+    Node,
+    /// A Job, with [`Detail::Expiry`].
+    Expiry,
     /// Several of these at once, with [`Detail::Several`], for a kind of which controllers need different fields.
     Several(ShapeSet),
 }
@@ -42,7 +49,21 @@ pub struct ShapeSet(u32);
 /// Each shape that reads one [`Detail`].
 const SINGLE_SHAPES: &[Shape] = {
     use Shape::*;
-    &[ApiService, Namespace, Quota, Pod, Service, VolumeClaim, DeviceClaim, Volume, Mounts, DeviceClass]
+    &[
+        ApiService,
+        Namespace,
+        Quota,
+        Pod,
+        Service,
+        VolumeClaim,
+        DeviceClaim,
+        Volume,
+        Mounts,
+        DeviceClass,
+        PodLife,
+        Node,
+        Expiry,
+    ]
 };
 
 impl Shape {
@@ -97,6 +118,26 @@ pub enum Detail {
     Mounts(Vec<Name>),
     /// One for each part of a [`Shape::Several`].
     Several(Vec<Detail>),
+    /// A pod.
+    PodLife(PodLife),
+    /// A node.
+    Node {
+        /// Whether it is not ready, and has the taint that says that its machine is off.
+        is_out_of_service: bool,
+    },
+    /// A Job, with the time on the wall clock at which its `ttlSecondsAfterFinished` ends.
+    Expiry(Option<Time>),
+}
+
+/// Where a pod runs, and whether it has finished.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodLife {
+    /// Empty until it is scheduled.
+    pub(crate) node: Name,
+    pub(crate) has_finished: bool,
+    pub(crate) is_evicted: bool,
+    pub(crate) created_at: u32,
+    pub(crate) generation: i64,
 }
 
 /// The claim that a PersistentVolume is bound to: its `spec.claimRef`.

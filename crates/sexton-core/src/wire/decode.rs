@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::page::{PageError, PageMeta, PageReader};
-use crate::controllers::{namespace, pv_protection, pvc_protection, resource_quota};
-use crate::model::{Detail, Failure, Name, Object, ObjectMeta, Reply, Request, Shape, WatchEvent};
+use crate::controllers::CONTROLLERS;
+use crate::model::{Detail, Failure, Json, Name, Object, ObjectMeta, Reply, Request, Shape, WatchEvent, decode};
 
 /// An object of any kind, for [`Shape::Metadata`].
 #[derive(Deserialize)]
@@ -60,41 +60,11 @@ pub fn decode_object(shape: Shape, json: &str) -> serde_json::Result<Arc<Object>
     read_object(shape, Json::Object(json)).map(Arc::new)
 }
 
-/// The JSON of one object.
-#[derive(Clone, Copy)]
-pub enum Json<'a> {
-    /// On its own, as an item of a list.
-    Object(&'a str),
-    /// Within a watch event, which is then read in the same pass.
-    Event(&'a [u8]),
-}
-
 /// Reads the fields of an object that `shape` selects.
 pub fn read_object(shape: Shape, json: Json) -> serde_json::Result<Object> {
-    #[derive(Deserialize)]
-    struct Envelope<W> {
-        object: W,
-    }
-
-    fn read<W: DeserializeOwned + Into<Object>>(json: Json) -> serde_json::Result<Object> {
-        match json {
-            Json::Object(text) => serde_json::from_str::<W>(text).map(Into::into),
-            Json::Event(line) => serde_json::from_slice::<Envelope<W>>(line).map(|event| event.object.into()),
-        }
-    }
-
     match shape {
-        Shape::Metadata => read::<Metadata>(json),
-        Shape::ApiService => read::<ApiService>(json),
-        Shape::Namespace => read::<namespace::Namespace>(json),
-        Shape::Quota => read::<resource_quota::ResourceQuota>(json),
-        Shape::Pod => read::<resource_quota::Pod>(json),
-        Shape::Service => read::<resource_quota::Service>(json),
-        Shape::VolumeClaim => read::<resource_quota::VolumeClaim>(json),
-        Shape::DeviceClaim => read::<resource_quota::DeviceClaim>(json),
-        Shape::DeviceClass => read::<resource_quota::DeviceClass>(json),
-        Shape::Volume => read::<pv_protection::Volume>(json),
-        Shape::Mounts => read::<pvc_protection::Mounts>(json),
+        Shape::Metadata => decode::<Metadata>(json),
+        Shape::ApiService => decode::<ApiService>(json),
         Shape::Several(_) => {
             let (mut object, mut details) = (Object::default(), Vec::new());
             for part in shape.parts() {
@@ -102,6 +72,10 @@ pub fn read_object(shape: Shape, json: Json) -> serde_json::Result<Object> {
                 details.extend(object.detail.take().map(|detail| *detail));
             }
             Ok(Object { detail: Some(Box::new(Detail::Several(details))), ..object })
+        }
+        _ => {
+            let mut decoders = CONTROLLERS.iter().flat_map(|controller| controller.decoders);
+            decoders.find(|(each, _)| *each == shape).expect("a controller declares each shape").1(json)
         }
     }
 }

@@ -167,6 +167,7 @@ fn encode_write(resource: &Resource, object: &Object, edit: &Edit) -> Http {
         Edit::Owners(owners) => patch_metadata("ownerReferences", json!(object.owners), json!(owners)),
         Edit::Finalizers(finalizers) => patch_metadata("finalizers", json!(object.finalizers), json!(finalizers)),
         Edit::Conditions(conditions) => patch_status(MERGE_PATCH, json!({ "conditions": conditions })),
+        Edit::Status(patch) => patch_status(STRATEGIC_PATCH, patch.clone()),
         Edit::Finalize(finalizers) => {
             let document = NamespaceState::of(object).and_then(|state| serde_json::from_str(&state.document).ok());
             let mut document: Map<String, Value> = document.unwrap_or_default();

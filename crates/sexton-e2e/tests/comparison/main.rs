@@ -9,6 +9,7 @@ mod generator;
 mod model;
 mod plan_check;
 mod races;
+mod reaping;
 mod runner;
 mod sets;
 mod side;

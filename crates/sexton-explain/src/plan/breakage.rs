@@ -10,8 +10,8 @@ use sexton_core::{Propagation, Uid};
 use crate::fields::POD_HOLDERS;
 use crate::json::{condition, items, text};
 use crate::kinds::{
-    API_SERVICES, CRDS, FOREGROUND_FINALIZER, GroupResource, MUTATING_WEBHOOKS, NAMESPACES, ORPHAN_FINALIZER, SERVICES,
-    VALIDATING_WEBHOOKS, WORKLOADS, built_in,
+    API_SERVICES, CRDS, FOREGROUND_FINALIZER, GroupResource, MUTATING_WEBHOOKS, NAMESPACES, NODES, ORPHAN_FINALIZER,
+    PODS, SERVICES, VALIDATING_WEBHOOKS, WORKLOADS, built_in,
 };
 use crate::reader::Reader;
 use crate::report::{age, counted};
@@ -46,6 +46,8 @@ pub enum BreakageKind {
     LosesController,
     /// The deletion has to wait for an object whose own deletion has not ended.
     AlreadyStuck,
+    /// A pod is bound to a node that goes, so the pod garbage collector will delete it.
+    LosesNode,
 }
 
 impl BreakageKind {
@@ -71,6 +73,7 @@ pub(super) async fn find(
     let mut finder =
         Finder { reader, going, uids: going.iter().map(|item| &item.object.uid).collect(), found: Vec::new() };
     finder.lost_dependencies().await;
+    finder.lost_nodes().await;
     finder.lost_services().await;
     finder.lost_controllers().await;
     finder.already_stuck(reach, propagation);
@@ -87,6 +90,23 @@ impl Finder<'_, '_> {
         let list = self.reader.list_json(kind, namespace).await;
         let all = list.objects.iter().filter_map(|json| Some((self.reader.item(kind, json)?, json.clone())));
         all.filter(|(item, _)| item.object.deleted_at.is_none() && !self.uids.contains(&item.object.uid)).collect()
+    }
+
+    async fn lost_nodes(&mut self) {
+        let nodes =
+            BTreeSet::from_iter(self.going.iter().filter(|item| NODES.contains(item)).map(|item| &*item.object.name));
+        if nodes.is_empty() {
+            return;
+        }
+        for (pod, json) in self.staying(PODS, "").await {
+            if let Some(node) = nodes.get(text(&json["spec"]["nodeName"])) {
+                let fate = match pod.object.marks.is_protected {
+                    true => "kube-controller-manager deletes it 40s later, and only Sexton honours its protection",
+                    false => "the pod garbage collector deletes it 40s later, unless the node registers again",
+                };
+                self.add(&pod, BreakageKind::LosesNode, format!("its node {node} goes, so {fate}"));
+            }
+        }
     }
 
     async fn lost_dependencies(&mut self) {

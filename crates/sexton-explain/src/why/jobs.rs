@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use sexton_core::Time;
 use sexton_core::explain::{Item, Owner};
+use sexton_core::internal::PROTECT_LABEL;
 
 use super::admission::Actor;
 use super::cause_graph::Branch;
@@ -39,11 +40,17 @@ impl Search<'_> {
             (Some(ttl), Some(since)) if since < ttl => {
                 format!("its ttlSecondsAfterFinished ends in {}, and it is deleted then", age(ttl - since))
             }
+            (Some(ttl), Some(since)) if job.object.marks.is_protected => format!(
+                "its ttlSecondsAfterFinished ended {} ago, but Sexton's controllers keep it for its label {PROTECT_LABEL}=true",
+                age(since - ttl)
+            ),
             (Some(ttl), Some(since)) => format!("its ttlSecondsAfterFinished ended {} ago", age(since - ttl)),
         };
         let mut cause = self.cause_about(job, CauseKind::TimeToLive, message);
         let mut below = Vec::new();
-        if let Some(elapsed) = since_finish.zip(ttl).and_then(|(since, ttl)| since.checked_sub(ttl)) {
+        if let Some(elapsed) = since_finish.zip(ttl).and_then(|(since, ttl)| since.checked_sub(ttl))
+            && !job.object.marks.is_protected
+        {
             let actor = Actor("TTL-after-finished controller", Wait { elapsed, is_explained: false });
             below.push(self.ask(job, [Write::Delete], Some(actor)));
             let delete = self.kubectl.delete(job, &[]);

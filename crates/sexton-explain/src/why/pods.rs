@@ -21,7 +21,7 @@ const FORCE_WARNING: &str =
 const TAINT_WARNING: &str = "be sure that the machine is off, since this forces out every pod of the node and detaches \
     their volumes, which corrupts data that is still being written";
 
-const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute";
+const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 
 /// How much longer than the grace period the suggested `kubectl wait` waits, so that the kubelet can finish.
 const WAIT_MARGIN_SECONDS: u64 = 30;
@@ -40,7 +40,7 @@ impl Search<'_> {
             Lookup::Absent => {
                 let cause = Cause::new(
                     CauseKind::LostNode,
-                    format!("its node {name} does not exist, so no kubelet will end it"),
+                    format!("its node {name} does not exist, so no kubelet will end it; a pod garbage collector that runs does so after 40s"),
                 )
                 .about(node_ref(""))
                 .root(format!("the node {name} does not exist"))
@@ -51,9 +51,19 @@ impl Search<'_> {
                 );
                 (cause, &[Write::DeleteNow][..])
             }
+            Lookup::Found(node) if !is_ready(&node) && is_out_of_service(&node) => {
+                let message =
+                    format!("its node {name} is out of service, but no pod garbage collector has forced it out");
+                let cause = Cause::new(CauseKind::UnreadyNode, message)
+                    .about(node_ref(uid(&node)))
+                    .root(format!("no pod garbage collector clears the node {name}, which is out of service"))
+                    .last_resort(FORCE_WARNING, force, &released);
+                (cause, &[Write::UpdateStatus, Write::DeleteNow][..])
+            }
             Lookup::Found(node) if !is_ready(&node) => {
                 let argument = format!("node/{name}");
-                let taint = self.kubectl.command("", &["taint", "--overwrite", &argument, OUT_OF_SERVICE_TAINT]);
+                let taint = format!("{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute");
+                let taint = self.kubectl.command("", &["taint", "--overwrite", &argument, &taint]);
                 let cause = Cause::new(
                     CauseKind::UnreadyNode,
                     format!("its node {name} is not ready, so its kubelet cannot end it"),
@@ -145,6 +155,10 @@ impl Search<'_> {
         branches.extend(self.visit_all(terminating.collect(), Role::Content(wait)));
         branches
     }
+}
+
+fn is_out_of_service(node: &Value) -> bool {
+    items(&node["spec"]["taints"]).any(|taint| taint["key"] == OUT_OF_SERVICE_TAINT)
 }
 
 pub(crate) fn is_ready(node: &Value) -> bool {

@@ -130,7 +130,12 @@ impl Wrapper {
         };
         match healthy {
             // envtest tries a start again, on the same port. A cluster that never began holds nothing.
-            Err(stop) => return reporter.iter().try_for_each(|each| each.write(String::new(), Ok(Vec::new()))).and(stop.map(drop)),
+            Err(stop) => {
+                return reporter
+                    .iter()
+                    .try_for_each(|each| each.write(String::new(), Ok(Vec::new())))
+                    .and(stop.map(drop));
+            }
             // The suite may be able to use a server that we cannot.
             Ok(Err(error)) => {
                 tracing::warn!("{error}");
@@ -146,7 +151,8 @@ impl Wrapper {
         let report_at_stop = async {
             self.wait_for_stop(&server, signals).await?;
             if let Some(reporter) = &reporter {
-                let leftovers = if reporter.wants_leftovers() { leftovers(connection.clone()).await } else { Ok(Vec::new()) };
+                let leftovers =
+                    if reporter.wants_leftovers() { leftovers(connection.clone()).await } else { Ok(Vec::new()) };
                 reporter.write(diagnose().await, leftovers)?;
             } else if environment::attaches_output() {
                 let _ = std::io::stderr().write_all(diagnose().await.as_bytes());
@@ -194,7 +200,7 @@ impl Wrapper {
                 feature_gates: &Vec::from_iter(
                     flags.values("feature-gates").map(|gates| format!("--feature-gates={gates}")),
                 ),
-                has_node: self.builder.simulates_node,
+                builder: &self.builder,
             };
             manager.spawn(sandbox)
         });

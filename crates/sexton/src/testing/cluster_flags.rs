@@ -19,7 +19,7 @@ pub(super) struct ClusterFlags {
 }
 
 impl ClusterFlags {
-    /// `*` includes every controller but those in `only_if_named`.
+    /// `*` includes the controllers that the library runs by default, but for those in `only_if_named`.
     pub(super) fn builder(&self, only_if_named: &[Controller]) -> Result<Builder> {
         let entries = sexton_flags::Selection::new(&self.controllers);
         let is_known = |name: &str| name == "none" || Controller::all_names().any(|names| names.contains(&name));
@@ -27,7 +27,7 @@ impl ClusterFlags {
             let short_names = Vec::from_iter(Controller::all_names().map(|names| *names.get(1).unwrap_or(&names[0])));
             bail!("--controllers: unknown controller {name:?}; choose from {}", short_names.join(", "));
         }
-        let is_usual = |name| only_if_named.iter().all(|each| each.name() != name);
+        let is_usual = |name| only_if_named.iter().chain(&Controller::ONLY_IF_NAMED).all(|each| each.name() != name);
         let chosen = Controller::all_names().filter(|names| entries.includes(names, is_usual(names[0])));
         let builder = Cluster::builder().controllers_named(&Vec::from_iter(chosen.map(|names| names[0])));
         let builder = if self.workloads { builder.workloads() } else { builder };

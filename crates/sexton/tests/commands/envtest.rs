@@ -183,7 +183,8 @@ async fn leaks_are_named_but_not_what_is_on_its_way_out_or_was_always_there() {
     }
     // Only kube-controller-manager releases a Job's pods, so it must outlive the test.
     let mut task = pod.clone();
-    (task["spec"]["restartPolicy"], task["metadata"]["annotations"]) = ("Never".into(), json!({ "sexton/outcome": "run" }));
+    (task["spec"]["restartPolicy"], task["metadata"]["annotations"]) =
+        ("Never".into(), json!({ "sexton/outcome": "run" }));
     let job = api.add(&doomed, "Job", "active", json!({ "spec": { "template": task } })).await;
     api.wait_for_object(&job, "it is active", |found| found["status"]["active"] == 1).await;
     let widget = Kind::named("Widget");
@@ -207,7 +208,14 @@ async fn its_own_folder_stands_for_the_binaries_behind_it() {
 
     // envtest tries again after a start that fails, so that is no leak.
     let mut retried = scratch.command(SEXTON);
-    retried.args(["envtest", "--fail-on-leak", "--", "sh", "-c", r#""$KUBEBUILDER_ASSETS/kube-apiserver" --no-such-flag; true"#]);
+    retried.args([
+        "envtest",
+        "--fail-on-leak",
+        "--",
+        "sh",
+        "-c",
+        r#""$KUBEBUILDER_ASSETS/kube-apiserver" --no-such-flag; true"#,
+    ]);
     assert_eq!(retried.output().unwrap().status.code(), Some(0));
     let mut refused = scratch.command(first.join("kube-apiserver"));
     let output = refused.arg("--no-such-flag").output().unwrap();

@@ -80,7 +80,7 @@ impl Fixture<'_> {
 async fn a_cascade_is_refused_at_its_root_until_the_label_is_off() {
     let cluster = bare_cluster().await;
     let (fixture, _collector) =
-        (Fixture::on(&cluster, "shop").await, ControllerManager::start(&cluster, "garbagecollector"));
+        (Fixture::on(&cluster, "shop").await, ControllerManager::start(&cluster, "garbagecollector", &[]));
     let _guard = Guard::start(&fixture, "--mode=enforce").await;
     let top = fixture.owned("ConfigMap", "top", &[]).await;
     let middle = fixture.owned("Secret", "middle", &[&top]).await;
@@ -116,7 +116,7 @@ async fn why_offers_to_take_the_label_off_and_never_to_turn_the_guard_off() {
     fixture.add("Secret", "precious", json!({"metadata": protected(&[&middle])})).await;
     fixture.delete("ConfigMap", "top", "Background").await;
     let _guard = Guard::start(&fixture, "--mode=enforce").await;
-    let _collector = ControllerManager::start(&cluster, "garbagecollector");
+    let _collector = ControllerManager::start(&cluster, "garbagecollector", &[]);
     let report = fixture.diagnosis("cm/middle", "Protected", "Secret shop/precious").await;
     assert!(!report.to_string().contains("matchConditions"), "{report:#}");
     fixture.apply(&report, "Secret", "precious").await;
@@ -133,7 +133,7 @@ async fn why_offers_to_take_the_label_off_and_never_to_turn_the_guard_off() {
 async fn the_other_rules_judge_only_the_start_of_a_cascade() {
     let cluster = bare_cluster().await;
     let (fixture, _collector) =
-        (Fixture::on(&cluster, "shop").await, ControllerManager::start(&cluster, "garbagecollector"));
+        (Fixture::on(&cluster, "shop").await, ControllerManager::start(&cluster, "garbagecollector", &[]));
     let _guard =
         Guard::start(&fixture, "--mode=enforce --fail-on=data-loss --max-deleted=3 --exempt-group=robots").await;
     let top = fixture.owned("ConfigMap", "top", &[]).await;

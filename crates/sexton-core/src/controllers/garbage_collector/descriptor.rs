@@ -34,6 +34,7 @@ pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
         creates_in_kube_system: &[PolicyRule::new("coordination.k8s.io", "leases", &["create"])],
     },
     kcm_account: Some(KcmAccount { name: "generic-garbage-collector", reads: KcmReads::Everything, may_patch: true }),
+    decoders: &[],
     watches: || Box::new(|kind: &Resource| kind.is_collectable().then(|| brake::shape_of(kind))),
     new: |settings| Box::new(GarbageCollector::new(settings)),
 };

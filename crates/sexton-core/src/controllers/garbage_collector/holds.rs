@@ -27,7 +27,7 @@ use crate::model::{
 use crate::store::{Delta, ObjectKey};
 
 const HELD: WaitType = WaitType::new(NAME, CASCADE_HELD).after(Duration::ZERO);
-const PROTECTED: WaitType = WaitType::new(NAME, "DeletionProtected").after(Duration::from_secs(1));
+const PROTECTED: WaitType = WaitType::new(NAME, brake::DELETION_PROTECTED).after(Duration::from_secs(1));
 
 /// How often the cascades that have ended are forgotten, while there are any.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);

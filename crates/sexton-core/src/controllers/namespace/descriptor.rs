@@ -38,6 +38,7 @@ pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
         ..Rbac::NONE
     },
     kcm_account: Some(KcmAccount { name: "namespace-controller", reads: KcmReads::Everything, may_patch: false }),
+    decoders: &[(Shape::Namespace, crate::model::decode::<super::Namespace>)],
     watches: || Box::new(shape_for),
     new: |settings| Box::new(NamespaceController::new(settings)),
 };

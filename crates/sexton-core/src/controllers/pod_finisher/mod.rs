@@ -15,6 +15,7 @@ pub(super) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
         ..Rbac::NONE
     },
     kcm_account: None,
+    decoders: &[],
     watches: || Box::new(|kind: &Resource| PODS.matches(kind).then_some(Shape::Metadata)),
     new: |_| ReconcileLoop::boxed(PodFinisher),
 };

@@ -31,6 +31,7 @@ pub(super) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
         reads: KcmReads::Only(&["persistentvolumes"]),
         may_patch: false,
     }),
+    decoders: &[(Shape::Volume, crate::model::decode::<Volume>)],
     watches: || Box::new(shape_for),
     new: |_| ReconcileLoop::boxed(PvProtection),
 };
@@ -61,7 +62,7 @@ impl Reconciler for PvProtection {
         })
     }
 
-    fn handle_read(&self, volume: &Object, claims: &Resource, reply: Reply) -> Result<Action, Blocked> {
+    fn handle_read(&self, _: &Context, volume: &Object, claims: &Resource, reply: Reply) -> Result<Action, Blocked> {
         let claim = binding(volume).flatten().ok_or_else(protection::in_use)?;
         match reply.into_presence(claims, &claim.name, &claim.uid) {
             // A binding without a uid holds for whichever claim has that name.
@@ -123,7 +124,12 @@ mod tests {
             ("a", not_found(None), false),
         ];
         for (uid, reply, released) in table {
-            let next = PvProtection.handle_read(&volume(Some(uid), true), &Resource::default(), reply.clone());
+            let next = PvProtection.handle_read(
+                &SharedState::new(&Settings::default(), 0).at(Time::default()),
+                &volume(Some(uid), true),
+                &Resource::default(),
+                reply.clone(),
+            );
             assert_eq!(next.is_ok(), released, "{uid} {reply:?}");
         }
     }

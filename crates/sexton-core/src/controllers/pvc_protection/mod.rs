@@ -30,6 +30,7 @@ pub(super) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
         reads: KcmReads::Only(&["persistentvolumeclaims", "pods"]),
         may_patch: false,
     }),
+    decoders: &[(Shape::Mounts, crate::model::decode::<Mounts>)],
     watches: || Box::new(|kind: &Resource| (CLAIMS.matches(kind) || PODS.matches(kind)).then_some(Shape::Metadata)),
     new: |_| ReconcileLoop::boxed(PvcProtection),
 };
@@ -54,7 +55,7 @@ impl Reconciler for PvcProtection {
         protection::protect(claim, FINALIZER, || list_pods(claim, None))
     }
 
-    fn handle_read(&self, claim: &Object, _: &Resource, reply: Reply) -> Result<Action, Blocked> {
+    fn handle_read(&self, _: &Context, claim: &Object, _: &Resource, reply: Reply) -> Result<Action, Blocked> {
         match reply {
             Reply::Page { objects, resume, .. } if !objects.iter().any(|pod| may_use(pod, claim)) => {
                 Ok(if resume.is_some() { list_pods(claim, resume) } else { protection::release(claim, FINALIZER) })
@@ -118,7 +119,12 @@ mod tests {
             (Reply::Failed(Failure::refused(404, "")), None),
         ];
         for (reply, expected) in table {
-            let next = PvcProtection.handle_read(&claim, &Resource::default(), reply.clone());
+            let next = PvcProtection.handle_read(
+                &SharedState::new(&Settings::default(), 0).at(Time::default()),
+                &claim,
+                &Resource::default(),
+                reply.clone(),
+            );
             assert_eq!(next.ok(), expected, "{reply:?}");
         }
     }

@@ -3,6 +3,7 @@
 use super::watch_demand::WatchDemand;
 use super::{NAME, ResourceQuotaController};
 use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
+use crate::model::Shape;
 
 pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
     name: NAME,
@@ -27,6 +28,14 @@ pub(crate) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
         ..Rbac::NONE
     },
     kcm_account: Some(KcmAccount { name: "resourcequota-controller", reads: KcmReads::OnlyLists, may_patch: false }),
+    decoders: &[
+        (Shape::Quota, crate::model::decode::<super::ResourceQuota>),
+        (Shape::Pod, crate::model::decode::<super::Pod>),
+        (Shape::Service, crate::model::decode::<super::Service>),
+        (Shape::VolumeClaim, crate::model::decode::<super::VolumeClaim>),
+        (Shape::DeviceClaim, crate::model::decode::<super::DeviceClaim>),
+        (Shape::DeviceClass, crate::model::decode::<super::DeviceClass>),
+    ],
     watches: || Box::<WatchDemand>::default(),
     new: |settings| Box::new(ResourceQuotaController::new(settings)),
 };

@@ -19,6 +19,7 @@ pub(super) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
         ..Rbac::NONE
     },
     kcm_account: None,
+    decoders: &[],
     watches: || {
         Box::new(|kind: &Resource| (NAMESPACES.matches(kind) || ACCOUNTS.matches(kind)).then_some(Shape::Metadata))
     },
