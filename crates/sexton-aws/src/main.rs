@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use clap::ArgAction;
 use sexton_cloud::cloud::Result;
+use sexton_cloud::cluster::Cluster;
 use sexton_cloud::command::{Help, NoArgs, Program};
 
 use crate::aws::Aws;
@@ -43,6 +44,10 @@ impl Program for Aws {
     fn check_service_args(args: &RunArgs) -> anyhow::Result<()> {
         ensure!(!args.subnets.is_empty(), "load balancers need --subnets");
         Ok(())
+    }
+
+    async fn check_cluster(&self, cluster: &Cluster) -> Result<()> {
+        self.check_account_has_nodes(cluster).await
     }
 
     async fn planner(&self, RunArgs { subnets, public_subnets }: &RunArgs) -> Result<NlbPlanner> {

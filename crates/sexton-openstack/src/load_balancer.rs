@@ -77,6 +77,8 @@ pub(crate) struct LoadBalancer {
     pub(crate) id: String,
     pub(crate) status: Status,
     pub(crate) created: Option<Timestamp>,
+    /// Whether a Service of cloud-provider-openstack has joined it.
+    pub(crate) is_shared: bool,
     /// Its internal address, and the id of the port that has it.
     pub(crate) ip: String,
     pub(crate) port: String,

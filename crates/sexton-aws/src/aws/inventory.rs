@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{Address, NetworkInterface, SecurityGroup};
-use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum, TargetGroup};
+use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum, TargetGroup, TargetTypeEnum};
 use jiff::Timestamp;
 use serde_json::json;
 use sexton_cloud::cloud::Result;
@@ -34,7 +34,7 @@ pub(super) fn addresses_of(load_balancer: &LoadBalancer, tags: &Tags) -> BTreeSe
 }
 
 /// What ELB writes in the description of a load balancer's interfaces: the end of its ARN, or a classic one's name.
-fn load_balancer_of(interface: &NetworkInterface) -> Option<&str> {
+pub(super) fn load_balancer_of(interface: &NetworkInterface) -> Option<&str> {
     interface.description()?.strip_prefix("ELB ")
 }
 
@@ -108,7 +108,9 @@ impl Aws {
 
     /// The rules that cloud-provider-aws has added to one of the cluster's groups for its NLBs.
     fn rules_of(&self, group: &SecurityGroup) -> Vec<Resource> {
-        let is_in_cluster = self.marks(&tags::from_ec2(group.tags()), None, None).is_in_cluster();
+        let tags = tags::from_ec2(group.tags());
+        let marks = self.marks(&tags, None, None);
+        let (is_in_cluster, is_shared) = (marks.is_in_cluster(), marks.names_another_cluster());
         let ranges =
             group.ip_permissions().iter().flat_map(|rule| rule.ip_ranges().iter().map(move |range| (rule, range)));
         let rules = ranges.filter(|_| is_in_cluster).filter_map(|(rule, range)| {
@@ -119,6 +121,7 @@ impl Aws {
                 owners: vec![Owner::Service { maker: &marks::PROVIDER, path: None, short_uid: Some(name.into()) }],
                 network: group.vpc_id.clone(),
                 created: Created::AfterItsOwner,
+                hold: is_shared.then(|| "its security group is tagged for another cluster too".into()),
                 detail: json!({
                     "group": id, "protocol": protocol, "from": from, "to": to, "cidr": cidr,
                     "description": range.description, "loadBalancer": name,
@@ -141,7 +144,9 @@ impl Aws {
 
     async fn list_volumes(&self) -> Result<Vec<Resource>> {
         let mut found = BTreeMap::new();
-        for key in [&*tags::cluster_key(&self.cluster), marks::LEGACY_CLUSTER] {
+        for key in
+            [&*tags::cluster_key(&self.cluster), marks::LEGACY_CLUSTER, marks::AUTO_MODE_CLUSTER, marks::DRIVER_CLUSTER]
+        {
             let tagged = self.volumes(filter("tag-key", &[key])).await?;
             found.extend(tagged.into_iter().map(|volume| (volume.volume_id.clone(), volume)));
         }
@@ -202,10 +207,15 @@ impl Aws {
             let Some(id) = group.target_group_arn() else { continue };
             group.load_balancer_arns().iter().for_each(|arn| groups_of.entry(arn).or_default().push(id.into()));
             let rules = attachments.rules.iter().filter(|rule| passes_through(group, rule));
+            let mut uses: Vec<String> = rules.map(|rule| rule.id.clone()).collect();
+            // Nothing on an ALB says that an NLB sends traffic to it.
+            if group.target_type() == Some(&TargetTypeEnum::Alb) {
+                uses.extend(self.targets(id).await?.into_iter().filter_map(|each| each.target?.id));
+            }
             resources.push(Resource {
                 network: group.vpc_id.clone(),
                 aliases: Vec::from_iter(group.target_group_name.clone()),
-                uses: rules.map(|rule| rule.id.clone()).collect(),
+                uses,
                 ..self
                     .marks(tags.get(id).unwrap_or(&untagged), group.target_group_name(), None)
                     .resource(TARGET_GROUP, id)

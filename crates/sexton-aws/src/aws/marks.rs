@@ -13,8 +13,9 @@ pub(super) const AUTO_MODE_CLUSTER: &str = "eks:eks-cluster-name";
 pub(super) const NODE_GROUP_CLUSTER: &str = "eks:cluster-name";
 const CONTROLLER_CLUSTER: &str = "elbv2.k8s.aws/cluster";
 pub(super) const CNI_CLUSTER: &str = "cluster.k8s.amazonaws.com/name";
-const CLUSTER_NAME_TAGS: [&str; 5] =
-    [LEGACY_CLUSTER, AUTO_MODE_CLUSTER, NODE_GROUP_CLUSTER, CONTROLLER_CLUSTER, CNI_CLUSTER];
+pub(super) const DRIVER_CLUSTER: &str = "ebs.csi.aws.com/cluster-name";
+const CLUSTER_NAME_TAGS: [&str; 6] =
+    [LEGACY_CLUSTER, AUTO_MODE_CLUSTER, NODE_GROUP_CLUSTER, CONTROLLER_CLUSTER, CNI_CLUSTER, DRIVER_CLUSTER];
 
 const MANAGED_GROUP_DESCRIPTION: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
 const TYPE_ANNOTATION: &str = "service.beta.kubernetes.io/aws-load-balancer-type";
@@ -50,14 +51,17 @@ impl<'a> Marks<'a> {
             first_seen: self.tag(FIRST_SEEN).and_then(|time| time.parse().ok()),
             ..Resource::new(kind, id)
         };
-        let keyed = self.tags.keys().filter_map(|key| key.strip_prefix(CLUSTER_PREFIX));
-        let mut clusters = keyed.chain(CLUSTER_NAME_TAGS.into_iter().filter_map(|key| self.tag(key)));
-        resource.hold_if(clusters.any(|name| name != self.cluster), "it is tagged for another cluster too");
+        resource.hold_if(self.names_another_cluster(), "it is tagged for another cluster too");
         if let [Owner::Service { short_uid: Some(name), .. }] = &resource.owners[..] {
             resource.hold_if(!is_short_uid(name), "its name is not one that the cloud provider gives");
         }
         resource.hold_if(self.tag(RECLAIM_POLICY) == Some("Retain"), "its reclaim policy is Retain");
         resource
+    }
+
+    pub(super) fn names_another_cluster(self) -> bool {
+        let keyed = self.tags.keys().filter_map(|key| key.strip_prefix(CLUSTER_PREFIX));
+        keyed.chain(CLUSTER_NAME_TAGS.into_iter().filter_map(|key| self.tag(key))).any(|name| name != self.cluster)
     }
 
     pub(super) fn tag(self, key: &str) -> Option<&'a str> {

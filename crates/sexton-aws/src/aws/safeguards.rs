@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use anyhow::ensure;
 use aws_sdk_ec2::types::{Instance, InstanceStateName};
 use aws_sdk_elasticloadbalancingv2::types::TargetHealthStateEnum;
-use sexton_cloud::cloud::Result;
+use sexton_cloud::cloud::{Error, ErrorKind, Result};
+use sexton_cloud::cluster::Cluster;
 use sexton_cloud::decide::resource::Resource;
 use sexton_cloud::decide::verdict::Finding;
 
@@ -66,6 +67,21 @@ impl Aws {
             }
         }
         Ok(())
+    }
+
+    /// In another account or region every volume looks gone, so `run` would drop their PersistentVolumes.
+    pub(crate) async fn check_account_has_nodes(&self, cluster: &Cluster) -> Result<()> {
+        let nodes = cluster.nodes().await.map_err(|error| Error::new(ErrorKind::Unanswered, error.to_string()))?;
+        let found = self.instances("instance-id", &Vec::from_iter(nodes.servers.iter().cloned())).await?;
+        if nodes.servers.is_empty()
+            || found.iter().filter_map(Instance::instance_id).any(|id| nodes.servers.contains(id))
+        {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Refused,
+            "no node of this cluster is an instance here: check the account and the region",
+        ))
     }
 
     /// A node's instance with the cluster's tag ties the kubeconfig, the name, the account and the region together.

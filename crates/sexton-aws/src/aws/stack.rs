@@ -7,7 +7,8 @@ use sexton_cloud::cloud::{Result, SearchScope};
 use sexton_cloud::decide::service::name_for;
 
 use super::Aws;
-use super::inventory::{addresses_of, time};
+use super::describe::filter;
+use super::inventory::{addresses_of, load_balancer_of, time};
 use super::tags::{self, OwnerTags, Tags};
 use crate::load_balancer::{IngressRule, Listener, LoadBalancer, PortRange, SecurityGroup, Stack, TargetGroup};
 
@@ -77,13 +78,29 @@ impl Aws {
                 || stack.load_balancers.is_empty()
                 || address.allocation_id.iter().any(is_attached_here);
             if owner_tags.matches(&tags) {
-                // An address that someone has attached to an instance must not be released.
-                stack.addresses.extend(address.allocation_id.clone().filter(|_| !is_set(address.instance_id())));
+                // An address that someone has put to their own use must not be released.
+                let interface = address.network_interface_id().filter(|id| !id.is_empty());
+                let is_taken = match interface.filter(|_| !address.allocation_id.iter().any(is_attached_here)) {
+                    Some(id) => self.is_foreign_interface(id, &prefix).await?,
+                    None => false,
+                };
+                stack
+                    .addresses
+                    .extend(address.allocation_id.clone().filter(|_| !is_set(address.instance_id()) && !is_taken));
             } else if is_usable && !tags.contains_key(tags::OWNER_UID) {
                 stack.supplied.extend(address.allocation_id);
             }
         }
         Ok(stack)
+    }
+
+    /// Our own load balancer's interface outlasts it by a while.
+    async fn is_foreign_interface(&self, id: &str, own_name: &str) -> Result<bool> {
+        let found = self.interfaces(Some(filter("network-interface-id", &[id]))).await?;
+        let is_own = |name: &str| name.strip_prefix("net/").is_some_and(|name| name.starts_with(own_name));
+        Ok(found
+            .iter()
+            .any(|each| each.network_interface_id() == Some(id) && !load_balancer_of(each).is_some_and(is_own)))
     }
 
     /// The targets of a group, without those that are draining.

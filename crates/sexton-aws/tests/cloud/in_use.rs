@@ -77,7 +77,14 @@ async fn what_the_cloud_shows_in_use_stays_through_a_sweep_and_a_teardown() {
     let own = interface(aws, "", "a firewall");
     aws.ask("ec2:AssociateAddress", &[("AllocationId", &address), ("NetworkInterfaceId", &own)], "");
 
+    let behind_nlb = aws.balancer(&stack("ingress", "default/gone"), None);
+    let fields =
+        [("Name", "chain"), ("TargetType", "alb"), ("Protocol", "TCP"), ("Port", "80"), ("VpcId", &aws.network)];
+    let chain = aws.ask("elb:CreateTargetGroup", &fields, "TargetGroupArn").remove(0);
+    aws.ask("elb:RegisterTargets", &[("TargetGroupArn", &chain), ("Targets.member.1.Id", &behind_nlb)], "");
+
     let rows = [
+        (&behind_nlb, "held", "uses it"),
         (&to_address, "held", "healthy IP target"),
         (&to_stranger, "held", "no node of this cluster"),
         (&restored, "held", "restored"),
@@ -101,7 +108,9 @@ async fn an_eks_cluster_lives_without_nodes_and_a_teardown_names_what_it_leaves(
     let of_auto_mode = aws.instance("eks:eks-cluster-name=lab");
     fixture.report("teardown --delete").assert_refused(&of_auto_mode);
     fixture.remove_server(&of_auto_mode);
-    let rows = [(&leak, "deleted", ""), (&installers, "held", "has no controller's marks")];
+    let volumes = ["eks:eks-cluster-name=lab", "ebs.csi.aws.com/cluster-name=lab"].map(|tag| aws.volume(tag));
+    let unmarked = |id| (id, "held", "has no controller's marks");
+    let rows = [(&leak, "deleted", ""), unmarked(&installers), unmarked(&volumes[0]), unmarked(&volumes[1])];
     fixture.report("teardown --delete").assert_has(&rows);
 }
 
@@ -120,14 +129,17 @@ async fn the_cni_auto_mode_and_the_old_plugins_leak_too() {
     let of_auto_mode = aws.balancer("eks:eks-cluster-name=lab service.eks.amazonaws.com/stack=default/gone", None);
 
     let (nodes, name) = (aws.security_group(OWNED, "nodes", "-"), "a0123456789abcdef0123456789abcde");
-    for (port, description) in [("30080", format!("kubernetes.io/rule/nlb/client={name}")), ("22", "ssh".into())] {
+    let shared = aws.security_group(&format!("{OWNED} kubernetes.io/cluster/other=shared"), "shared", "-");
+    let of_nlb = format!("kubernetes.io/rule/nlb/client={name}");
+    for (group, port, description) in [(&nodes, "30080", &*of_nlb), (&nodes, "22", "ssh"), (&shared, "30081", &of_nlb)]
+    {
         let rule = [
-            ("GroupId", &*nodes),
+            ("GroupId", &**group),
             ("IpPermissions.1.IpProtocol", "tcp"),
             ("IpPermissions.1.FromPort", port),
             ("IpPermissions.1.ToPort", port),
             ("IpPermissions.1.IpRanges.1.CidrIp", "10.0.0.0/8"),
-            ("IpPermissions.1.IpRanges.1.Description", &description),
+            ("IpPermissions.1.IpRanges.1.Description", description),
         ];
         aws.ask("ec2:AuthorizeSecurityGroupIngress", &rule, "");
     }
@@ -137,4 +149,29 @@ async fn the_cni_auto_mode_and_the_old_plugins_leak_too() {
     assert_eq!(report.those("deleted"), [leaked, in_tree, of_auto_mode, rule].into(), "{report:?}");
     assert_eq!((report.those("live"), report.verdicts().get(&neighbours)), ([warm].into(), None));
     assert_eq!(aws.ask("ec2:DescribeSecurityGroups", &[("GroupId.1", &nodes)], "description"), ["ssh"]);
+}
+
+#[tokio::test]
+async fn run_leaves_an_address_that_someone_took_and_refuses_another_region() {
+    let mut fixture = Fixture::start().await;
+    let uid = fixture.service("web", json!({}), json!({})).await["metadata"]["uid"].as_str().unwrap().to_owned();
+    let address =
+        fixture.aws.address(&format!("{OWNED} sexton/cluster-uid={} sexton/owner-uid={uid}", fixture.cluster_uid));
+    let own = interface(&fixture.aws, "", "a firewall");
+    fixture.aws.ask("ec2:AssociateAddress", &[("AllocationId", &address), ("NetworkInterfaceId", &own)], "");
+    fixture.run(&[]);
+    fixture.until_served("web").await;
+    fixture.delete(SERVICES, "web").await;
+    fixture.until_gone(SERVICES, "web").await;
+    assert!(fixture.aws.all().contains(&address));
+
+    fixture.kill();
+    for node in fixture.api.list("/api/v1/nodes").await {
+        fixture.delete("/api/v1/nodes", node["metadata"]["name"].as_str().unwrap()).await;
+    }
+    let elsewhere = json!({"spec": {"providerID": "aws:///eu-west-1a/i-0123456789abcdef0"}});
+    fixture.api.add("", "Node", "elsewhere", elsewhere).await;
+    fixture.run(&["--controllers=*,-service"]);
+    fixture.controller().logged("check the account and the region").await;
+    assert_eq!(fixture.controller().exit_code().await, Some(1));
 }

@@ -19,8 +19,9 @@ fn add_links(value: &Value, links: &mut BTreeSet<Link>) {
         Value::Array(all) => all.iter().for_each(|each| add_links(each, links)),
         Value::Object(fields) => {
             // These name the resource itself, what needs it, or where its data once came from.
-            let is_needed =
-                |name: &str| name != "users" && !name.starts_with("selfLink") && !name.starts_with("source");
+            let is_needed = |name: &str| {
+                !matches!(name, "users" | "usedBy") && !name.starts_with("selfLink") && !name.starts_with("source")
+            };
             fields.iter().filter(|(name, _)| is_needed(name)).for_each(|(_, each)| add_links(each, links));
         }
         _ => {}

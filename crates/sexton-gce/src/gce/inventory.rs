@@ -109,6 +109,11 @@ impl Gce {
                 &format!("{} uses it", Link::parse(user).map_or(user.into(), |link| link.to_string())),
             );
         }
+        let referrers = item.fields["usedBy"].as_array().into_iter().flatten();
+        let mut referrers = referrers.filter_map(|each| Link::parse(each["reference"].as_str()?));
+        if let Some(user) = referrers.find(|user| user.project() != self.project) {
+            resource.in_use_if(true, &format!("{user} uses it"));
+        }
         match kind {
             TARGET_POOL => self.set_members(&mut resource, item.texts("/instances").filter_map(Link::parse)),
             VOLUME => {

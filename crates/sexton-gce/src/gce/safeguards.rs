@@ -8,8 +8,8 @@ use sexton_cloud::decide::verdict::{ClusterView, Finding};
 
 use super::Gce;
 use super::inventory::MEMBERS;
-use crate::ownership::{self, Evidence, Identity, check_nodes};
-use crate::profile::VOLUME;
+use crate::ownership::{self, Evidence, Identity, Instance, check_nodes};
+use crate::profile::{FIREWALL, VOLUME};
 
 impl Gce {
     /// In another project everything looks gone, so `run` would drop every finalizer.
@@ -61,8 +61,17 @@ impl Gce {
         let mut proved = resources.filter(|each| !each.owners.is_empty() && each.hold.is_none());
         of_instance.or_else(|| {
             proved.find_map(|resource| match resource.kind {
-                VOLUME if resource.is_made_by_sexton => {
+                // A driver's disk with the cluster's labels may be on a rescue machine, and the nodes have those labels too.
+                VOLUME if resource.is_made_by_sexton || !resource.names_cluster => {
                     resource.detail["users"][0].as_str().map(|_| format!("{resource} is attached"))
+                }
+                FIREWALL => {
+                    let tags = resource.detail["targetTags"].as_array()?;
+                    let is_target =
+                        |instance: &Instance| tags.iter().any(|tag| instance.tags.iter().any(|each| tag == each));
+                    let instances = self.instances.borrow();
+                    let (server, _) = instances.iter().find(|(_, each)| each.is_running && is_target(each))?;
+                    Some(format!("{resource} has the instance {server} among its targets"))
                 }
                 _ => resource.detail[MEMBERS][0].as_str().map(|server| format!("{resource} has the instance {server}")),
             })

@@ -6,6 +6,7 @@ use sexton_cloud::decide::verdict::ClusterView;
 
 use super::{Entry, Evidence};
 use crate::api::Item;
+use crate::link::Link;
 use crate::profile::VOLUME;
 
 const CLAIM_UID_LENGTH: usize = 36;
@@ -46,11 +47,22 @@ pub(super) fn clusters_of_own_disks(resources: &[Resource], cluster: &ClusterVie
     disks.filter(is_own).flat_map(|disk| clusters_in_labels(&disk)).collect()
 }
 
-pub(super) fn neighbour(Evidence { instances, identity, .. }: &Evidence<'_>) -> Option<String> {
-    instances.iter().find_map(|(server, instance)| {
+pub(super) fn neighbour(
+    disks: &[Entry<'_>],
+    Evidence { instances, identity, cluster, .. }: &Evidence<'_>,
+) -> Option<String> {
+    let by_label = instances.iter().find_map(|(server, instance)| {
         let other = instance.clusters.iter().find(|cluster| !identity.disk_clusters.contains(*cluster))?;
         Some(format!("the instance {server} is labelled for the cluster {other}"))
-    })
+    });
+    let by_use = |Entry { item, .. }: &Entry<'_>| {
+        let (cluster, volume) = (cluster.as_ref()?, volume_name(item)?);
+        let mut users = item.texts("/users").filter_map(Link::parse).map(|user| user.server());
+        let stranger = users.find(|server| !cluster.servers.contains(server))?;
+        (!cluster.owners.has_claim_for(volume))
+            .then(|| format!("the instance {stranger} is no node, but has the disk of the PersistentVolume {volume}"))
+    };
+    by_label.or_else(|| disks.iter().filter(|disk| clusters_in_labels(&disk.item).is_empty()).find_map(by_use))
 }
 
 pub(super) fn add_owner(Entry { resource, item }: &mut Entry<'_>, evidence: &Evidence<'_>) {

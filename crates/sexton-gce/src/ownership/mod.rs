@@ -66,7 +66,7 @@ pub(crate) fn add_owners(resources: &mut [Resource], evidence: &Evidence<'_>) ->
     let entries = of_others.filter_map(|resource| Some(Entry { item: Item::new(resource.detail.clone())?, resource }));
     let (mut disks, mut entries): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.resource.kind == VOLUME);
     ingress_gce::add_owners(&mut entries, evidence);
-    let neighbour = provider::add_owners(&mut entries, evidence).or_else(|| disks::neighbour(evidence));
+    let neighbour = provider::add_owners(&mut entries, evidence).or_else(|| disks::neighbour(&disks, evidence));
     if let Some(sign) = neighbour.filter(|_| evidence.is_only_cluster) {
         bail!("--only-cluster seems to be untrue: {}", sexton_runtime::printable(&sign));
     }

@@ -90,6 +90,9 @@ async fn what_cannot_be_proved_is_held_until_the_user_says_that_there_is_one_clu
     report.assert_has(&[(&lone, "held", "--only-cluster"), (&unlabelled, "held", "--only-cluster"), rows[0], rows[1]]);
     let report = fixture.report(&format!("{DELETE} --only-cluster"));
     report.assert_has(&[(&lone, "deleted", ""), (&unlabelled, "deleted", ""), rows[0], rows[1]]);
+
+    fixture.instance("east-a", "other", json!({"disks": [{"source": lab.disk("2", json!({}))}]}));
+    fixture.report(&format!("{DELETE} --only-cluster")).assert_refused("is no node, but has the disk");
 }
 
 #[tokio::test]

@@ -22,6 +22,9 @@ async fn the_flags_that_a_sweep_prints_remove_one_cluster_once_it_is_gone() {
     fixture.report(&teardown).assert_refused("is marked lab-node");
     fixture.report(&format!("teardown --delete --cluster-id={}", lab.id)).assert_refused("has the instance");
     fixture.nodes.iter().for_each(|node| fixture.remove_server(node));
+    let running = fixture.instance("east-a", "lab-node", json!({}));
+    fixture.report(&format!("teardown --delete --cluster-id={}", lab.id)).assert_refused("among its targets");
+    fixture.remove_server(running["metadata"]["name"].as_str().unwrap());
     let stopped = fixture.instance("east-a", "lab-node", json!({"status": "TERMINATED"}));
     fixture.report(&teardown).assert_refused("seems to exist");
     fixture.remove_server(stopped["metadata"]["name"].as_str().unwrap());
@@ -32,4 +35,14 @@ async fn the_flags_that_a_sweep_prints_remove_one_cluster_once_it_is_gone() {
     report.assert_has(&[(&lone, "held", "nothing proves")]);
     kept.insert(lone);
     assert_eq!((report.status, fixture.all()), (0, kept), "{report:?}");
+}
+
+#[tokio::test]
+async fn an_attached_disk_shows_that_the_only_cluster_lives() {
+    let fixture = Fixture::start().await;
+    let lab = Maker::of_lab(&fixture).await;
+    lab.disk("1", json!({}));
+    fixture.instance("east-a", "other", json!({"disks": [{"source": lab.disk("2", json!({}))}]}));
+    fixture.report("teardown --only-cluster --delete --delete-volumes").assert_refused("is attached");
+    assert_eq!(fixture.proxy.writes(), [""; 0]);
 }

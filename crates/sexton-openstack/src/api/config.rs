@@ -130,7 +130,7 @@ impl Config {
                 (IDENTITY.contains(&key) || key == "region_name") && !config.get(key).is_none_or(is_same);
             ensure!(!is_ambiguous, "OS_{} differs from the {key} of the cloud {name:?}: unset one", key.to_uppercase());
             // A project's id in the environment would win over the name in the file.
-            if !IDENTITY.contains(&key) || IDENTITY[1..].iter().all(|key| config.get(key).is_none()) {
+            if !IDENTITY[1..].contains(&key) || IDENTITY[1..].iter().all(|key| config.get(key).is_none()) {
                 config.0.entry(key).or_insert(value);
             }
         }

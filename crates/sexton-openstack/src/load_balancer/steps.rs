@@ -63,11 +63,15 @@ fn pending(writes: Vec<Step>) -> Plan<Step> {
 }
 
 fn delete_all<'a>(load_balancers: impl Iterator<Item = &'a LoadBalancer>) -> Vec<Step> {
-    let idle = load_balancers.filter(|each| matches!(each.status, Status::Active | Status::Failed));
+    let idle = load_balancers.filter(|each| !each.is_shared && matches!(each.status, Status::Active | Status::Failed));
     idle.map(|each| Step::DeleteLoadBalancer(each.id.clone())).collect()
 }
 
 pub(super) fn plan_delete(stack: &Stack) -> Plan<Step> {
+    if let Some(shared) = stack.load_balancers.iter().find(|each| each.is_shared) {
+        let failure = format!("the load balancer {} stays for as long as another Service shares it", shared.id);
+        return Plan { failure: Some(failure), ..Vec::new().into() };
+    }
     let addresses: Vec<Step> = stack.own_addresses().cloned().map(Step::DeleteAddress).collect();
     match addresses.is_empty() && !stack.load_balancers.is_empty() {
         true => pending(delete_all(stack.load_balancers.iter())),

@@ -129,3 +129,11 @@ fn the_address_goes_first_unless_someone_has_taken_it() {
         assert_eq!(summary(steps::plan_delete(&Stack { addresses: vec![on(port)], ..reconciled() })), expected);
     }
 }
+
+#[test]
+fn a_load_balancer_that_another_service_has_joined_stays_with_its_address() {
+    let mut stack = Stack { addresses: vec![on(Some("port"))], ..reconciled() };
+    stack.load_balancers[0].is_shared = true;
+    let plan = steps::plan_delete(&stack);
+    assert!(plan.writes.is_empty() && plan.failure.is_some_and(|why| why.contains("another Service shares it")));
+}

@@ -25,9 +25,11 @@ const INGRESS_TAG: &str = "octavia.ingress.kubernetes.io";
 /// The other controllers cut a name or a description at this length, after which it may name another object.
 const MAX_LENGTH: usize = 255;
 
-/// cloud-provider-openstack.
-const PROVIDER: ServiceMaker =
-    ServiceMaker { finalizers: &["service.kubernetes.io/load-balancer-cleanup"], annotations: &[] };
+/// cloud-provider-openstack. With this annotation it keeps the address of a Service that is no LoadBalancer any more.
+const PROVIDER: ServiceMaker = ServiceMaker {
+    finalizers: &["service.kubernetes.io/load-balancer-cleanup"],
+    annotations: &[("loadbalancer.openstack.org/keep-floatingip", "true")],
+};
 
 /// Sexton's marks: a volume's metadata, or words of the form `key=value` in tags or in a description.
 #[derive(Default)]
@@ -95,6 +97,11 @@ fn parse_name(text: &str) -> Option<(&str, Owner)> {
         "ingress" if text.len() < MAX_LENGTH => Some((cluster, Owner::Ingress { path: parse_path(&path)? })),
         _ => None,
     }
+}
+
+/// Whether this tag or name is one that cloud-provider-openstack gives for a Service.
+pub(super) fn names_a_service(text: &str) -> bool {
+    text.contains("kube_service_")
 }
 
 /// What stands between `prefix` and ` cluster NAME`.

@@ -31,6 +31,7 @@ impl OpenStack {
                 _ => Status::Pending,
             };
             let mut load_balancer = LoadBalancer {
+                is_shared: found.tags.iter().any(|tag| marks::names_a_service(tag)),
                 id: found.id,
                 status,
                 created: found.created_at,
@@ -46,22 +47,28 @@ impl OpenStack {
         Ok(stack)
     }
 
+    /// Leaves out those of another controller's Service that has joined the load balancer.
     async fn add_parts(&self, LoadBalancer { id, listeners, pools, .. }: &mut LoadBalancer) -> Result<()> {
         let is_part = |parents: &[types::Reference]| parents.iter().any(|parent| parent.id == *id);
         let found = self.session.list::<types::Listener>(&[("load_balancer_id", id)]).await?;
-        listeners.extend(found.into_iter().filter(|each| is_part(&each.loadbalancers)).map(|each| Listener {
-            id: each.id,
-            protocol: each.protocol,
-            port: each.protocol_port,
-            pool: each.default_pool_id,
-            source_ranges: if each.allowed_cidrs.is_empty() {
-                [ANYWHERE.into()].into()
-            } else {
-                each.allowed_cidrs.into_iter().collect()
-            },
-        }));
+        listeners.extend(
+            found.into_iter().filter(|each| is_part(&each.loadbalancers) && !marks::names_a_service(&each.name)).map(
+                |each| Listener {
+                    id: each.id,
+                    protocol: each.protocol,
+                    port: each.protocol_port,
+                    pool: each.default_pool_id,
+                    source_ranges: if each.allowed_cidrs.is_empty() {
+                        [ANYWHERE.into()].into()
+                    } else {
+                        each.allowed_cidrs.into_iter().collect()
+                    },
+                },
+            ),
+        );
         let found = self.session.list::<types::Pool>(&[("load_balancer_id", id)]).await?;
-        for pool in found.into_iter().filter(|each| is_part(&each.loadbalancers)) {
+        for pool in found.into_iter().filter(|each| is_part(&each.loadbalancers) && !marks::names_a_service(&each.name))
+        {
             let members = self.members(&pool.id).await?.into_iter().map(|each| Member {
                 address: each.address,
                 port: each.protocol_port,

@@ -66,6 +66,8 @@ pub(super) struct LoadBalancer {
 #[derive(Deserialize)]
 pub(super) struct Listener {
     pub(super) id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(super) name: String,
     pub(super) loadbalancers: Vec<Reference>,
     pub(super) protocol: String,
     pub(super) protocol_port: i32,

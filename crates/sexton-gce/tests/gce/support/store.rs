@@ -91,6 +91,8 @@ impl Store {
             fields["status"] = if collection == "disks" { "READY" } else { status }.into();
         } else if matches!(collection, "networkEndpointGroups" | "instanceGroups") {
             fields["size"] = self.members(path).len().into();
+        } else if collection == "backendServices" && self.users(path).next().is_some() {
+            fields["usedBy"] = self.users(path).map(|user| json!({"reference": format!("{ROOT}{user}")})).collect();
         }
         fields
     }

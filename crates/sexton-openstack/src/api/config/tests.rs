@@ -51,6 +51,9 @@ fn a_secret_may_come_from_elsewhere_and_a_project_may_not() {
     let config = load(&bare, &[("OS_CLOUD", "mine"), ("OS_PASSWORD", "typed"), ("OS_PROJECT_ID", "other")]).unwrap();
     assert_eq!((config.get("password"), config.get("project_id")), (Some("typed"), None));
     assert_eq!(load(bare.replace("mine", "split"), &[]).unwrap().get("password"), Some("hidden"));
+    let without_url = String::from_iter(CLEAN.split_inclusive('\n').filter(|line| !line.contains("auth_url")));
+    let config = load(without_url, &[("OS_CLOUD", "mine"), ("OS_AUTH_URL", "url")]).unwrap();
+    assert_eq!(config.get("auth_url"), Some("url"));
     let variables = [
         ("OS_AUTH_URL", "url"),
         ("OS_APPLICATION_CREDENTIAL_ID", "id"),
