@@ -13,6 +13,7 @@ fn api_version(kind: &str) -> String {
     match kind {
         "ConfigMap" | "Namespace" | "Pod" | "ResourceQuota" | "Secret" | "ServiceAccount" => "v1".into(),
         "Deployment" | "ReplicaSet" => "apps/v1".into(),
+        "Job" => "batch/v1".into(),
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1".into(),
         _ => format!("{GROUP}/v1"),
     }

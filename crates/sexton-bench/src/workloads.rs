@@ -10,6 +10,7 @@ mod guard;
 mod latency;
 mod monitor;
 mod namespaces;
+mod reaping;
 mod start;
 mod stop;
 mod test_set_up;
@@ -41,6 +42,10 @@ pub(crate) enum Workload {
     NamespacesCrds,
     /// From a pod's deletion to its quota's status
     Quota,
+    /// From a start until 5,000 expired Jobs have gone
+    Jobs,
+    /// The same for 5,000 finished pods over the threshold
+    Pods,
     /// Memory and start-up time on 5,000 objects, and on none
     Memory,
     /// The same on 50,000
@@ -96,6 +101,8 @@ impl Workload {
                 Self::Namespaces => namespaces::run(trial, 0).await,
                 Self::NamespacesCrds => namespaces::run(trial, 100).await,
                 Self::Quota => latency::quota(trial).await,
+                Self::Jobs => reaping::jobs(trial).await,
+                Self::Pods => reaping::pods(trial).await,
                 Self::Memory => footprint::memory(trial, 5_000).await,
                 Self::MemoryLarge => footprint::memory(trial, 50_000).await,
                 Self::Churn => footprint::churn(trial).await,

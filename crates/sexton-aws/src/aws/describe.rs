@@ -146,9 +146,9 @@ impl Aws {
         Ok(self.call("DescribeAddresses", || self.ec2.describe_addresses().send()).await?.addresses.unwrap_or_default())
     }
 
-    pub(super) async fn volumes(&self, only: Filter) -> Result<Vec<Volume>> {
-        let request =
-            &self.ec2.describe_volumes().include_managed_resources(true).max_results(EC2_PAGE_SIZE).filters(only);
+    pub(super) async fn volumes(&self, only: Option<Filter>) -> Result<Vec<Volume>> {
+        let request = self.ec2.describe_volumes().include_managed_resources(true).max_results(EC2_PAGE_SIZE);
+        let request = &request.set_filters(only.map(|only| vec![only]));
         let listed = paginate(|token| async move {
             let page = self.call("DescribeVolumes", || request.clone().set_next_token(token.clone()).send()).await?;
             Ok((page.volumes, page.next_token))

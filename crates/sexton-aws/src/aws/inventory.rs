@@ -12,7 +12,6 @@ use sexton_cloud::decide::owner::Owner;
 use sexton_cloud::decide::resource::{Created, Resource};
 use sexton_cloud::decide::storage::DiskState;
 
-use super::describe::filter;
 use super::marks::{self, Marks};
 use super::safeguards::is_terminated;
 use super::tags::{self, Tags};
@@ -142,15 +141,11 @@ impl Aws {
         Some(resource)
     }
 
+    /// One listing of all costs fewer calls than one for each of the tags that name a cluster.
     async fn list_volumes(&self) -> Result<Vec<Resource>> {
-        let mut found = BTreeMap::new();
-        for key in
-            [&*tags::cluster_key(&self.cluster), marks::LEGACY_CLUSTER, marks::AUTO_MODE_CLUSTER, marks::DRIVER_CLUSTER]
-        {
-            let tagged = self.volumes(filter("tag-key", &[key])).await?;
-            found.extend(tagged.into_iter().map(|volume| (volume.volume_id.clone(), volume)));
-        }
-        let resources = found.into_values().map(|volume| {
+        let mut found = self.volumes(None).await?;
+        found.retain(|volume| self.marks(&tags::from_ec2(volume.tags()), None, None).is_in_cluster());
+        let resources = found.into_iter().map(|volume| {
             let (disk, tags) = (volumes::disk(&volume), tags::from_ec2(volume.tags()));
             let mut resource = self.marks(&tags, None, None).resource(VOLUME, &disk.id);
             resource.in_use_if(disk.state == DiskState::Attached, "it is attached");

@@ -13,7 +13,7 @@ pub(super) const AUTO_MODE_CLUSTER: &str = "eks:eks-cluster-name";
 pub(super) const NODE_GROUP_CLUSTER: &str = "eks:cluster-name";
 const CONTROLLER_CLUSTER: &str = "elbv2.k8s.aws/cluster";
 pub(super) const CNI_CLUSTER: &str = "cluster.k8s.amazonaws.com/name";
-pub(super) const DRIVER_CLUSTER: &str = "ebs.csi.aws.com/cluster-name";
+const DRIVER_CLUSTER: &str = "ebs.csi.aws.com/cluster-name";
 const CLUSTER_NAME_TAGS: [&str; 6] =
     [LEGACY_CLUSTER, AUTO_MODE_CLUSTER, NODE_GROUP_CLUSTER, CONTROLLER_CLUSTER, CNI_CLUSTER, DRIVER_CLUSTER];
 

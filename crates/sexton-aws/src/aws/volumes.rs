@@ -41,13 +41,13 @@ pub(super) fn disk(volume: &Volume) -> Disk {
 impl Aws {
     /// The volumes with one claim's tags.
     pub(super) async fn volumes_of(&self, owner_tags: &OwnerTags) -> Result<Vec<Disk>> {
-        let volumes = self.volumes(owner_tags.owner_filter()).await?;
+        let volumes = self.volumes(Some(owner_tags.owner_filter())).await?;
         Ok(volumes.iter().filter(|volume| owner_tags.matches(&tags::from_ec2(volume.tags()))).map(disk).collect())
     }
 
     /// Looks a volume up by id, whatever its tags.
     pub(super) async fn volume_by_id(&self, id: &str, claim_uid: &str) -> Result<Option<FoundDisk>> {
-        let volumes = self.volumes(filter("volume-id", &[id])).await?;
+        let volumes = self.volumes(Some(filter("volume-id", &[id]))).await?;
         Ok(volumes.iter().find(|volume| volume.volume_id() == Some(id)).map(|volume| {
             let tags = tags::from_ec2(volume.tags());
             let has_claim_uid = tags.get(tags::OWNER_UID).is_some_and(|uid| uid == claim_uid);

@@ -8,5 +8,6 @@ mod namespaces;
 mod quantities;
 mod quota_parity;
 mod quotas;
+mod reaping;
 mod requests;
 mod start_up;

@@ -129,6 +129,11 @@ async fn it_says_what_breaks_and_what_would_be_refused() {
     assert_eq!(breaks("secret --all"), ["LosesDependency backup-operator", "LosesDependency alone"]);
     assert_eq!(breaks("ns/shop"), ["LosesService hooks", "LosesController held", "AlreadyStuck stuck"]);
     assert_eq!(breaks("cm/held"), [""; 0]);
+    fixture.add("Node", "doomed", json!({})).await;
+    let bound = json!({"spec": {"nodeName": "doomed", "containers": [{"name": "main", "image": "none"}]}});
+    fixture.add("Pod", "bound", bound).await;
+    assert_eq!(breaks("node/doomed"), ["LosesNode bound"]);
+    fixture.api.send_ok("DELETE", "/api/v1/namespaces/shop/pods/bound", json!({"gracePeriodSeconds": 0})).await;
     assert_eq!(fixture.sexton("plan ns/shop --fail-on=stuck").status.code(), Some(3));
     assert_eq!(names(&fixture.json("plan all --all")["targets"]), ["alone", "backup-operator", "hooks"]);
 

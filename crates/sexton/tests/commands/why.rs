@@ -85,6 +85,9 @@ async fn pods_are_traced_to_their_nodes_and_claims_to_their_pods() {
         fixture.delete("Pod", node, "Background").await;
         assert_eq!(chain(&fixture.json(&format!("why pod/{node}")))[1..], [expected]);
     }
+    let taints = json!([{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]);
+    fixture.patch("Node", "ill", json!({"spec": {"taints": taints}})).await;
+    assert!(fixture.json("why pod/ill").to_string().contains("no pod garbage collector has forced it out"));
     pod("user", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])).await;
     fixture.delete("PersistentVolumeClaim", "data", "Background").await;
     assert_eq!(chain(&fixture.json("why pvc/data")), ["0 Deleting data", "1 Protection data", "2 ClaimInUse user"]);

@@ -30,6 +30,9 @@ const QUARANTINE: Duration = Duration::from_secs(40);
 /// A pod that is forced off its node counts as finished for a moment, and must not push another over the threshold.
 const PAUSE_AFTER_FORCING: Duration = Duration::from_secs(2);
 
+/// The API server deletes a pod in two writes. If the second has not come after this long, it was interrupted.
+const REMOVAL_TIME: Duration = Duration::from_secs(10);
+
 pub(super) const DESCRIPTOR: ControllerDescriptor = ControllerDescriptor {
     name: NAME,
     aliases: &["podgc"],
@@ -88,10 +91,17 @@ impl Reconciler for PodGc {
     const WAIT: Option<WaitType> = Some(WaitType::new(NAME, "PodCollectionWaiting"));
 
     fn reconcile(&self, cx: &Context, pod: &Object) -> Action {
-        // Once only finalizers keep a pod, another delete would change nothing.
-        let Some(life) = life(pod).filter(|life| !(life.has_finished && pod.is_deleting() && !pod.in_grace)) else {
-            return Action::None;
-        };
+        let Some(life) = life(pod) else { return Action::None };
+        if let Some(deleted_at) = pod.deleted_at.filter(|_| !pod.in_grace) {
+            let is_held = !pod.finalizers.is_empty();
+            if is_held && life.has_finished {
+                // Another delete would change nothing.
+                return Action::None;
+            }
+            if !is_held && cx.wall_clock < deleted_at + REMOVAL_TIME {
+                return Action::RequeueAfter(REMOVAL_TIME);
+            }
+        }
         let confirm = || Action::Get { kind: NODES, namespace: Default::default(), name: life.node.clone() };
         let action = match self.nodes.get(&life.node) {
             _ if self.is_surplus(cx, pod, life) => match brake::is_unsynced(cx, PODS) {

@@ -3,7 +3,7 @@ use crate::engine::SharedState;
 use crate::model::{Catalog, Name, Settings};
 use crate::store::SyncState;
 
-/// `traits` may hold `finished`, `evicted`, `terminating`, `held`, `protected` and `young`.
+/// `traits` may hold `finished`, `evicted`, `terminating`, `held`, `removed`, `protected` and `young`.
 fn pod(name: &str, node: &str, traits: &str) -> Arc<Object> {
     let has = |word| traits.split(' ').any(|each| each == word);
     let life = PodLife {
@@ -15,7 +15,9 @@ fn pod(name: &str, node: &str, traits: &str) -> Arc<Object> {
     };
     let mut pod =
         Object { uid: name.into(), name: name.into(), detail: Some(Detail::PodLife(life).into()), ..Object::default() };
-    (pod.deleted_at, pod.in_grace) = ((has("terminating") || has("held")).then(Time::default), has("terminating"));
+    (pod.deleted_at, pod.in_grace) =
+        ((has("terminating") || has("held") || has("removed")).then(Time::default), has("terminating"));
+    pod.finalizers = has("held").then(|| "hold".into()).into_iter().collect();
     pod.marks.is_protected = has("protected");
     Arc::new(pod)
 }
@@ -71,6 +73,8 @@ fn what_the_index_shows_decides_only_where_no_node_is_in_doubt() {
         ("", "", 99, "None"),
         ("", "held", 0, "fail never_scheduled"),
         ("", "held finished", 0, "None"),
+        ("", "removed finished", 9, "RequeueAfter(10s)"),
+        ("", "removed finished", 10, "delete never_scheduled"),
         ("out", "", 99, "None"),
         ("out", "terminating protected", 0, "get out"),
         ("gone", "", 39, "RequeueAfter(1s)"),
