@@ -7,10 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use rustix::process::{Pid, getppid};
 use sexton_controllers::Journal;
 use sexton_runtime::{Call, Client, Connection, Signals, Tasks};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::flags::Flags;
@@ -22,6 +24,9 @@ use crate::sandbox::{Sandbox, remove_folder};
 use crate::server::{EXIT_POLL_INTERVAL, PROBE_INTERVAL, Server};
 use crate::{Builder, Controller, Diagnosis, Error, Leftover, Result};
 use crate::{api_server, binaries, environment, etcd, leaks, workloads};
+
+/// Not shorter, because these wake-ups are most of what a wrapper costs an idle cluster.
+const PARENT_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Which server is wrapped.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,10 +95,13 @@ impl Wrapper {
     }
 
     async fn wait_for_stop(&self, server: &Server, signals: &mut Signals) -> Result<Stop> {
+        let mut child_ended = signal(SignalKind::child()).map_err(Error::io("wait for", &self.program))?;
         while !self.is_orphaned() {
             server.check_running()?;
-            if timeout(EXIT_POLL_INTERVAL, signals.next()).await.is_ok() {
-                return Ok(Stop::Asked);
+            tokio::select! {
+                _ = signals.next() => return Ok(Stop::Asked),
+                _ = child_ended.recv() => {}
+                () = sleep(PARENT_POLL_INTERVAL) => {}
             }
         }
         Ok(Stop::Orphaned)
