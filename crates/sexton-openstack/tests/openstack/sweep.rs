@@ -142,3 +142,16 @@ async fn a_sweeps_calls_grow_with_pages() {
     println!("{count} resources take {calls} calls");
     assert!(calls <= 8 + count / PAGE_SIZE, "{calls}");
 }
+
+#[tokio::test]
+async fn an_address_stays_for_a_service_that_asked_to_keep_it() {
+    let fixture = Fixture::start().await;
+    let (keep, plain) = (json!({"loadbalancer.openstack.org/keep-floatingip": "true"}), json!({}));
+    for (name, annotations) in [("keeps", keep), ("plain", plain)] {
+        fixture.service(name, annotations, json!({"type": "ClusterIP", "loadBalancerClass": null})).await;
+    }
+    prove_name(&fixture, "lab").await;
+    let [kept, left] = ["keeps", "plain"].map(|service| fixture.project.address(service, None));
+    let report = fixture.report("sweep --min-age=0s --delete --delete-addresses");
+    report.assert_has(&[(&kept, "live", ""), (&left, "deleted", "")]);
+}
