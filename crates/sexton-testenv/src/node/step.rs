@@ -96,9 +96,10 @@ impl Write {
         differs.then(|| Self { path: format!("{}/status", write.path), ..write })
     }
 
-    /// Without a grace period, and never of a namesake.
+    /// Without a grace period. It fails if the object has changed, as a volume has whose policy is now Retain.
     pub(super) fn delete(kind: Kind, object: &Value) -> Self {
-        let body = json!({ "gracePeriodSeconds": 0, "preconditions": { "uid": object["metadata"]["uid"] } });
+        let [uid, version] = ["uid", "resourceVersion"].map(|field| &object["metadata"][field]);
+        let body = json!({ "gracePeriodSeconds": 0, "preconditions": { "uid": uid, "resourceVersion": version } });
         Self { method: "DELETE", path: kind.path(object), body }
     }
 }

@@ -195,3 +195,9 @@ fn only_a_volume_that_the_node_made_is_deleted_and_only_after_its_claim() {
         assert_eq!(describe(storage::next_for_volume(&volume("own", "2Gi", changes).1, &world)), expected);
     }
 }
+
+#[test]
+fn a_delete_is_pinned_to_the_state_that_it_was_decided_on() {
+    let pins = json!({ "uid": "1", "resourceVersion": "7" });
+    assert_eq!(Write::delete(Kind::Volume, &json!({ "metadata": pins })).body["preconditions"], pins);
+}
