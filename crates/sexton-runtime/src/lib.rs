@@ -10,6 +10,7 @@ mod discovery;
 mod election;
 mod lease;
 mod metrics;
+mod os;
 mod shards;
 mod shutdown;
 mod signals;

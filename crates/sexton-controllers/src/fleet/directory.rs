@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -21,15 +20,25 @@ const BACKUP_SUFFIXES: [&str; 5] = ["~", ".tmp", ".swp", ".bak", ".orig"];
 /// Differs whenever a file's content may.
 #[derive(Clone, PartialEq)]
 pub struct FileVersion {
-    inode: u64,
     size: u64,
-    ctime: i64,
-    ctime_nsec: i64,
+    #[cfg(unix)]
+    inode_and_ctime: (u64, i64, i64),
+    /// The standard library gives neither a file's id nor its change time there.
+    #[cfg(windows)]
+    created_and_written: (u64, u64),
 }
 
 impl FileVersion {
+    #[cfg(unix)]
     fn of(file: &std::fs::Metadata) -> Self {
-        Self { inode: file.ino(), size: file.len(), ctime: file.ctime(), ctime_nsec: file.ctime_nsec() }
+        use std::os::unix::fs::MetadataExt;
+        Self { size: file.len(), inode_and_ctime: (file.ino(), file.ctime(), file.ctime_nsec()) }
+    }
+
+    #[cfg(windows)]
+    fn of(file: &std::fs::Metadata) -> Self {
+        use std::os::windows::fs::MetadataExt;
+        Self { size: file.len(), created_and_written: (file.creation_time(), file.last_write_time()) }
     }
 }
 

@@ -181,7 +181,9 @@ impl Kubeconfig {
             paths.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
             // A bare name is for `PATH`.
             let command = user.exec.as_mut().map(|exec| &mut exec.command);
-            paths.extend(command.filter(|command| command.get().is_some_and(|text| text.contains('/'))));
+            paths.extend(
+                command.filter(|command| command.get().is_some_and(|text| text.contains(std::path::is_separator))),
+            );
         }
         for path in paths.into_iter().filter_map(|path| path.0.as_mut()).filter(|path| Path::new(path).is_relative()) {
             *path = join(folder, path).to_string_lossy().into_owned();

@@ -144,11 +144,8 @@ fn paths_of(kubeconfig: Option<&PathBuf>) -> Result<Vec<PathBuf>, ConnectError> 
         return Ok(vec![path.clone()]);
     }
     let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
-        return Ok(std::env::home_dir()
-            .map(|home| home.join(".kube/config"))
-            .filter(|path| path.exists())
-            .into_iter()
-            .collect());
+        let mut candidates = crate::os::home_folders().map(|home| home.join(".kube").join("config"));
+        return Ok(Vec::from_iter(candidates.find(|path| path.exists())));
     };
     // kubectl skips the files that are missing. If all are, another cluster must not be used in their place.
     let paths: Vec<PathBuf> = std::env::split_paths(&list).filter(|path| path.exists()).collect();

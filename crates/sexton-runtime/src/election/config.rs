@@ -34,7 +34,7 @@ impl Election {
         Self {
             namespace: namespace.into(),
             name: name.into(),
-            identity: format!("{}_{random:016x}", rustix::system::uname().nodename().to_string_lossy()),
+            identity: format!("{}_{random:016x}", crate::os::host_name()),
             lease_duration: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),

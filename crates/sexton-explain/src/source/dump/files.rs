@@ -39,6 +39,8 @@ fn read_folder(root: &Path, folder: &Path, contents: &mut Contents) -> Result<()
         let path = entry.path();
         // With the folder's own name, which may be part of a layout.
         let inner = path.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(&path).to_string_lossy();
+        // Layouts are recognised by paths with slashes, as archives have them.
+        let inner = inner.replace(std::path::MAIN_SEPARATOR, "/");
         // A link to a folder can make a loop, and a pipe would never end.
         if entry.file_type().is_ok_and(|r#type| r#type.is_dir()) {
             read_folder(root, &path, contents)?;

@@ -1,7 +1,6 @@
 //! Exec plugins. kube would run one twice for a certificate, and cannot end one that hangs.
 
 use std::io::IsTerminal;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -14,6 +13,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use crate::connection::error::ConnectError;
+use crate::os::program_at;
 
 /// Credentials are renewed this much early, to allow for latency and clock skew.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
@@ -96,11 +96,13 @@ async fn run(plugin: &ExecConfig) -> Result<ExecCredentialStatus, ConnectError> 
 
 /// kubectl searches its own `PATH`, where `Command` would search only the one in the plugin's `env`.
 fn find_in_path(program: &str) -> PathBuf {
-    let folders = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
-    let mut candidates =
-        std::env::split_paths(&folders).filter(|folder| folder.is_absolute()).map(|dir| dir.join(program));
-    let is_program = |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
-    candidates.find(|path| path.metadata().is_ok_and(is_program)).unwrap_or_else(|| program.into())
+    let found = if program.contains(std::path::is_separator) {
+        program_at(program.into())
+    } else {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&folders).filter(|dir| dir.is_absolute()).find_map(|dir| program_at(dir.join(program)))
+    };
+    found.unwrap_or_else(|| program.into())
 }
 
 fn plugin_error(what: &str) -> ConnectError {

@@ -43,6 +43,10 @@ fn system_authorities() -> Vec<CertificateDer<'static>> {
     let [file, folders] = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| std::env::var_os(name).map(PathBuf::from));
     let is_given = |path: &Option<PathBuf>| path.as_ref().is_some_and(|path| !path.as_os_str().is_empty());
     let mut authorities = load_native_certs().certs;
+    // On Windows the paths below would lead to `C:\etc`, which any user may create.
+    if cfg!(windows) {
+        return authorities;
+    }
     if file.is_some() && !is_given(&folders) {
         authorities.extend(load_certs_from_paths(None, Some(Path::new("/etc/ssl/certs"))).certs);
     } else if is_given(&folders) && !is_given(&file) {
