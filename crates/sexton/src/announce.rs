@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use clap::ArgAction;
@@ -101,10 +100,23 @@ fn is_kubectl_plugin() -> bool {
 fn ask(question: &str) -> bool {
     let (input, mut log) = (std::io::stdin(), std::io::stderr());
     // With the log sent to a file, the question must still reach the user.
-    let on_terminal = || File::from(input.as_fd().try_clone_to_owned()?).write_all(question.as_bytes());
+    let on_terminal = || terminal()?.write_all(question.as_bytes());
     if log.is_terminal() || on_terminal().is_err() {
         _ = log.write_all(question.as_bytes());
     }
     let mut answer = String::new();
     input.read_line(&mut answer).is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
+/// The terminal of standard input, for writing.
+#[cfg(unix)]
+fn terminal() -> std::io::Result<File> {
+    use std::os::fd::AsFd;
+    std::io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// A console's input handle cannot be written to.
+#[cfg(windows)]
+fn terminal() -> std::io::Result<File> {
+    File::options().write(true).open("CONOUT$")
 }

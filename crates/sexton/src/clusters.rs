@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::ArgAction;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sexton_controllers::Sources;
 use sexton_runtime::Trust;
 
@@ -42,7 +41,20 @@ impl Args {
 }
 
 /// The usual soft limit of 1,024 would end at 500 clusters.
+#[cfg(unix)]
 pub(crate) fn raise_descriptor_limit() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    /// macOS starts at 256 and has no hard limit, but may refuse a soft one above its `OPEN_MAX`.
+    const MACOS_OPEN_MAX: u64 = 10_240;
+
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raise_to = |current| setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    if raise_to(maximum).is_err() && cfg!(target_os = "macos") && current.is_some_and(|soft| soft < MACOS_OPEN_MAX) {
+        _ = raise_to(Some(MACOS_OPEN_MAX));
+    }
 }
+
+/// Windows has no such limit on sockets.
+#[cfg(windows)]
+pub(crate) fn raise_descriptor_limit() {}

@@ -61,11 +61,13 @@ Examples:
   # Remove all but two versions
   sexton binaries prune --keep 1.33 --keep 1.34";
 
+#[cfg(unix)]
 pub(crate) const BINARIES_LIST: &str = "\
 Examples:
   # Show each version with its size and its folder
   sexton binaries list";
 
+#[cfg(unix)]
 pub(crate) const BINARIES_FETCH: &str = "\
 Examples:
   # Download the default version
@@ -74,6 +76,7 @@ Examples:
   # Download another
   sexton binaries fetch --kubernetes-version 1.33";
 
+#[cfg(unix)]
 pub(crate) const BINARIES_PRUNE: &str = "\
 Examples:
   # Remove all but two versions

@@ -1,6 +1,7 @@
 //! The `sexton` command line.
 
 mod announce;
+#[cfg(unix)]
 mod binaries;
 mod clusters;
 mod controller_flags;
@@ -10,14 +11,23 @@ mod help;
 mod monitor;
 mod run;
 mod selection;
+#[cfg(unix)]
 mod testing;
+#[cfg(windows)]
+mod unsupported;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+#[cfg(unix)]
 use crate::testing::{envtest, up};
+#[cfg(windows)]
+use crate::{unsupported as binaries, unsupported as envtest, unsupported as up};
+
+/// What the main thread has on Linux and macOS, and so what the tests run with. Windows gives it 1 MiB.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Kubernetes lifecycle controllers: what should go, goes, and what should stay, stays
 #[derive(Parser)]
@@ -43,6 +53,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if !cfg!(windows) {
+        return parse_and_execute();
+    }
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(parse_and_execute);
+    thread.expect("a new process can start a thread").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn parse_and_execute() -> ExitCode {
     execute(Command::parse()).unwrap_or_else(|error| {
         _ = writeln!(std::io::stderr(), "error: {error:#}");
         ExitCode::FAILURE

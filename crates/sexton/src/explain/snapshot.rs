@@ -40,7 +40,7 @@ pub(super) async fn run(Args { file, cluster }: &Args, tasks: &Tasks) -> Result<
     Ok(ExitCode::SUCCESS)
 }
 
-/// An earlier snapshot stays whole until this one is. Only its owner can read the file.
+/// An earlier snapshot stays whole until this one is. On Unix, only its owner can read the file.
 fn save(bytes: &[u8], file: &Path) -> io::Result<()> {
     if file == "-" {
         return io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());

@@ -101,6 +101,7 @@ fn show_causes(report: &Report, page: &mut Page) {
         page.line(&[(FAINT, first_line), (STRONG, &subject(cause)), (style, &cause.message)]);
         show_fixes(&cause.fixes, further_lines, page);
     }
+    warn_of_shell(report.causes.iter().any(|cause| !cause.fixes.is_empty()), page);
     page.unreadable(&report.unreadable);
 }
 
@@ -120,6 +121,7 @@ fn show_findings(summary: &Summary, page: &mut Page) {
         finding.details.iter().for_each(|detail| page.line(&[(FAINT, "  - "), (PLAIN, detail)]));
         show_fixes(&finding.fixes, "", page);
     }
+    warn_of_shell(summary.findings.iter().any(|finding| !finding.fixes.is_empty()), page);
     page.unreadable(&summary.unreadable);
     let qualifier = if summary.unreadable.is_empty() { "" } else { ", among what could be read" };
     page.heading(&format!("Stuck deletions: {}. Root causes: {}{qualifier}.", summary.stuck, summary.findings.len()));
@@ -144,5 +146,12 @@ fn show_fixes(fixes: &[Fix], indent: &str, page: &mut Page) {
             (FAINT, indent),
             (FAINT, &format!("  … and {} more commands, which -o script writes", fixes.len() - shown)),
         ]);
+    }
+}
+
+/// cmd does not know single quotes, so it would run whatever follows an `&` in an object's name.
+fn warn_of_shell(has_fixes: bool, page: &mut Page) {
+    if cfg!(windows) && has_fixes {
+        page.heading("These commands are quoted for bash. Run them in WSL, and never in cmd or PowerShell.");
     }
 }
