@@ -27,6 +27,8 @@ pub(super) enum Problem {
     TooDeep(u64),
     #[error("the object at line {0} is larger than the limit of {limit} MiB", limit = MAX_OBJECT_BYTES >> 20)]
     ObjectTooLarge(u64),
+    #[error("the aliases in the document at line {0} expand to too much text")]
+    AliasesTooLarge(u64),
     #[error("it is larger than the limit of {} GiB", MAX_FILE_BYTES >> 30)]
     FileTooLarge,
     #[error("the dump has more objects than the limit of {MAX_OBJECTS}")]

@@ -6,9 +6,10 @@ use std::{fmt, panic, thread};
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, UserMessageFormatter};
 
-use super::error::{DumpError, MAX_DEPTH, Problem};
+use super::error::{DumpError, MAX_DEPTH, MAX_FILE_BYTES, MAX_OBJECT_BYTES, Problem};
 use super::record::Record;
 use super::text::{Documents, Format};
 use crate::json::text;
@@ -84,13 +85,14 @@ pub(super) fn read(
             Format::Json => {
                 read_json(&mut documents, seed).map_err(|error| syntax("JSON", line, error.line() as u64, &error))
             }
-            Format::Yaml => serde_saphyr::with_deserializer_from_reader_with_options(
-                &mut documents,
-                yaml_options(duplicate_keys),
-                |yaml| seed.deserialize(yaml),
-            )
-            .map(|node| vec![node])
-            .map_err(|error| syntax("YAML", line, error.location().map_or(1, |at| at.line()), &error)),
+            Format::Yaml => {
+                let options = yaml_options(duplicate_keys, documents.is_short());
+                serde_saphyr::with_deserializer_from_reader_with_options(&mut documents, options, |yaml| {
+                    seed.deserialize(yaml)
+                })
+                .map(|node| vec![node])
+                .map_err(|error| yaml_problem(line, &error))
+            }
         };
         documents.problem.take().map_or(nodes, Err)?.into_iter().try_for_each(|node| on_document(node, line))?;
     }
@@ -109,7 +111,9 @@ fn read_json(input: impl Read, seed: NodeSeed) -> serde_json::Result<Vec<Node>> 
     Ok(nodes)
 }
 
-fn yaml_options(duplicate_keys: DuplicateKeyPolicy) -> serde_saphyr::Options {
+fn yaml_options(duplicate_keys: DuplicateKeyPolicy, is_short: bool) -> serde_saphyr::Options {
+    // The limits on aliases count nodes, so one long string could be repeated a million times. This counts each copy.
+    let max_text_bytes = if is_short { MAX_OBJECT_BYTES } else { MAX_FILE_BYTES };
     serde_saphyr::options! {
         // Sizes are limited for each object instead. The limits on aliases stay.
         budget: serde_saphyr::budget! {
@@ -117,7 +121,7 @@ fn yaml_options(duplicate_keys: DuplicateKeyPolicy) -> serde_saphyr::Options {
             max_reader_input_bytes: None,
             max_events: usize::MAX,
             max_nodes: usize::MAX,
-            max_total_scalar_bytes: usize::MAX,
+            max_total_scalar_bytes: usize::try_from(max_text_bytes).unwrap_or(usize::MAX),
             enforce_alias_anchor_ratio: false,
         },
         duplicate_keys: duplicate_keys,
@@ -129,13 +133,24 @@ fn yaml_options(duplicate_keys: DuplicateKeyPolicy) -> serde_saphyr::Options {
     }
 }
 
+fn yaml_problem(first_line: u64, error: &serde_saphyr::Error) -> Problem {
+    use serde_saphyr::Error::{AliasError, Budget};
+
+    let line = error.location().map_or(1, |at| at.line());
+    match error {
+        AliasError { error, .. } => yaml_problem(first_line, error),
+        Budget { breach: BudgetBreach::ScalarBytes { .. }, .. } => Problem::AliasesTooLarge(first_line),
+        Budget { breach: BudgetBreach::Depth { .. }, .. } => Problem::TooDeep(first_line + line.saturating_sub(1)),
+        // The default wording advises on the library's options.
+        _ => syntax("YAML", first_line, line, &error.render_with_formatter(&UserMessageFormatter)),
+    }
+}
+
 /// A parser counts lines from the start of the document, and the user from that of the file.
 fn syntax(format: &'static str, first_line: u64, line_in_document: u64, error: &impl fmt::Display) -> Problem {
     let (message, line) = (error.to_string(), first_line + line_in_document.saturating_sub(1));
     match message.split(" at line ").next().unwrap_or_default() {
-        reason if ["recursion limit", "Depth", "depth"].iter().any(|words| reason.contains(words)) => {
-            Problem::TooDeep(line)
-        }
+        "recursion limit exceeded" => Problem::TooDeep(line),
         reason => Problem::Syntax { format, line, reason: reason.into() },
     }
 }

@@ -201,6 +201,24 @@ fn a_broken_dump_is_refused_with_its_file_and_its_fault() {
     }
 }
 
+#[test]
+fn aliases_cannot_repeat_a_long_string_without_limit() {
+    let head =
+        format!("{}a: &a {}\nb: &b [{}]\n", yaml(&object("Pod", "shop", "a")), "x".repeat(4000), "*a,".repeat(100));
+    assert_eq!(seen(&open(&head).unwrap(), "pods", "shop"), "a?");
+    let many = "*b,".repeat(100);
+    for tail in [format!("c: [{many}]"), format!("? [{many}]\n: c"), format!("c: {{<<: {{d: [{many}]}}}}")] {
+        let error = open(format!("{head}{tail}\n")).map(drop).unwrap_err();
+        assert!(error.ends_with("the aliases in the document at line 1 expand to too much text"), "{error}");
+    }
+}
+
+#[test]
+fn a_repeated_key_is_reported_as_such_whatever_its_name() {
+    let error = open("a: 1\ndepth: 1\ndepth: 2\n").map(drop).unwrap_err();
+    assert!(error.ends_with("at line 3: duplicate mapping key `depth` is not allowed here"), "{error}");
+}
+
 /// Every later release must open this as it is.
 #[test]
 fn a_snapshot_of_format_1_opens_whole() {

@@ -12,6 +12,9 @@ use super::error::{MAX_OBJECT_BYTES, Problem};
 /// A longer line is read in pieces, since a whole dump can be one line of JSON.
 const MAX_PIECE_BYTES: usize = 64 << 10;
 
+/// This much of a YAML document is read before it is parsed, to learn whether it is short. Most single objects fit.
+const READ_AHEAD_BYTES: usize = 1 << 20;
+
 const LOG_START: &[u8] = b"==== START logs for container ";
 const LOG_END: &[u8] = b"==== END logs for container ";
 
@@ -87,8 +90,16 @@ impl<'a, R: Read> Documents<'a, R> {
         }
         let is_json = matches!(start.trim_ascii_start()[0], b'{' | b'[')
             && first_content(&start).is_none_or(|byte| b"\"}]".contains(&byte));
+        while !is_json && start.len() < READ_AHEAD_BYTES && self.advance()? {
+            start.extend(&self.piece);
+        }
         self.output = io::Cursor::new(start);
         Ok(Some((if is_json { Format::Json } else { Format::Yaml }, line)))
+    }
+
+    /// Right after [`next`](Self::next): whether the document ended within what was read ahead.
+    pub(super) fn is_short(&self) -> bool {
+        self.has_ended
     }
 
     /// Reads the next piece of this document, if it has one.
