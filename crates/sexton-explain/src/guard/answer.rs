@@ -83,7 +83,7 @@ fn item(each: &Doomed) -> Item {
 }
 
 impl Verdict {
-    pub(super) async fn into_answer(mut self, request: &Request<'_>, client: &Client) -> Answer {
+    pub(super) async fn into_answer(mut self, request: &Request<'_>, client: Option<&Client>) -> Answer {
         let is_advised = request.is_dry_run() || !self.is_exempt;
         let enforced = self.violations.len();
         if is_advised && !self.violations.iter().any(|each| each.rule == Rule::DataLoss) {
@@ -124,7 +124,7 @@ impl Verdict {
     }
 
     /// Where the caller may not list the objects that would be named.
-    async fn hidden_from(&self, request: &Request<'_>, client: &Client) -> BTreeSet<Scope> {
+    async fn hidden_from(&self, request: &Request<'_>, client: Option<&Client>) -> BTreeSet<Scope> {
         let target = &self.prediction.doomed[0];
         let own = if NAMESPACES.is(&target.resource) { &target.object.name } else { &target.object.namespace };
         let named = self.violations.chunk_by(|a, b| a.rule == b.rule).flat_map(|same| same.iter().take(MAX_NAMED));
@@ -132,6 +132,7 @@ impl Verdict {
             named.flat_map(|each| self.shown_path(each)).filter(|each| own.is_empty() || each.object.namespace != *own);
         let reviews = BTreeMap::from_iter(elsewhere.map(|each| (scope(each), each))).into_iter().map(
             |(scope, each)| async move {
+                let Some(client) = client else { return Some(scope) };
                 let review = request.user_info.access_review(&each.resource, &each.object.namespace).to_string();
                 let call = Call::new("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews")
                     .body("application/json", review);

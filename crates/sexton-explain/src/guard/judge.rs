@@ -31,7 +31,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_READS: usize = 48;
 
 pub(super) struct Judge {
-    pub(super) client: Client,
+    /// `None` for objects from a dump, where nothing can be read again and no access can be reviewed.
+    client: Option<Client>,
     pub(super) view: SharedView,
     /// How many reviews were allowed, warned and refused.
     pub(super) counts: [AtomicU64; 3],
@@ -70,18 +71,11 @@ struct Case<'a> {
 }
 
 impl Judge {
-    pub(super) fn new(client: Client, options: Options) -> Self {
+    pub(super) fn new(client: Option<Client>, view: SharedView, options: Options) -> Self {
         let mut all = options.policy.clone();
         all.rules.push(Rule::Protected);
         let (counts, allowed) = Default::default();
-        Self {
-            client,
-            view: SharedView::new(),
-            counts,
-            options,
-            policies: [Policy::new([Rule::Protected], None), all],
-            allowed,
-        }
+        Self { client, view, counts, options, policies: [Policy::new([Rule::Protected], None), all], allowed }
     }
 
     /// Takes an AdmissionReview, and gives the one that answers it.
@@ -118,7 +112,7 @@ impl Judge {
                 }
             }
         };
-        let answer = verdict.into_answer(request, &self.client).await;
+        let answer = verdict.into_answer(request, self.client.as_ref()).await;
         if let Some(refusal) = answer.refusal.as_ref().filter(|_| !request.is_dry_run()) {
             tracing::info!(user = %printable(&request.user_info.username), "{}", printable(refusal));
         }
@@ -170,11 +164,12 @@ impl Judge {
     }
 
     async fn read_again(&self, Item { resource, object, .. }: &Item) {
+        let Some(client) = &self.client else { return };
         let (call, is_volume) =
             (Call::new("GET", wire::object_path(resource, &object.namespace, &object.name)), PVS.is(resource));
         let (call, shape) =
             if is_volume { (call, Shape::Volume) } else { (call.accept(ACCEPT_METADATA), Shape::Metadata) };
-        let current = match self.client.send(call).await.map_err(|error| error.to_failure()) {
+        let current = match client.send(call).await.map_err(|error| error.to_failure()) {
             Ok(body) => match wire::decode_object(shape, &String::from_utf8_lossy(&body)) {
                 Ok(current) => Some(current).filter(|current| current.uid == object.uid),
                 Err(_) => return,

@@ -5,6 +5,7 @@
 mod answer;
 mod follower;
 mod judge;
+mod offline;
 mod review;
 mod status;
 
@@ -21,7 +22,10 @@ use sexton_runtime::{
 use tokio::time::Instant;
 
 pub(crate) use self::answer::REFUSAL_WORDS;
+use self::follower::SharedView;
 use self::judge::Judge;
+#[doc(hidden)]
+pub use self::offline::OfflineGuard;
 
 /// What the guard does about a deletion that breaks its policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,12 +115,13 @@ impl Guard {
         let (status, client) =
             (options.http_address.map(bind).transpose()?, Client::new(connection, &connections).await?);
 
-        let (judge, webhook_address) = (Arc::new(Judge::new(client.clone(), options)), webhook.address());
-        tasks.spawn("graph", follower::run(Caches::new(client, &tasks, Duration::ZERO), judge.view.clone()));
+        let judge = Arc::new(Judge::new(Some(client.clone()), SharedView::new(), options));
+        let webhook_address = webhook.address();
+        tasks.spawn("graph", follower::run(Caches::new(client.clone(), &tasks, Duration::ZERO), judge.view.clone()));
         if let Some(status) = status {
             tracing::info!(address = %status.address(), "serving health and metrics");
             let judge = judge.clone();
-            status.serve(&tasks, move |page| std::future::ready(status::render(&judge, page)));
+            status.serve(&tasks, move |page| std::future::ready(status::render(&judge, &client, page)));
         }
         tracing::info!(address = %webhook_address, "serving reviews");
         webhook.serve(&tasks, move |body| {

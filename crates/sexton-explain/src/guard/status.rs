@@ -2,17 +2,17 @@
 
 use std::sync::atomic::Ordering;
 
-use sexton_runtime::{Metrics, Page};
+use sexton_runtime::{Client, Metrics, Page};
 
 use super::judge::Judge;
 
-pub(super) fn render(judge: &Judge, page: Page) -> Result<String, String> {
+pub(super) fn render(judge: &Judge, client: &Client, page: Page) -> Result<String, String> {
     let view = judge.view.lock();
     match page {
         Page::Readiness { .. } if !view.is_ready => Err("the cluster has not been read yet\n".into()),
         Page::Metrics => {
             let mut metrics = Metrics::of_process(env!("CARGO_PKG_VERSION"));
-            metrics.add_requests(&judge.client, &[]);
+            metrics.add_requests(client, &[]);
             metrics.add(
                 "sexton_cluster_up",
                 "Whether the API server answers, and accepts the credentials.",
