@@ -30,3 +30,19 @@ jobs:
         with:
           cache-directories: ~/.cache/sexton
       - run: .ci/run
+
+  # Only shows that the command line compiles. The tests need Linux.
+  platforms:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-15, windows-2025]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo clippy --locked --package sexton -- -D warnings
