@@ -25,7 +25,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
 
-    /// Which controllers run: `*` for all, NAME to add one, -NAME to leave one out
+    /// Which controllers run: `*` for the default ones, NAME to add one, -NAME to leave one out
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true, action = ArgAction::Set)]
     controllers: Vec<String>,
 

@@ -111,8 +111,8 @@ impl Page {
     }
 
     pub(super) fn younger_deletions(&mut self, count: usize) {
-        if count > 0 {
-            self.line(&[(PLAIN, &format!("Younger deletions left out: {count}. Lower --older-than to see them."))]);
+        if let Some(notice) = younger_deletions_notice(count) {
+            self.line(&[(PLAIN, &notice)]);
         }
     }
 
@@ -158,6 +158,10 @@ pub(super) fn tree_indents(depths: impl DoubleEndedIterator<Item = usize>) -> Ve
     let mut indents: Vec<_> = depths.rev().map(indent).collect();
     indents.reverse();
     indents
+}
+
+pub(super) fn younger_deletions_notice(count: usize) -> Option<String> {
+    (count > 0).then(|| format!("Younger deletions left out: {count}. Lower --older-than to see them."))
 }
 
 #[cfg(test)]

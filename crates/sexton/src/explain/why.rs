@@ -9,7 +9,9 @@ use sexton_explain::why::{Cause, CauseKind, Finding, Fix, Options, Report, Summa
 use sexton_runtime::Tasks;
 
 use super::args::{SourceArgs, TargetArgs};
-use super::output::{ALARM, COMMAND, FAINT, Format, Indent, PLAIN, Page, STRONG, print, tree_indents};
+use super::output::{
+    ALARM, COMMAND, FAINT, Format, Indent, PLAIN, Page, STRONG, print, tree_indents, younger_deletions_notice,
+};
 use super::progress::with_progress;
 use super::script;
 
@@ -80,7 +82,9 @@ pub(super) async fn run(args: &Args, tasks: &Tasks) -> Result<ExitCode> {
     match format {
         Some(format) => format.print(&summary, |page| show_findings(&summary, page))?,
         None => {
-            print(&script::of(summary.findings.iter().map(|each| (title(each), &*each.fixes)), &summary.unreadable))?
+            let fixes = summary.findings.iter().map(|each| (title(each), &*each.fixes));
+            let notice = younger_deletions_notice(summary.younger_deletions).map(|notice| format!("\n# {notice}\n"));
+            print(&(script::of(fixes, &summary.unreadable) + &notice.unwrap_or_default()))?
         }
     }
     Ok(ExitCode::SUCCESS)

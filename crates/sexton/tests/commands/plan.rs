@@ -57,4 +57,5 @@ async fn two_kinds_of_one_name_are_told_apart() {
         let text = fixture.text(command);
         assert!(text.contains("Portal.mesh.test namesake-kinds/web") && text.contains("Portal.edge.test"), "{text}");
     }
+    assert!(fixture.text("why -o script").contains("\n# Younger deletions left out: 2."));
 }
