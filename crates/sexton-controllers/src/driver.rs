@@ -4,7 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use sexton_core::{Engine, Failure, KindId, Object, Report, Request};
+use sexton_core::internal::Record;
+use sexton_core::{Engine, Failure, KindId, Report, Request};
 use sexton_runtime::{Caches, Change, Client, ConnectionEpoch, Leadership};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -137,12 +138,12 @@ impl OutageLog {
     }
 }
 
-fn handle_change(engine: &mut Engine, clock: &Clock, (kind, change): (KindId, Change<Object>)) {
+fn handle_change(engine: &mut Engine, clock: &Clock, (kind, change): (KindId, Change<Record>)) {
     let now = clock.now();
     match change {
-        Change::Listed(objects) => engine.handle_listed(now, kind, objects),
-        Change::Applied(object) => engine.handle_applied(now, kind, object),
-        Change::Deleted(object) => engine.handle_deleted(now, kind, &object),
+        Change::Listed(records) => engine.handle_listed_records(now, kind, records),
+        Change::Applied(record) => engine.handle_applied_record(now, kind, record),
+        Change::Deleted(record) => engine.handle_deleted(now, kind, &record.unpack()),
         Change::Failed(error) => engine.handle_watch_failure(now, kind, &error.to_failure()),
         Change::Interrupted(error) => engine.handle_watch_interrupted(now, kind, &error.to_failure()),
         Change::Resumed => engine.handle_watch_resumed(now, kind),

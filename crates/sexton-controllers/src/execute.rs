@@ -1,8 +1,10 @@
 //! Sends one of the engine's requests, and turns the outcome into a reply.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use sexton_core::internal::FailureCause;
+use sexton_core::internal::protobuf::Schema;
+use sexton_core::internal::{ACCEPT_PROTOBUF_METADATA, Encoded, FailureCause, read_object};
 use sexton_core::wire::{self, Http};
 use sexton_core::{Catalog, Reply, Request, Resource, Shape};
 use sexton_runtime::{Call, Client, ConnectionEpoch, Discovery, RequestError, Served};
@@ -24,7 +26,9 @@ pub(crate) struct RequestContext {
 
 impl RequestContext {
     pub(crate) fn call(&self, http: Http) -> Call {
-        let call = Call::new(http.method, http.path).accept(http.accept);
+        // The reply to a write is read only if it is an error, so it may come in the form that costs the server least.
+        let accept = if self.is_local { ACCEPT_PROTOBUF_METADATA } else { http.accept };
+        let call = Call::new(http.method, http.path).accept(accept);
         let call = match http.method {
             "GET" => call,
             _ => call.not_after(self.held_until.unwrap_or_else(Instant::now)).within_epoch(self.epoch.clone()),
@@ -100,7 +104,8 @@ impl Executor {
     }
 
     async fn list(&self, call: Call, shape: Shape) -> Result<Reply, RequestError> {
-        let (objects, metadata) = self.client.page(call, |json| wire::decode_object(shape, json)).await?;
+        let decode = |encoded: Encoded| read_object(shape, encoded).map(Arc::new);
+        let (objects, metadata) = self.client.page_with(call, Schema::of(shape), decode).await?;
         Ok(Reply::Page { objects, resume: metadata.continue_token, version: metadata.resource_version.map(Into::into) })
     }
 }

@@ -4,17 +4,23 @@ use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use futures::stream::{AbortHandle, BoxStream, SelectAll};
-use sexton_core::internal::{Json, read_object};
-use sexton_core::{Engine, KindId, Object, Resource, Shape, WatchCommand};
+use sexton_core::internal::protobuf::Schema;
+use sexton_core::internal::{Packer, Record, read_object};
+use sexton_core::{Engine, KindId, Resource, Shape, WatchCommand};
 use sexton_runtime::{Cache, Caches, Change, Collection, Decoder, Identity, SyncState};
 
-/// Watches a kind. The cache keeps the core's own records, so that it shares each one with the engine's index.
-pub fn watch(caches: &Caches, resource: &Resource, shape: Shape) -> Cache<Object> {
+/// Watches a kind. The cache keeps the core's own records, so that it shares each one with an index.
+pub fn watch(caches: &Caches, packer: &Packer, resource: &Resource, shape: Shape) -> Cache<Record> {
+    let packer = packer.clone();
     let decoder = Decoder {
         metadata_only: shape == Shape::Metadata,
-        object: Box::new(move |text| read_object(shape, Json::Object(text))),
-        event: Box::new(move |line| read_object(shape, Json::Event(line))),
-        identity: |Object { namespace, name, resource_version, .. }| Identity { namespace, name, resource_version },
+        protobuf: Schema::of(shape),
+        decode: Box::new(move |encoded| read_object(shape, encoded).map(|object| packer.pack(object))),
+        identity: |record| Identity {
+            namespace: record.namespace(),
+            name: record.name(),
+            resource_version: record.resource_version(),
+        },
     };
     let collection = Collection::new(&*resource.group, &*resource.version, &*resource.plural);
     caches.watch_with(collection, format!("{shape:?}"), decoder)
@@ -22,19 +28,20 @@ pub fn watch(caches: &Caches, resource: &Resource, shape: Shape) -> Cache<Object
 
 pub(crate) struct Watches {
     caches: Caches,
-    open: BTreeMap<KindId, (Cache<Object>, AbortHandle)>,
-    changes: SelectAll<BoxStream<'static, (KindId, Change<Object>)>>,
+    packer: Packer,
+    open: BTreeMap<KindId, (Cache<Record>, AbortHandle)>,
+    changes: SelectAll<BoxStream<'static, (KindId, Change<Record>)>>,
 }
 
 impl Watches {
     pub(crate) fn new(caches: Caches) -> Self {
-        Self { caches, open: BTreeMap::new(), changes: SelectAll::new() }
+        Self { caches, packer: Packer::default(), open: BTreeMap::new(), changes: SelectAll::new() }
     }
 
     pub(crate) fn apply(&mut self, command: WatchCommand, engine: &mut Engine) {
         let replaced = match command {
             WatchCommand::Start(kind, resource, shape) => {
-                let cache = watch(&self.caches, &resource, shape);
+                let cache = watch(&self.caches, &self.packer, &resource, shape);
                 if self.open.get(&kind).is_some_and(|(running, _)| *running == cache) {
                     return cache.relist();
                 }
@@ -59,7 +66,7 @@ impl Watches {
     }
 
     /// Kinds take turns. Cancel safe.
-    pub(crate) async fn next(&mut self) -> (KindId, Change<Object>) {
+    pub(crate) async fn next(&mut self) -> (KindId, Change<Record>) {
         match self.changes.next().await {
             Some(change) => change,
             None => std::future::pending().await,

@@ -32,12 +32,15 @@ pub mod internal {
     pub use crate::controllers::garbage_collector::verdict::{OwnerState, Verdict, judge};
     pub use crate::engine::{ControllerDescriptor, Flag, FlagField, KcmAccount, KcmReads, PolicyRule, Rbac};
     pub use crate::model::{
-        Backoff, CONFIRM_ANNOTATION, Data, Doomed, FailureCause, Json, Marks, PAGE_SIZE, PROTECT_LABEL, Prediction,
-        RESCUE_ANNOTATION, Violation, smaller_page,
+        Backoff, CONFIRM_ANNOTATION, Data, Doomed, Encoded, FailureCause, Marks, PAGE_SIZE, PROTECT_LABEL, Prediction,
+        RESCUE_ANNOTATION, Violation, protobuf, smaller_page,
     };
-    pub use crate::store::Cascade;
+    pub use crate::store::{Cascade, Packer, Record};
     pub use crate::wire::decode::read_object;
-    pub use crate::wire::encode::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, escape};
+    pub use crate::wire::encode::{
+        ACCEPT_METADATA, ACCEPT_METADATA_LIST, ACCEPT_PROTOBUF, ACCEPT_PROTOBUF_METADATA,
+        ACCEPT_PROTOBUF_METADATA_LIST, escape,
+    };
     pub use crate::wire::event::Event;
     pub use crate::wire::page::{PageError, PageMeta, PageReader};
 }

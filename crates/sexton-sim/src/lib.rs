@@ -11,6 +11,7 @@ mod liveness;
 mod mangle;
 pub mod notation;
 mod oracle;
+pub mod protobuf;
 mod reaping;
 mod scenario;
 mod server;

@@ -29,7 +29,7 @@ const TOKENS: &[&str] = &[
 ];
 
 /// Gives `check` `count` inputs: `valid` ones with a few changes each, and some random bytes. A failure shows its input.
-pub fn for_mangled(valid: &[&str], count: u64, mut check: impl FnMut(&[u8])) {
+pub fn for_mangled(valid: &[impl AsRef<[u8]>], count: u64, mut check: impl FnMut(&[u8])) {
     struct Shown(u64, Vec<u8>);
 
     impl Drop for Shown {
@@ -42,7 +42,7 @@ pub fn for_mangled(valid: &[&str], count: u64, mut check: impl FnMut(&[u8])) {
 
     for seed in 0..count {
         let random = &mut Rng::with_seed(seed);
-        let mut input = Shown(seed, valid[random.usize(..valid.len())].into());
+        let mut input = Shown(seed, valid[random.usize(..valid.len())].as_ref().into());
         if seed % 8 == 0 {
             input.1 = (0..random.usize(..64)).map(|_| random.u8(..)).collect();
         }

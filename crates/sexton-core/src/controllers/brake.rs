@@ -56,8 +56,8 @@ pub(super) fn protection(cx: &Context, kind: KindId, object: &Object) -> Option<
 
 /// The same for what the deletion of a namespace or a CRD takes along, since nothing can call that off.
 pub(super) fn protection_of_content(cx: &Context, kind: KindId, container: &Object) -> Option<String> {
-    let describe = |(kind, object): (KindId, &Arc<Object>)| {
-        let why = protection(cx, kind, object).filter(|_| !object.is_deleting())?;
+    let describe = |(kind, object): (KindId, Arc<Object>)| {
+        let why = protection(cx, kind, &object).filter(|_| !object.is_deleting())?;
         Some(format!("{} {} would go with it, and {why}", cx.kinds.resource(kind)?, object.path()))
     };
     let resource = cx.kinds.resource(kind)?;

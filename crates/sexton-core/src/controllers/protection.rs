@@ -41,5 +41,5 @@ pub(super) fn freed_by<'a>(
     let is_going = delta.new.as_ref().is_none_or(|new| new.is_deleting());
     let Some(user) = cx.changed_object(delta, users).filter(|_| is_going) else { return Vec::new() };
     let is_in_reach = |each: &Object| each.namespace.is_empty() || each.namespace == user.namespace;
-    unfinished.filter(|key| cx.index.get(key).is_some_and(|each| is_in_reach(each))).cloned().collect()
+    unfinished.filter(|key| cx.index.get(key).is_some_and(|each| is_in_reach(&each))).cloned().collect()
 }

@@ -48,7 +48,7 @@ pub(crate) struct Context<'a> {
 impl Context<'_> {
     /// Says what an object waits for or, with `None`, that it no longer does.
     pub(crate) fn set_wait(&mut self, key: &ObjectKey, wait_type: WaitType, message: Option<String>) {
-        match message.filter(|_| self.index.get(key).is_some()) {
+        match message.filter(|_| self.index.contains(key)) {
             Some(message) => self.waits.begin(self.now, key, wait_type, message),
             None => self.waits.end(key, wait_type.reason),
         }

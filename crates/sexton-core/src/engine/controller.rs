@@ -73,8 +73,13 @@ pub(crate) trait WatchSelector: Send {
     /// The fields that the controller needs of this kind; `None` if it needs no watch on it.
     fn shape_for(&self, resource: &Resource) -> Option<Shape>;
 
-    /// Follows the index and the time, and says whether the choice has changed.
-    fn update(&mut self, _now: Time, _deltas: &[Delta]) -> bool {
+    /// Follows the index, and says whether the choice has changed.
+    fn handle_delta(&mut self, _now: Time, _delta: &Delta) -> bool {
+        false
+    }
+
+    /// The same for the time.
+    fn handle_time(&mut self, _now: Time) -> bool {
         false
     }
 

@@ -97,16 +97,12 @@ impl Engine {
             return;
         }
         if leading {
-            let all = self.shared.index.all();
-            let additions = all.map(|(kind, object)| Delta {
-                key: ObjectKey::of(kind, object),
-                old: None,
-                new: Some(object.clone()),
-            });
-            let additions: Vec<Delta> = additions.collect();
             for Enabled { controller, .. } in &mut self.controllers {
                 let mut cx = self.shared.at(now);
-                additions.iter().for_each(|delta| controller.notify(&mut cx, Notification::Delta(delta, None)));
+                for (kind, object) in cx.index.all() {
+                    let addition = Delta { key: ObjectKey::of(kind, &object), old: None, new: Some(object) };
+                    controller.notify(&mut cx, Notification::Delta(&addition, None));
+                }
             }
         } else {
             // The next leader finds the work for itself.
@@ -177,7 +173,9 @@ impl Engine {
         while let Some(kind) = self.shared.kinds.pop_drained(now) {
             self.forget_kind(now, kind);
         }
-        self.dispatch(now, &[], None);
+        if self.controllers.iter_mut().fold(false, |changed, each| each.watches.handle_time(now) | changed) {
+            self.choose_watches(now);
+        }
         self.advance_barrier(now);
         self.notify(now, Notification::Tick);
         let SharedState { kinds, index, recorder, waits, .. } = &mut self.shared;

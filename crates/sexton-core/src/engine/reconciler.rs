@@ -139,7 +139,7 @@ impl<R: Reconciler + 'static> ReconcileLoop<R> {
 }
 
 impl<R: Reconciler> ReconcileLoop<R> {
-    fn needing_action<'a>(&self, cx: &Context<'a>, key: &ObjectKey) -> Option<&'a Arc<Object>> {
+    fn needing_action(&self, cx: &Context, key: &ObjectKey) -> Option<Arc<Object>> {
         cx.index.get(key).filter(|object| self.reconciler.reconcile(cx, object) != Action::None)
     }
 
@@ -201,7 +201,7 @@ impl<R: Reconciler> ReconcileLoop<R> {
     fn start(&mut self, cx: &mut Context, key: &ObjectKey, delay: &mut Duration) -> Option<(Arc<Object>, Request)> {
         let work = self.work.get_mut(key)?;
         work.dirty = false;
-        let object = cx.index.get(key)?.clone();
+        let object = cx.index.get(key)?;
         let action = match (work.next.take(), self.reconciler.reconcile(cx, &object)) {
             (Some((decided_on, next)), Action::Get { .. } | Action::List { .. }) if decided_on == object => next,
             (_, action) => action,

@@ -110,7 +110,7 @@ impl Waits {
         let wait = self.table.get_mut(&id)?;
         (wait.warned_at, wait.warn_at) = (Some(now), None);
         self.warn_timers.move_to(&mut wait.warn_at, Some(now + EVENT_RENEWAL), &id);
-        let (resource, object) = (kinds.resource(id.0.kind)?.clone(), index.get(&id.0)?.clone());
+        let (resource, object) = (kinds.resource(id.0.kind)?.clone(), index.get(&id.0)?);
         Some(Warning { resource, object, reason: id.1, message: wait.message.clone(), at: now })
     }
 

@@ -8,20 +8,29 @@ use crate::engine::controller::{Notification, SyncChange};
 use crate::engine::restore::RestoreOutcome;
 use crate::engine::waits::{WRITE_FAILING, WRITE_REFUSED};
 use crate::model::{Failure, Object, Resource, Shape, Time, WatchEvent};
-use crate::store::{Delta, History, Interruption, KindId, ObjectKey, Storage, SyncState, UniqueWrite, WatchCommand};
+use crate::store::{
+    Delta, History, Interruption, KindId, ObjectKey, Record, Storage, SyncState, UniqueWrite, WatchCommand,
+};
 
 impl Engine {
     /// A watch listed its kind: these are all of its objects. Pass the list's resourceVersion to
     /// [`handle_bookmark`](Self::handle_bookmark) next, or proofs about the kind will need lists of their own.
     pub fn handle_listed(&mut self, now: Time, kind: KindId, objects: Vec<Arc<Object>>) {
+        let records = objects.into_iter().map(|object| self.shared.index.packer.pack_shared(object)).collect();
+        self.handle_listed_records(now, kind, records);
+    }
+
+    /// The same for a caller that keeps the records too, and has the index share them.
+    #[doc(hidden)]
+    pub fn handle_listed_records(&mut self, now: Time, kind: KindId, records: Vec<Arc<Record>>) {
         let Some(watch) = self.shared.kinds.watch_mut(kind) else { return };
         if std::mem::replace(&mut watch.state, SyncState::Synced) == SyncState::Synced {
             self.restore_check.open(now, Some(watch));
         }
-        watch.history = History::of_list(UniqueWrite::of_list(kind, &objects));
+        watch.history = History::of_list(UniqueWrite::of_list(kind, &records));
         (watch.started, watch.ever_listed, watch.position, watch.interruption) = (now, true, None, None);
-        let deltas = self.shared.index.replace(kind, objects);
-        self.dispatch(now, &deltas, None);
+        let deltas = self.shared.index.replace(kind, records);
+        self.dispatch(now, deltas.into_iter().map(Delta::unpack), None);
         self.notify(now, Notification::WatchChanged(kind, SyncChange::Listed));
     }
 
@@ -35,13 +44,24 @@ impl Engine {
 
     /// A watch showed an object as added or modified.
     pub fn handle_applied(&mut self, now: Time, kind: KindId, object: Arc<Object>) {
+        self.handle_applied_record(now, kind, self.shared.index.packer.pack_shared(object));
+    }
+
+    /// The same for a caller that keeps the record too.
+    #[doc(hidden)]
+    pub fn handle_applied_record(&mut self, now: Time, kind: KindId, record: Arc<Record>) {
         if self.shared.kinds.watch_mut(kind).is_some() {
-            let old = self.shared.index.get(&ObjectKey::of(kind, &object));
-            let unique_write = UniqueWrite::of_change(kind, old.map(Arc::as_ref), &object);
-            self.shared.kinds.record_event(kind, WatchEvent::Applied(object.clone()), unique_write);
+            let object = record.unpack();
+            let delta = self.shared.index.insert(kind, record).map(|Delta { key, old, .. }| Delta {
+                key,
+                old: old.as_deref().map(Record::unpack),
+                new: Some(object.clone()),
+            });
+            let unique_write =
+                UniqueWrite::of_change(kind, delta.as_ref().and_then(|delta| delta.old.as_deref()), &object);
             let event = object.revision().unwrap_or(u64::MAX);
-            let delta = self.shared.index.insert(kind, object);
-            self.dispatch(now, delta.as_slice(), Some(event));
+            self.shared.kinds.record_event(kind, WatchEvent::Applied(object), unique_write);
+            self.dispatch(now, delta, Some(event));
         }
     }
 
@@ -49,7 +69,7 @@ impl Engine {
     pub fn handle_deleted(&mut self, now: Time, kind: KindId, object: &Object) {
         let delta = self.shared.index.remove(ObjectKey::of(kind, object));
         self.shared.kinds.record_event(kind, WatchEvent::Deleted(Arc::new(object.clone())), None);
-        self.dispatch(now, delta.as_slice(), Some(object.revision().unwrap_or(u64::MAX)));
+        self.dispatch(now, delta.map(Delta::unpack), Some(object.revision().unwrap_or(u64::MAX)));
     }
 
     /// A kind's list or watch failed. It is not synced until it is listed again.
@@ -151,8 +171,10 @@ impl Engine {
     }
 
     /// `event` is the revision of the watch event that brought the changes, if one did.
-    pub(super) fn dispatch(&mut self, now: Time, deltas: &[Delta], event: Option<u64>) {
+    fn dispatch(&mut self, now: Time, deltas: impl IntoIterator<Item = Delta>, event: Option<u64>) {
+        let mut demand_changed = false;
         for delta in deltas {
+            let delta = &delta;
             let resource = self.shared.kinds.resource(delta.key.kind);
             if let Some((resource, object)) = resource.filter(|resource| resource.defines_kinds()).zip(delta.latest()) {
                 match resource.is_api_service() {
@@ -169,8 +191,9 @@ impl Engine {
                 outdated.into_iter().for_each(|reason| self.shared.waits.end(&delta.key, reason));
             }
             self.notify(now, Notification::Delta(delta, event));
+            self.controllers.iter_mut().for_each(|each| demand_changed |= each.watches.handle_delta(now, delta));
         }
-        if self.controllers.iter_mut().fold(false, |changed, each| each.watches.update(now, deltas) | changed) {
+        if demand_changed {
             self.choose_watches(now);
         }
     }
@@ -188,6 +211,6 @@ impl Engine {
 
     pub(super) fn forget_kind(&mut self, now: Time, kind: KindId) {
         let deltas = self.shared.index.replace(kind, Vec::new());
-        self.dispatch(now, &deltas, None);
+        self.dispatch(now, deltas.into_iter().map(Delta::unpack), None);
     }
 }

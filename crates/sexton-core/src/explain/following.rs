@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Graph, Item};
 use crate::model::{Catalog, Object, Propagation, Resource, Uid};
-use crate::store::{Cascade, ObjectKey, Walk};
+use crate::store::{Cascade, ObjectKey, Record, Walk};
 
 #[doc(hidden)]
 impl Graph {
@@ -12,13 +12,20 @@ impl Graph {
     pub fn set_catalog(&mut self, catalog: Catalog) {
         if self.catalog != catalog {
             let earlier = std::mem::replace(self, Self::new(catalog));
-            earlier.items().for_each(|item| self.insert(&item.resource, item.object));
+            for (kind, record) in earlier.index.records() {
+                earlier.kinds.resource(kind).into_iter().for_each(|each| self.insert_record(each, record.clone()));
+            }
         }
     }
 
     /// Replaces all objects of a kind.
-    pub fn replace(&mut self, resource: &Resource, objects: Vec<Arc<Object>>) {
-        self.kind_of(resource).map(|kind| self.index.replace(kind, objects));
+    pub fn replace(&mut self, resource: &Resource, records: Vec<Arc<Record>>) {
+        self.kind_of(resource).map(|kind| self.index.replace(kind, records));
+    }
+
+    /// [`insert`](Self::insert), for a caller that keeps the record too.
+    pub fn insert_record(&mut self, resource: &Resource, record: Arc<Record>) {
+        self.kind_of(resource).and_then(|kind| self.index.insert(kind, record));
     }
 
     /// Removes one object.
@@ -27,13 +34,13 @@ impl Graph {
     }
 
     /// The graph's reading of an object.
-    pub fn current(&self, resource: &Resource, uid: &Uid) -> Option<&Arc<Object>> {
+    pub fn current(&self, resource: &Resource, uid: &Uid) -> Option<Arc<Object>> {
         self.index.get(&ObjectKey { uid: uid.clone(), kind: self.kind_of(resource)? })
     }
 
-    /// The objects of one kind.
-    pub fn of_kind(&self, resource: &Resource) -> impl Iterator<Item = &Arc<Object>> {
-        self.kind_of(resource).into_iter().flat_map(|kind| self.index.of_kind(kind))
+    /// The object of a cluster-scoped kind that has this name.
+    pub fn find(&self, resource: &Resource, name: &str) -> Option<Arc<Object>> {
+        self.index.find(self.kind_of(resource)?, name)
     }
 
     /// The objects that name this uid as an owner, rightly or not.

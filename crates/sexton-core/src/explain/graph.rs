@@ -130,13 +130,13 @@ impl Graph {
         self.kinds.find(&resource.group, &resource.plural).map(|(kind, _)| kind)
     }
 
-    pub(super) fn item(&self, kind: KindId, object: &Arc<Object>) -> Option<Item> {
-        Some(Item::new(self.kinds.resource(kind)?.clone(), object.clone()))
+    pub(super) fn item(&self, kind: KindId, object: Arc<Object>) -> Option<Item> {
+        Some(Item::new(self.kinds.resource(kind)?.clone(), object))
     }
 
     /// Adds an object, or replaces an earlier reading of it.
     pub fn insert(&mut self, resource: &Resource, object: Arc<Object>) {
-        self.kind_of(resource).and_then(|kind| self.index.insert(kind, object));
+        self.insert_record(resource, self.index.packer.pack_shared(object));
     }
 
     /// Takes the reply to the GET that an [`Owner::Unknown`] called for. Fails if the reply proves nothing.

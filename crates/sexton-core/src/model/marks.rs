@@ -14,7 +14,7 @@ pub const CONFIRM_ANNOTATION: &str = "sexton/confirm-delete";
 pub const RESCUE_ANNOTATION: &str = "sexton/rescue";
 
 /// What the deletion policy needs of an object's labels and annotations.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marks {
     /// It has the [label](PROTECT_LABEL).
     pub is_protected: bool,

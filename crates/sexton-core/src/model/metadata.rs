@@ -1,4 +1,4 @@
-//! Reading an object's metadata from JSON. Fields that no decision needs are skipped without being stored.
+//! Reading an object's metadata. Fields that no decision needs are skipped without being stored.
 
 use std::time::Duration;
 
@@ -7,9 +7,8 @@ use serde::Deserialize;
 use crate::model::marks::{Annotations, Labels, Marks};
 use crate::model::name::Name;
 use crate::model::object::{Object, OwnerRef};
-use crate::model::parse::parse_str;
 use crate::model::shape::Detail;
-use crate::model::time::Time;
+use crate::model::time::{Time, Timestamp};
 use crate::model::uid::Uid;
 
 #[derive(Deserialize)]
@@ -21,9 +20,9 @@ pub(crate) struct ObjectMeta {
     resource_version: Option<Name>,
     owner_references: Option<Box<[OwnerRef]>>,
     finalizers: Option<Box<[Name]>>,
-    deletion_timestamp: Option<Name>,
+    deletion_timestamp: Option<Timestamp>,
     deletion_grace_period_seconds: Option<i64>,
-    pub(crate) creation_timestamp: Option<Seconds>,
+    pub(crate) creation_timestamp: Option<Timestamp>,
     pub(crate) generation: Option<i64>,
     managed_fields: Option<Vec<ManagedFields>>,
     labels: Option<Labels>,
@@ -32,26 +31,13 @@ pub(crate) struct ObjectMeta {
 
 #[derive(Deserialize)]
 struct ManagedFields {
-    time: Option<Seconds>,
-}
-
-/// Zero for a time that cannot be read.
-#[derive(Clone, Copy)]
-pub(crate) struct Seconds(pub(crate) u32);
-
-impl<'de> Deserialize<'de> for Seconds {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let seconds = |text: &str| u32::try_from(text.parse::<jiff::Timestamp>().ok()?.as_second()).ok();
-        parse_str(deserializer, |text| Some(Self(seconds(text).unwrap_or(0))))
-    }
+    time: Option<Timestamp>,
 }
 
 impl ObjectMeta {
     /// An unreadable time still says that the object is being deleted.
     fn deleted_at(&self) -> Option<Time> {
-        self.deletion_timestamp
-            .as_ref()
-            .map(|text| Time::from_seconds(text.parse().map_or(0, jiff::Timestamp::as_second)))
+        self.deletion_timestamp.map(Timestamp::time)
     }
 
     /// The deletionTimestamp includes the grace period already, but quota admission allows for it once more.
@@ -61,13 +47,13 @@ impl ObjectMeta {
 
     /// When a field manager last wrote it; zero if none is tracked.
     fn managed_at(&self) -> u32 {
-        self.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time?.0)).max().unwrap_or(0)
+        self.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time?.seconds())).max().unwrap_or(0)
     }
 
     pub(crate) fn with(self, detail: Option<Detail>) -> Object {
         let deleted_at = self.deleted_at();
         let managed_at = self.managed_at();
-        let written_at = managed_at.max(self.creation_timestamp.map_or(0, |time| time.0));
+        let written_at = managed_at.max(self.creation_timestamp.map_or(0, Timestamp::seconds));
         let (uid, owners) = (self.uid.unwrap_or_default(), self.owner_references.unwrap_or_default());
         Object {
             marks: Marks::new(self.labels, self.annotations, &uid, &owners),

@@ -5,7 +5,7 @@ use crate::model::object::Object;
 use crate::model::shape::Detail;
 
 /// What a namespace that is being deleted has beyond its metadata.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct NamespaceState {
     /// `spec.finalizers`.
@@ -23,7 +23,7 @@ impl NamespaceState {
 }
 
 /// One entry of a namespace's `status.conditions`.
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize, serde::Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     pub(crate) r#type: Name,

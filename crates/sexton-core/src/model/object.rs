@@ -49,7 +49,7 @@ pub struct Object {
 }
 
 /// One entry of `metadata.ownerReferences`, complete enough to be written back.
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize, serde::Serialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct OwnerRef {

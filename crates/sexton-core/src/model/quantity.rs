@@ -12,7 +12,7 @@ const NANOS: i128 = 1_000_000_000;
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Notation {
     #[default]
     Decimal,
@@ -40,6 +40,11 @@ impl Quantity {
 
     fn nanos(self) -> i128 {
         self.nanos
+    }
+
+    /// Whether it has the same notation too.
+    pub(crate) fn is_identical(self, other: Self) -> bool {
+        self == other && self.notation == other.notation
     }
 
     pub(crate) fn is_zero(self) -> bool {
@@ -97,6 +102,12 @@ impl PartialEq for Quantity {
 }
 
 impl Eq for Quantity {}
+
+impl std::hash::Hash for Quantity {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.nanos().hash(state);
+    }
+}
 
 /// The text is not a quantity.
 #[derive(Clone, Debug, PartialEq, Eq)]

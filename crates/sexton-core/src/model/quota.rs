@@ -1,6 +1,7 @@
 //! What is kept of a ResourceQuota, and of the objects that it counts.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 
 use crate::model::name::Name;
 use crate::model::object::Object;
@@ -12,7 +13,7 @@ use crate::model::time::Time;
 pub type ResourceList = BTreeMap<Name, Quantity>;
 
 /// The spec and status of a ResourceQuota.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Quota {
     /// `spec.hard`, as the server spells it, since it is only ever copied.
@@ -25,7 +26,7 @@ pub struct Quota {
     pub(crate) scopes: Vec<Scope>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Scope {
     pub(crate) scope_name: Name,
@@ -34,7 +35,7 @@ pub(crate) struct Scope {
 }
 
 /// What a pod, a service or a claim uses.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Eq)]
 pub struct Usage {
     pub(crate) amounts: Box<[(Name, Quantity)]>,
     pub(crate) scope_facts: ScopeFacts,
@@ -42,8 +43,23 @@ pub struct Usage {
     pub(crate) expires_at: Option<Time>,
 }
 
+/// Equal usages are shared between objects, so the notation counts: a quota's status is written in it.
+impl PartialEq for Usage {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { amounts, scope_facts, expires_at } = self;
+        (amounts, scope_facts, expires_at) == (&other.amounts, &other.scope_facts, &other.expires_at)
+            && amounts.iter().zip(&other.amounts).all(|((_, ours), (_, theirs))| ours.is_identical(*theirs))
+    }
+}
+
+impl Hash for Usage {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.amounts, &self.scope_facts, self.expires_at).hash(state);
+    }
+}
+
 /// The properties of an object that a quota's scopes select by.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum ScopeFacts {
     #[default]
     None,

@@ -96,7 +96,7 @@ impl Shape {
 }
 
 /// What a few kinds contribute beyond their metadata.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Detail {
     /// An APIService.
@@ -130,7 +130,7 @@ pub enum Detail {
 }
 
 /// Where a pod runs, and whether it has finished.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodLife {
     /// Empty until it is scheduled.
     pub(crate) node: Name,
@@ -141,7 +141,7 @@ pub struct PodLife {
 }
 
 /// The claim that a PersistentVolume is bound to: its `spec.claimRef`.
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(default)]
 pub struct ClaimRef {
     pub(crate) namespace: Name,

@@ -4,7 +4,7 @@ use std::ops::Add;
 use std::time::Duration;
 
 /// A moment, counted from the Unix epoch. The caller must never let it run backwards.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(Duration);
 
 impl Time {
@@ -40,6 +40,46 @@ impl Add<Duration> for Time {
 
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(duration))
+    }
+}
+
+/// A time in an object, in seconds from the Unix epoch. Zero for one that cannot be read.
+#[derive(Clone, Copy)]
+pub(crate) struct Timestamp(i64);
+
+impl Timestamp {
+    /// Zero too if it does not fit.
+    pub(crate) fn seconds(self) -> u32 {
+        self.0.try_into().unwrap_or(0)
+    }
+
+    pub(crate) fn time(self) -> Time {
+        Time::from_seconds(self.0)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Timestamp {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl serde::de::Visitor<'_> for Visitor {
+            type Value = Option<jiff::Timestamp>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a time")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(text.parse().ok())
+            }
+
+            /// As protobuf has it.
+            fn visit_i64<E>(self, seconds: i64) -> Result<Self::Value, E> {
+                Ok(jiff::Timestamp::from_second(seconds).ok())
+            }
+        }
+
+        Ok(Self(deserializer.deserialize_str(Visitor)?.map_or(0, jiff::Timestamp::as_second)))
     }
 }
 

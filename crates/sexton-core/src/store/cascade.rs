@@ -36,8 +36,8 @@ pub(crate) struct Walk<'a> {
     next: usize,
 }
 
-enum Owner<'a> {
-    Alive(ObjectKey, &'a Arc<Object>),
+enum Owner {
+    Alive(ObjectKey, Arc<Object>),
     Going,
     /// The collector cannot look it up, and leaves its dependent alone.
     Undecidable,
@@ -67,11 +67,11 @@ impl<'a> Walk<'a> {
             if NAMESPACES.matches(&resource) {
                 index
                     .all_in(&object.name)
-                    .for_each(|(kind, each)| self.add_content(kind, each, Some(Propagation::Background), parent));
+                    .for_each(|(kind, each)| self.add_content(kind, &each, Some(Propagation::Background), parent));
             } else if let Some((plural, group)) = object.name.split_once('.').filter(|_| resource.is_definition())
                 && let Some((kind, _)) = self.kinds.find(&group.into(), &plural.into())
             {
-                index.of_kind(kind).for_each(|each| self.add_content(kind, each, None, parent));
+                index.of_kind(kind).for_each(|each| self.add_content(kind, &each, None, parent));
             }
             if policy != Propagation::Orphan {
                 self.visit_dependents(&object.uid, policy, parent);
@@ -111,7 +111,7 @@ impl<'a> Walk<'a> {
             return;
         }
         self.policies.insert(object.uid.clone(), policy);
-        let volume = if CLAIMS.matches(resource) { self.index.volume_of(object).cloned() } else { None };
+        let volume = if CLAIMS.matches(resource) { self.index.volume_of(object) } else { None };
         let has_data = match &volume {
             Some(volume) => volume.marks.deletes_data && !object.is_ephemeral_claim(),
             // The data of a volume that is not bound has gone or is going anyway.
@@ -130,9 +130,9 @@ impl<'a> Walk<'a> {
     fn visit_dependents(&mut self, owner: &Uid, policy: Propagation, parent: Option<usize>) {
         let index = self.index;
         for key in index.dependents(owner) {
-            let Some((resource, dependent)) = self.kinds.resource(key.kind).zip(index.get(key)) else { continue };
-            let holds_owner = policy == Propagation::Foreground
-                && dependent.owners.iter().any(|each| each.uid == *owner && each.blocks());
+            let Some((resource, dependent)) = self.kinds.resource(key.kind).zip(index.record(key)) else { continue };
+            let holds_owner = policy == Propagation::Foreground && dependent.references_to(owner).any(OwnerRef::blocks);
+            let dependent = &dependent.unpack();
             let owners = || dependent.owners.iter().map(|reference| self.owner(dependent, reference));
             if dependent.is_deleting() {
                 self.prediction.is_stuck |= holds_owner && !dependent.finalizers.is_empty();
@@ -142,21 +142,20 @@ impl<'a> Walk<'a> {
             } else if owners().any(|owner| matches!(owner, Owner::Undecidable)) {
                 self.prediction.is_stuck |= holds_owner;
             } else {
-                let alive = owners().filter_map(|owner| {
-                    if let Owner::Alive(key, owner) = owner { Some((key, owner.clone())) } else { None }
-                });
+                let alive = owners()
+                    .filter_map(|owner| if let Owner::Alive(key, owner) = owner { Some((key, owner)) } else { None });
                 self.other_owners.extend(Vec::from_iter(alive));
             }
         }
     }
 
-    fn owner(&self, dependent: &Object, reference: &OwnerRef) -> Owner<'a> {
+    fn owner(&self, dependent: &Object, reference: &OwnerRef) -> Owner {
         match self.look_up(dependent, reference) {
             Owner::Alive(_, owner)
                 if owner.is_deleting()
                     || self.policies.contains_key(&owner.uid)
                     || (self.is_going)(&owner.uid)
-                    || self.is_doomed(owner) =>
+                    || self.is_doomed(&owner) =>
             {
                 Owner::Going
             }
@@ -165,15 +164,15 @@ impl<'a> Walk<'a> {
     }
 
     /// Whether every way up from the object ends at an owner that has gone, or is going without orphaning.
-    fn is_doomed(&self, object: &'a Arc<Object>) -> bool {
+    fn is_doomed(&self, object: &Arc<Object>) -> bool {
         if object.owners.is_empty() {
             return false;
         }
-        let mut open = vec![object];
+        let mut open = vec![object.clone()];
         for _ in 0..MAX_ANCESTORS {
             let Some(dependent) = open.pop() else { return true };
             for reference in &dependent.owners {
-                match self.look_up(dependent, reference) {
+                match self.look_up(&dependent, reference) {
                     Owner::Going => {}
                     Owner::Alive(_, owner) if owner.chosen_cascade() == Some(model::Cascade::Orphan) => return false,
                     Owner::Alive(_, owner) if owner.is_deleting() => {}
@@ -186,7 +185,7 @@ impl<'a> Walk<'a> {
     }
 
     /// An owner that exists counts as alive here.
-    fn look_up(&self, dependent: &Object, reference: &OwnerRef) -> Owner<'a> {
+    fn look_up(&self, dependent: &Object, reference: &OwnerRef) -> Owner {
         let Some((kind, served)) = self.kinds.of_owner(reference).filter(|_| reference.is_addressable()) else {
             // The kind of an owner that has just gone may have gone with it.
             return if self.policies.contains_key(&reference.uid) { Owner::Going } else { Owner::Undecidable };
@@ -195,7 +194,7 @@ impl<'a> Walk<'a> {
             return Owner::Undecidable;
         }
         let key = ObjectKey { uid: reference.uid.clone(), kind };
-        let is_named = |owner: &&Arc<Object>| {
+        let is_named = |owner: &Arc<Object>| {
             owner.name == reference.name && (!served.resource.namespaced || owner.namespace == dependent.namespace)
         };
         self.index.get(&key).filter(is_named).map_or(Owner::Going, |owner| Owner::Alive(key, owner))

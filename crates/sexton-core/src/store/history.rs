@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::model::{Object, WatchEvent};
 use crate::store::kind_id::KindId;
+use crate::store::record::Record;
 
 /// The most events that are kept of one kind. kube-apiserver's own Lease brings a unique write every 10 s.
 const MAX_EVENTS: usize = 8192;
@@ -28,9 +29,9 @@ impl UniqueWrite {
     }
 
     /// The last write that a list shows.
-    pub(crate) fn of_list(kind: KindId, objects: &[Arc<Object>]) -> Option<Self> {
-        let newest = objects.iter().max_by_key(|object| object.revision())?;
-        Self::of_change(kind, None, newest).filter(|_| !newest.is_undated)
+    pub(crate) fn of_list(kind: KindId, records: &[Arc<Record>]) -> Option<Self> {
+        let newest = records.iter().max_by_key(|record| record.resource_version().parse::<u64>().ok())?.unpack();
+        Self::of_change(kind, None, &newest).filter(|_| !newest.is_undated)
     }
 
     pub(crate) fn is(&self, stored: &Object) -> bool {

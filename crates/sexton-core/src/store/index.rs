@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::model::{Name, Object, Time, Uid};
 use crate::store::kind_id::KindId;
+use crate::store::record::{Packer, Record};
 
 /// Identifies an object. Some aggregated APIs serve one object under two kinds, so a uid alone is not unique.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,10 +46,17 @@ pub(crate) fn with_uid<'a, V>(
 }
 
 /// One change to the index.
-pub(crate) struct Delta {
+pub(crate) struct Delta<T = Object> {
     pub(crate) key: ObjectKey,
-    pub(crate) old: Option<Arc<Object>>,
-    pub(crate) new: Option<Arc<Object>>,
+    pub(crate) old: Option<Arc<T>>,
+    pub(crate) new: Option<Arc<T>>,
+}
+
+impl Delta<Record> {
+    pub(crate) fn unpack(self) -> Delta {
+        let [old, new] = [self.old, self.new].map(|record| record.as_deref().map(Record::unpack));
+        Delta { key: self.key, old, new }
+    }
 }
 
 impl Delta {
@@ -63,12 +71,13 @@ impl Delta {
     }
 }
 
-type Objects = BTreeMap<Uid, Arc<Object>>;
+type Records = BTreeMap<Uid, Arc<Record>>;
 
 /// Ordered maps give memory back as they shrink, and make a run repeatable.
 #[derive(Default)]
 pub(crate) struct Index {
-    kinds: BTreeMap<KindId, Objects>,
+    pub(crate) packer: Packer,
+    kinds: BTreeMap<KindId, Records>,
     namespaces: BTreeMap<Name, BTreeMap<KindId, BTreeSet<Uid>>>,
     /// Pairs of an owner's uid and a dependent that names it.
     references: BTreeSet<(Uid, ObjectKey)>,
@@ -78,46 +87,69 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) fn get(&self, key: &ObjectKey) -> Option<&Arc<Object>> {
-        self.kinds.get(&key.kind)?.get(&key.uid)
+    pub(crate) fn record(&self, key: &ObjectKey) -> Option<&Record> {
+        self.kinds.get(&key.kind)?.get(&key.uid).map(Arc::as_ref)
+    }
+
+    pub(crate) fn get(&self, key: &ObjectKey) -> Option<Arc<Object>> {
+        self.record(key).map(Record::unpack)
+    }
+
+    pub(crate) fn contains(&self, key: &ObjectKey) -> bool {
+        self.record(key).is_some()
     }
 
     /// Whether an object of any kind has this uid.
     pub(crate) fn has_uid(&self, uid: &Uid) -> bool {
-        self.with_uid(uid).next().is_some()
+        self.kinds.values().any(|records| records.contains_key(uid))
     }
 
-    pub(crate) fn with_uid<'a>(&'a self, uid: &'a Uid) -> impl Iterator<Item = &'a Arc<Object>> {
-        self.kinds.values().filter_map(|objects| objects.get(uid))
+    pub(crate) fn with_uid(&self, uid: &Uid) -> impl Iterator<Item = Arc<Object>> {
+        self.kinds.values().filter_map(|records| Some(records.get(uid)?.unpack()))
     }
 
     pub(crate) fn count(&self, kind: KindId) -> usize {
         self.kinds.get(&kind).map_or(0, BTreeMap::len)
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = (KindId, &Arc<Object>)> {
-        self.kinds.iter().flat_map(|(kind, objects)| objects.values().map(|object| (*kind, object)))
+    pub(crate) fn count_in(&self, namespace: &str, kind: KindId) -> usize {
+        self.uids_in(namespace, kind).map_or(0, BTreeSet::len)
     }
 
-    pub(crate) fn of_kind(&self, kind: KindId) -> impl Iterator<Item = &Arc<Object>> {
-        self.kinds.get(&kind).into_iter().flat_map(BTreeMap::values)
+    fn uids_in(&self, namespace: &str, kind: KindId) -> Option<&BTreeSet<Uid>> {
+        self.namespaces.get(namespace)?.get(&kind)
     }
 
-    pub(crate) fn of_kind_in(&self, namespace: &str, kind: KindId) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
-        let (uids, objects) =
-            (self.namespaces.get(namespace).and_then(|kinds| kinds.get(&kind)), self.kinds.get(&kind));
-        uids.into_iter().flatten().filter_map(move |uid| objects?.get(uid))
+    pub(crate) fn records(&self) -> impl Iterator<Item = (KindId, &Arc<Record>)> {
+        self.kinds.iter().flat_map(|(kind, records)| records.values().map(|record| (*kind, record)))
     }
 
-    pub(crate) fn all_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (KindId, &'a Arc<Object>)> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = (KindId, Arc<Object>)> {
+        self.records().map(|(kind, record)| (kind, record.unpack()))
+    }
+
+    pub(crate) fn of_kind(&self, kind: KindId) -> impl Iterator<Item = Arc<Object>> {
+        self.kinds.get(&kind).into_iter().flat_map(BTreeMap::values).map(|record| record.unpack())
+    }
+
+    /// The object of a cluster-scoped kind that has this name.
+    pub(crate) fn find(&self, kind: KindId, name: &str) -> Option<Arc<Object>> {
+        self.kinds.get(&kind)?.values().find(|record| record.name() == name).map(|record| record.unpack())
+    }
+
+    pub(crate) fn of_kind_in(&self, namespace: &str, kind: KindId) -> impl Iterator<Item = Arc<Object>> + use<'_> {
+        let records = self.kinds.get(&kind);
+        self.uids_in(namespace, kind).into_iter().flatten().filter_map(move |uid| Some(records?.get(uid)?.unpack()))
+    }
+
+    pub(crate) fn all_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (KindId, Arc<Object>)> {
         let kinds = self.namespaces.get(namespace).into_iter().flat_map(BTreeMap::keys);
         kinds.flat_map(|kind| self.of_kind_in(namespace, *kind).map(|object| (*kind, object)))
     }
 
     /// The objects that name this uid as an owner, rightly or not.
     pub(crate) fn dependents(&self, owner: &Uid) -> impl DoubleEndedIterator<Item = &ObjectKey> + use<'_> {
-        let bound = |uid: Uid| (uid, ObjectKey::FIRST);
-        self.references.range(bound(owner.clone())..bound(owner.successor())).map(|(_, dependent)| dependent)
+        self.references.range(owner.range(|uid| (uid, ObjectKey::FIRST))).map(|(_, dependent)| dependent)
     }
 
     pub(crate) fn has_dependents(&self, owner: &Uid) -> bool {
@@ -125,12 +157,12 @@ impl Index {
     }
 
     /// The volume that is bound to a claim.
-    pub(crate) fn volume_of(&self, claim: &Object) -> Option<&Arc<Object>> {
+    pub(crate) fn volume_of(&self, claim: &Object) -> Option<Arc<Object>> {
         let from = self.bindings.range((claim.namespace.clone(), claim.name.clone(), ObjectKey::FIRST)..);
         let named = from.take_while(|(namespace, name, _)| (namespace, name) == (&claim.namespace, &claim.name));
         // A binding without a uid holds for whichever claim has that name.
         let is_bound =
-            |volume: &&Arc<Object>| volume.bound_claim().is_some_and(|to| to.uid == claim.uid || to.uid.is_missing());
+            |volume: &Arc<Object>| volume.bound_claim().is_some_and(|to| to.uid == claim.uid || to.uid.is_missing());
         named.filter_map(|(.., key)| self.get(key)).find(is_bound)
     }
 
@@ -151,29 +183,29 @@ impl Index {
     }
 
     /// An object without a uid cannot be told from its successor, so it is not indexed.
-    pub(crate) fn insert(&mut self, kind: KindId, object: Arc<Object>) -> Option<Delta> {
-        if object.uid.is_missing() {
+    pub(crate) fn insert(&mut self, kind: KindId, record: Arc<Record>) -> Option<Delta<Record>> {
+        if record.uid().is_missing() {
             return None;
         }
-        let key = ObjectKey::of(kind, &object);
-        let old = self.kinds.entry(kind).or_default().insert(object.uid.clone(), object.clone());
-        let same_links = |old: &Object| {
-            (&old.owners, old.deleted_at, &old.namespace) == (&object.owners, object.deleted_at, &object.namespace)
-                && old.bound_claim() == object.bound_claim()
+        let key = ObjectKey { uid: record.uid().clone(), kind };
+        let old = self.kinds.entry(kind).or_default().insert(key.uid.clone(), record.clone());
+        let same_links = |old: &Record| {
+            (old.owners(), old.deleted_at(), old.namespace(), old.bound_claim())
+                == (record.owners(), record.deleted_at(), record.namespace(), record.bound_claim())
         };
         if !old.as_deref().is_some_and(same_links) {
             if let Some(old) = &old {
                 self.unlink(&key, old);
             }
-            self.link(&key, &object);
+            self.link(&key, &record);
         }
-        Some(Delta { key, old, new: Some(object) })
+        Some(Delta { key, old, new: Some(record) })
     }
 
-    pub(crate) fn remove(&mut self, key: ObjectKey) -> Option<Delta> {
-        let objects = self.kinds.get_mut(&key.kind)?;
-        let old = objects.remove(&key.uid)?;
-        if objects.is_empty() {
+    pub(crate) fn remove(&mut self, key: ObjectKey) -> Option<Delta<Record>> {
+        let records = self.kinds.get_mut(&key.kind)?;
+        let old = records.remove(&key.uid)?;
+        if records.is_empty() {
             self.kinds.remove(&key.kind);
         }
         self.unlink(&key, &old);
@@ -182,44 +214,45 @@ impl Index {
 
     /// Replaces all objects of a kind. Objects are matched by uid, so one that was created again
     /// under the same name is a removal and an addition.
-    pub(crate) fn replace(&mut self, kind: KindId, objects: Vec<Arc<Object>>) -> Vec<Delta> {
-        let listed: BTreeSet<&Uid> = objects.iter().map(|object| &object.uid).collect();
-        let known = self.kinds.get(&kind).into_iter().flat_map(BTreeMap::keys);
-        let vanished: Vec<Uid> = known.filter(|uid| !listed.contains(uid)).cloned().collect();
-        let mut deltas: Vec<Delta> =
-            vanished.into_iter().filter_map(|uid| self.remove(ObjectKey { uid, kind })).collect();
-        let changes = objects.into_iter().filter_map(|object| self.insert(kind, object));
+    pub(crate) fn replace(&mut self, kind: KindId, records: Vec<Arc<Record>>) -> Vec<Delta<Record>> {
+        let vanished: Vec<Uid> = self.kinds.get(&kind).map_or_else(Vec::new, |known| {
+            let listed: BTreeSet<&Uid> = records.iter().map(|record| record.uid()).collect();
+            known.keys().filter(|uid| !listed.contains(uid)).cloned().collect()
+        });
+        let mut deltas = Vec::with_capacity(vanished.len() + records.len());
+        deltas.extend(vanished.into_iter().filter_map(|uid| self.remove(ObjectKey { uid, kind })));
+        let changes = records.into_iter().filter_map(|record| self.insert(kind, record));
         deltas.extend(changes.filter(|delta| delta.old != delta.new));
         deltas
     }
 
-    fn link(&mut self, key: &ObjectKey, object: &Object) {
-        self.references.extend(object.owners.iter().map(|owner| (owner.uid.clone(), key.clone())));
-        self.deleting.extend(object.deleted_at.map(|at| (at, key.clone())));
+    fn link(&mut self, key: &ObjectKey, record: &Record) {
+        self.references.extend(record.owners().iter().map(|owner| (owner.uid.clone(), key.clone())));
+        self.deleting.extend(record.deleted_at().map(|at| (at, key.clone())));
         self.bindings
-            .extend(object.bound_claim().map(|claim| (claim.namespace.clone(), claim.name.clone(), key.clone())));
-        if !object.namespace.is_empty() {
-            let kinds = self.namespaces.entry(object.namespace.clone()).or_default();
+            .extend(record.bound_claim().map(|claim| (claim.namespace.clone(), claim.name.clone(), key.clone())));
+        if !record.namespace().is_empty() {
+            let kinds = self.namespaces.entry(record.namespace().clone()).or_default();
             kinds.entry(key.kind).or_default().insert(key.uid.clone());
         }
     }
 
-    fn unlink(&mut self, key: &ObjectKey, object: &Object) {
-        for owner in &object.owners {
+    fn unlink(&mut self, key: &ObjectKey, record: &Record) {
+        for owner in record.owners() {
             self.references.remove(&(owner.uid.clone(), key.clone()));
         }
-        if let Some(at) = object.deleted_at {
+        if let Some(at) = record.deleted_at() {
             self.deleting.remove(&(at, key.clone()));
         }
-        if let Some(claim) = object.bound_claim() {
+        if let Some(claim) = record.bound_claim() {
             self.bindings.remove(&(claim.namespace.clone(), claim.name.clone(), key.clone()));
         }
-        let Some(kinds) = self.namespaces.get_mut(&object.namespace) else { return };
+        let Some(kinds) = self.namespaces.get_mut(record.namespace()) else { return };
         if kinds.get_mut(&key.kind).is_some_and(|uids| uids.remove(&key.uid) && uids.is_empty()) {
             kinds.remove(&key.kind);
         }
         if kinds.is_empty() {
-            self.namespaces.remove(&object.namespace);
+            self.namespaces.remove(record.namespace());
         }
     }
 }

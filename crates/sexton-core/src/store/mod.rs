@@ -3,9 +3,11 @@
 mod cascade;
 mod history;
 mod index;
+mod interner;
 mod kind;
 mod kind_id;
 mod kinds;
+mod record;
 mod watch;
 
 pub use self::cascade::Cascade;
@@ -15,5 +17,6 @@ pub(crate) use self::index::{Delta, Index, KindObject, ObjectKey, with_uid};
 pub(crate) use self::kind::{Kind, Storage};
 pub use self::kind_id::KindId;
 pub(crate) use self::kinds::Kinds;
+pub use self::record::{Packer, Record};
 pub(crate) use self::watch::{Interruption, Watch};
 pub use self::watch::{SyncState, WatchCommand};

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::page::{PageError, PageMeta, PageReader};
 use crate::controllers::CONTROLLERS;
-use crate::model::{Detail, Failure, Json, Name, Object, ObjectMeta, Reply, Request, Shape, WatchEvent, decode};
+use crate::model::{Detail, Encoded, Failure, Name, Object, ObjectMeta, Reply, Request, Shape, WatchEvent, decode};
 
 /// An object of any kind, for [`Shape::Metadata`].
 #[derive(Deserialize)]
@@ -57,25 +57,25 @@ pub fn decode_reply(request: &Request, body: &[u8]) -> Reply {
 
 /// Reads one item of a list.
 pub fn decode_object(shape: Shape, json: &str) -> serde_json::Result<Arc<Object>> {
-    read_object(shape, Json::Object(json)).map(Arc::new)
+    read_object(shape, Encoded::Json(json)).map(Arc::new)
 }
 
 /// Reads the fields of an object that `shape` selects.
-pub fn read_object(shape: Shape, json: Json) -> serde_json::Result<Object> {
+pub fn read_object(shape: Shape, encoded: Encoded) -> serde_json::Result<Object> {
     match shape {
-        Shape::Metadata => decode::<Metadata>(json),
-        Shape::ApiService => decode::<ApiService>(json),
+        Shape::Metadata => decode::<Metadata>(encoded),
+        Shape::ApiService => decode::<ApiService>(encoded),
         Shape::Several(_) => {
             let (mut object, mut details) = (Object::default(), Vec::new());
             for part in shape.parts() {
-                object = read_object(part, json)?;
+                object = read_object(part, encoded)?;
                 details.extend(object.detail.take().map(|detail| *detail));
             }
             Ok(Object { detail: Some(Box::new(Detail::Several(details))), ..object })
         }
         _ => {
             let mut decoders = CONTROLLERS.iter().flat_map(|controller| controller.decoders);
-            decoders.find(|(each, _)| *each == shape).expect("a controller declares each shape").1(json)
+            decoders.find(|(each, _)| *each == shape).expect("a controller declares each shape").1(encoded)
         }
     }
 }
@@ -152,7 +152,7 @@ mod tests {
         let (both, singles) = (read(Shape::Mounts.union(Shape::Pod)), [read(Shape::Pod), read(Shape::Mounts)]);
         assert!(both.details().eq(singles.iter().flat_map(|each| each.details())));
         let event = format!(r#"{{"type":"ADDED","object":{pod}}}"#);
-        assert_eq!(read_object(Shape::Mounts.union(Shape::Pod), Json::Event(event.as_bytes())).unwrap(), *both);
+        assert_eq!(read_object(Shape::Mounts.union(Shape::Pod), Encoded::JsonEvent(event.as_bytes())).unwrap(), *both);
         assert_eq!((both.name.as_str(), both.details().count()), ("web", 2));
         assert_eq!(Usage::of(&both).map(|usage| usage.amount("pods")), Some(1.into()));
     }

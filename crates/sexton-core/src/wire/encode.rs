@@ -19,6 +19,19 @@ pub const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadata;g=m
 pub const ACCEPT_METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
+/// The `Accept` header that prefers protobuf, for an object, a list or a watch. A kind that has none comes as JSON.
+pub const ACCEPT_PROTOBUF: &str = "application/vnd.kubernetes.protobuf,application/json";
+/// [`ACCEPT_METADATA`], preferring protobuf.
+pub const ACCEPT_PROTOBUF_METADATA: &str = concat!(
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,",
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+);
+/// [`ACCEPT_METADATA_LIST`], preferring protobuf.
+pub const ACCEPT_PROTOBUF_METADATA_LIST: &str = concat!(
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,",
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+);
+
 /// Names of some kinds may hold almost any character.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 

@@ -1,4 +1,5 @@
 //! No bytes make a parser panic, and what is printed reads back the same.
 
+mod protobuf;
 mod replies;
 mod values;

@@ -50,6 +50,17 @@ fn all_owners_go_at_once() {
 }
 
 #[test]
+fn owners_that_had_all_gone_at_start_up_are_looked_up() {
+    assert_linear("owners that have gone", OWNERS, |owners| {
+        let mut server = Server::new();
+        server.create("configmaps", "shared", (0..owners).map(|owner| reference(&owner.to_string())), None);
+        let mut driver = Driver::new(server, owners);
+        driver.run_until_none("configmaps");
+        driver.finish()
+    });
+}
+
+#[test]
 fn owners_that_were_all_waiting_at_start_up_go_on_a_slow_server() {
     let mut server = Server::new();
     for owner in (0..OWNERS).map(|owner| owner.to_string()) {

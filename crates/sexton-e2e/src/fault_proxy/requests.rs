@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use http::header::{CONTENT_LENGTH, IF_NONE_MATCH, RETRY_AFTER};
+use http::header::{ACCEPT, CONTENT_LENGTH, IF_NONE_MATCH, RETRY_AFTER};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -18,6 +18,8 @@ pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Chunks = BoxStream<'static, Result<Bytes, BoxError>>;
 type Body = StreamBody<BoxStream<'static, Result<Frame<Bytes>, BoxError>>>;
 type Rule = Box<dyn FnMut(&Recorded, usize) -> Option<Fault> + Send>;
+
+const PROTOBUF: &[u8] = b"application/vnd.kubernetes.protobuf";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -52,6 +54,7 @@ pub struct Recorded {
     pub verb: String,
     pub path: String,
     pub query: String,
+    pub prefers_protobuf: bool,
     pub at: Instant,
     pub server: usize,
     pub fault: Option<Fault>,
@@ -135,7 +138,10 @@ impl Injector {
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
         let verb = if is_watch && request.method() == Method::GET { "WATCH" } else { request.method().as_str() }.into();
         let (path, query) = (request.uri().path().into(), request.uri().query().unwrap_or_default().into());
-        let mut seen = Recorded { verb, path, query, at: Instant::now(), server, fault: None, status: None };
+        let prefers_protobuf =
+            request.headers().get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(PROTOBUF));
+        let mut seen =
+            Recorded { verb, path, query, prefers_protobuf, at: Instant::now(), server, fault: None, status: None };
         let state = &mut *self.state.lock().unwrap();
         let earlier = state.seen[state.case..].iter().filter(|each| each.repeats(&seen)).count();
         seen.fault = state.rule.as_mut().and_then(|rule| rule(&seen, earlier));
@@ -183,8 +189,7 @@ impl Injector {
         let chunks = reply.into_data_stream().err_into().and_then(move |chunk| {
             let (injector, seen) = (self.clone(), seen.clone());
             async move {
-                if chunk.starts_with(br#"{"type":"ERROR""#) && String::from_utf8_lossy(&chunk).contains(r#""code":410"#)
-                {
+                if is_expiry(&chunk) {
                     injector.record_status(id, 410);
                 }
                 if succeeded {
@@ -217,6 +222,12 @@ impl Damage {
             Self::Oversized => stream::repeat(Bytes::from(vec![b' '; 1 << 20])).take(33).map(Ok).chain(chunks).boxed(),
         }
     }
+}
+
+/// Whether it is an ERROR event with the reason `Expired`, in JSON or in protobuf.
+fn is_expiry(chunk: &[u8]) -> bool {
+    let holds = |bytes: &[u8], word: &str| bytes.windows(word.len()).any(|each| each == word.as_bytes());
+    holds(&chunk[..chunk.len().min(16)], "ERROR") && holds(chunk, "Expired")
 }
 
 fn text(text: &'static str) -> Chunks {

@@ -3,6 +3,7 @@
 mod broken_kinds;
 mod collector;
 mod discovery;
+mod encodings;
 mod namespace_parity;
 mod namespaces;
 mod quantities;

@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::{AbortHandle, BoxStream, SelectAll};
 use sexton_core::explain::Graph;
-use sexton_core::{Catalog, Object, Resource, Shape};
+use sexton_core::internal::{Packer, Record};
+use sexton_core::{Catalog, Resource, Shape};
 use sexton_runtime::{Cache, Caches, Change, Discovery, Served};
 use tokio::sync::Notify;
 
@@ -61,10 +62,11 @@ impl SharedView {
 
 struct Follower {
     caches: Caches,
+    packer: Packer,
     view: SharedView,
     /// By `plural.group`.
-    open: BTreeMap<String, (Cache<Object>, AbortHandle)>,
-    changes: SelectAll<BoxStream<'static, (Arc<Resource>, Change<Object>)>>,
+    open: BTreeMap<String, (Cache<Record>, AbortHandle)>,
+    changes: SelectAll<BoxStream<'static, (Arc<Resource>, Change<Record>)>>,
 }
 
 pub(super) async fn run(caches: Caches, view: SharedView) {
@@ -81,8 +83,10 @@ pub(super) async fn run(caches: Caches, view: SharedView) {
             if was_woken { FIRST_DISCOVERY_DELAY } else { (delay * 2).clamp(FIRST_DISCOVERY_DELAY, longest) },
         ))
     });
-    let (mut readings, mut follower) =
-        (readings.boxed(), Follower { caches, view, open: BTreeMap::new(), changes: SelectAll::new() });
+    let (mut readings, mut follower) = (
+        readings.boxed(),
+        Follower { caches, packer: Packer::default(), view, open: BTreeMap::new(), changes: SelectAll::new() },
+    );
     loop {
         tokio::select! {
             Some(served) = readings.next() => {
@@ -116,7 +120,7 @@ impl Follower {
             source.served_kinds().iter().filter(|kind| kind.is_collectable()).map(|kind| kind.resource.clone())
         {
             let (name, shape) = (resource.to_string(), if PVS.is(&resource) { Shape::Volume } else { Shape::Metadata });
-            let cache = sexton_controllers::watch(&self.caches, &resource, shape);
+            let cache = sexton_controllers::watch(&self.caches, &self.packer, &resource, shape);
             let same = earlier
                 .get(&name)
                 .is_some_and(|(running, _)| *running == cache)
@@ -136,13 +140,13 @@ impl Follower {
         view.is_ready |= view.listing.is_empty();
     }
 
-    fn apply(&self, resource: &Resource, change: Change<Object>) {
+    fn apply(&self, resource: &Resource, change: Change<Record>) {
         let mut view = self.view.lock();
         match change {
-            Change::Applied(object) => return view.graph.insert(resource, object),
-            Change::Deleted(object) => return view.graph.remove(resource, &object),
-            Change::Listed(objects) => {
-                view.graph.replace(resource, objects);
+            Change::Applied(record) => return view.graph.insert_record(resource, record),
+            Change::Deleted(record) => return view.graph.remove(resource, &record.unpack()),
+            Change::Listed(records) => {
+                view.graph.replace(resource, records);
                 view.failing.remove(&resource.to_string());
             }
             Change::Failed(error) if view.failing.insert(resource.to_string()) => {

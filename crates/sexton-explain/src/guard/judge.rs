@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -179,7 +179,7 @@ impl Judge {
         };
         let graph = &mut self.view.lock().graph;
         // If the watch has brought a change meanwhile, that may be the newer one.
-        if graph.current(resource, &object.uid).is_some_and(|known| Arc::ptr_eq(known, object)) {
+        if graph.current(resource, &object.uid).is_some_and(|known| known == *object) {
             match current {
                 Some(current) => graph.insert(resource, current),
                 None => graph.remove(resource, object),
@@ -211,7 +211,7 @@ fn continues_cascade(graph: &Graph, Item { object, .. }: &Item, is_going: &dyn F
 
 fn namespace_of(graph: &Graph, name: &str) -> Option<Item> {
     let kind = graph.resource(NAMESPACES.group, NAMESPACES.plural)?;
-    let namespace = graph.of_kind(&kind).find(|each| each.name == name)?.clone();
+    let namespace = graph.find(&kind, name)?;
     Some(Item::new(kind, namespace))
 }
 

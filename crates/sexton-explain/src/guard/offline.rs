@@ -23,7 +23,7 @@ impl OfflineGuard {
         for kind in source.served_kinds().iter().filter(|kind| kind.is_collectable()) {
             let shape = if PVS.is(&kind.resource) { Shape::Volume } else { Shape::Metadata };
             let list = source.list(&kind.resource, "", shape).await;
-            view.lock().graph.replace(&kind.resource, list.objects);
+            list.objects.into_iter().for_each(|object| view.lock().graph.insert(&kind.resource, object));
         }
         view.lock().is_ready = true;
         Self(view)

@@ -61,7 +61,9 @@ impl Deletions {
         let Some(watch) = watches.of(NODES) else { return };
         let names = BTreeSet::from_iter(self.0.values().map(|details| &details.node));
         let nodes = Vec::from_iter(
-            names.into_iter().filter_map(|name| Some(Item::new(watch.resource.clone(), watch.cache.get("", name)?))),
+            names
+                .into_iter()
+                .filter_map(|name| Some(Item::new(watch.resource.clone(), watch.cache.get("", name)?.unpack()))),
         );
         self.read(source, nodes.iter().collect(), &mut earlier).await;
     }
@@ -95,7 +97,7 @@ impl Deletions {
         let details = self.0.get(&object.uid).unwrap_or(&unread);
         let mut causes = Vec::new();
         if PODS.contains(item) && object.in_grace {
-            let node = watches.of(NODES).and_then(|watch| self.0.get(&watch.cache.get("", &details.node)?.uid));
+            let node = watches.of(NODES).and_then(|watch| self.0.get(watch.cache.get("", &details.node)?.uid()));
             let cause = match node {
                 Some(node) if node.is_unready => CauseKind::UnreadyNode,
                 _ if watches.lacks(NODES, &details.node) => CauseKind::LostNode,

@@ -42,16 +42,16 @@ impl Observer {
         let (mut observation, mut deleting, mut problems) = (Observation::default(), Vec::new(), Vec::new());
         let namespaces = watches
             .of(NAMESPACES)
-            .map(|watch| BTreeSet::from_iter(watch.cache.all().iter().map(|each| each.name.clone())));
+            .map(|watch| BTreeSet::from_iter(watch.cache.all().iter().map(|each| each.name().clone())));
         let mut occupied = BTreeSet::new();
         for watch in watches.synced() {
-            for object in watch.cache.all() {
+            for record in watch.cache.all() {
                 observation.objects += 1;
-                occupied.insert(object.namespace.clone());
-                let item = || Item::new(watch.resource.clone(), object.clone());
-                deleting.extend(object.deleted_at.map(|at| (item(), source.now().since(at))));
-                if !object.namespace.is_empty()
-                    && namespaces.as_ref().is_some_and(|all| !all.contains(&object.namespace))
+                occupied.insert(record.namespace().clone());
+                let item = || Item::new(watch.resource.clone(), record.unpack());
+                deleting.extend(record.deleted_at().map(|at| (item(), source.now().since(at))));
+                if !record.namespace().is_empty()
+                    && namespaces.as_ref().is_some_and(|all| !all.contains(record.namespace()))
                 {
                     problems.push((item(), Problem::NamespaceGone));
                 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sexton_core::explain::Item;
+use sexton_core::internal::Record;
 use sexton_core::{Detail, Name, Object, Quota, Resource, Shape, Time};
 
 use super::watches::Watches;
@@ -45,18 +46,19 @@ impl<'a> Shapes<'a> {
 
 pub(super) fn check(now: Time, watches: &Watches) -> Vec<(Item, Problem)> {
     let Some(quota_watch) = watches.of(QUOTAS) else { return Vec::new() };
-    let (quotas, mut drifted) = (quota_watch.cache.all(), Vec::new());
+    let (quotas, mut drifted) = (Vec::from_iter(quota_watch.objects()), Vec::new());
     let shapes = Shapes::new(&quotas);
     for watch in watches.synced().filter(|watch| shapes.counts(&watch.resource)) {
-        let mut by_namespace: BTreeMap<&Name, Vec<Arc<Object>>> =
+        let mut by_namespace: BTreeMap<&Name, Vec<Arc<Record>>> =
             quotas.iter().map(|quota| (&quota.namespace, Vec::new())).collect();
-        for object in watch.cache.all() {
-            by_namespace.get_mut(&object.namespace).into_iter().for_each(|objects| objects.push(object.clone()));
+        for record in watch.cache.all() {
+            by_namespace.get_mut(record.namespace()).into_iter().for_each(|records| records.push(record.clone()));
         }
         for (object, quota) in quotas.iter().filter_map(|object| Some((object, quota_of(object)?))) {
+            let counted = Vec::from_iter(by_namespace[&object.namespace].iter().map(|record| record.unpack()));
             let mut entries =
                 quota.entries_counting(&watch.resource).into_iter().filter(|(_, shape)| *shape <= watch.shape);
-            if entries.any(|(entry, _)| difference(quota, now, &entry, &by_namespace[&object.namespace]).is_some()) {
+            if entries.any(|(entry, _)| difference(quota, now, &entry, &counted).is_some()) {
                 drifted.push((Item::new(quota_watch.resource.clone(), object.clone()), Problem::QuotaDrift));
             }
         }

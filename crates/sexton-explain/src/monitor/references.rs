@@ -18,15 +18,15 @@ pub(super) fn check(source: &dyn Source, watches: &Watches) -> Vec<(Item, Proble
     );
     let is_found = |namespace: &str, OwnerRef { api_version, kind, name, uid, .. }: &OwnerRef| {
         let owner = |watch: &&Watch| watch.cache.get(if watch.resource.namespaced { namespace } else { "" }, name);
-        by_kind.get(&(&**api_version, &**kind)).and_then(owner).is_some_and(|owner| owner.uid == *uid)
+        by_kind.get(&(&**api_version, &**kind)).and_then(owner).is_some_and(|owner| owner.uid() == uid)
     };
     let mut suspects = Vec::new();
     for (_, watch) in &synced {
         // The garbage collector no longer follows the references of an object that is being deleted.
-        let live = watch.cache.all().into_iter().filter(|object| object.deleted_at.is_none());
+        let live = watch.cache.all().into_iter().filter(|record| record.deleted_at().is_none());
         let suspected =
-            live.filter(|object| !object.owners.iter().all(|reference| is_found(&object.namespace, reference)));
-        suspects.extend(suspected.map(|object| Item::new(watch.resource.clone(), object)));
+            live.filter(|record| !record.owners().iter().all(|reference| is_found(record.namespace(), reference)));
+        suspects.extend(suspected.map(|record| Item::new(watch.resource.clone(), record.unpack())));
     }
     if suspects.is_empty() {
         return Vec::new();
@@ -37,8 +37,8 @@ pub(super) fn check(source: &dyn Source, watches: &Watches) -> Vec<(Item, Proble
     let wanted =
         BTreeSet::from_iter(suspects.iter().flat_map(|item| &item.object.owners).map(|reference| &reference.uid));
     for (_, watch) in &synced {
-        let owners = watch.cache.all().into_iter().filter(|object| wanted.contains(&object.uid));
-        owners.for_each(|owner| reader.graph.insert(&watch.resource, owner));
+        let owners = watch.cache.all().into_iter().filter(|record| wanted.contains(record.uid()));
+        owners.for_each(|owner| reader.graph.insert_record(&watch.resource, owner));
     }
     let mut problems = Vec::new();
     for item in &suspects {

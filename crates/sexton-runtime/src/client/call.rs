@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderName, HeaderValue};
 use http_body_util::Full;
+use sexton_core::internal::{ACCEPT_METADATA_LIST, ACCEPT_PROTOBUF, ACCEPT_PROTOBUF_METADATA_LIST};
 use tokio::time::Instant;
 
 use super::activity::ConnectionEpoch;
@@ -47,6 +48,12 @@ impl Call {
     /// Sets the `Accept` header.
     pub fn accept(self, accept: &'static str) -> Self {
         Self { accept, ..self }
+    }
+
+    /// Asks for the same list, in protobuf where that is served.
+    pub(super) fn preferring_protobuf(self) -> Self {
+        let is_metadata = self.accept == ACCEPT_METADATA_LIST;
+        self.accept(if is_metadata { ACCEPT_PROTOBUF_METADATA_LIST } else { ACCEPT_PROTOBUF })
     }
 
     /// Adds a body.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustls::AlertDescription;
 use serde::Deserialize;
-use sexton_core::internal::PageError;
+use sexton_core::internal::{PageError, protobuf};
 use sexton_core::{Failure, Resource};
 
 use crate::collection::Collection;
@@ -116,7 +116,15 @@ impl RequestError {
     /// serde quotes a value of the wrong type, and that may be part of a Secret, so only the position is kept.
     pub(crate) fn malformed(error: serde_json::Error) -> Self {
         let what = if error.is_data() { "has an unexpected shape" } else { "is not JSON" };
-        Self::Malformed(format!("the reply {what} at line {}, column {}", error.line(), error.column()))
+        Self::Malformed(match error.line() {
+            0 => format!("the reply {what}"),
+            line => format!("the reply {what} at line {line}, column {}", error.column()),
+        })
+    }
+
+    /// Whether the same request may succeed in JSON. An aggregated API can offer protobuf that it cannot write.
+    pub(crate) fn may_be_due_to_protobuf(&self) -> bool {
+        matches!(self, Self::Malformed(_)) || self.status().is_some_and(|status| status.code == 406)
     }
 }
 
@@ -227,12 +235,18 @@ impl Status {
 
     /// `code` is `None` for an error within a watch, which carries its own.
     pub(crate) fn parse(code: Option<u16>, retry_after: Option<&http::HeaderValue>, body: &[u8]) -> RequestError {
-        let parsed: StatusBody = serde_json::from_slice(body).unwrap_or_default();
+        let parsed = match protobuf::unwrap(body) {
+            Ok(message) => protobuf::Schema::STATUS.deserialize(message),
+            Err(_) => serde_json::from_slice(body),
+        };
+        let parsed: StatusBody = parsed.unwrap_or_default();
         let text = parsed.message.unwrap_or_else(|| String::from_utf8_lossy(body).into_owned());
         let header = retry_after.and_then(|value| value.to_str().ok()?.trim().parse().ok());
-        let seconds = header.or(parsed.details.as_ref().and_then(|details| details.retry_after_seconds));
+        // Protobuf has zero for a number that is not set.
+        let asked = parsed.details.as_ref().and_then(|details| details.retry_after_seconds);
+        let seconds = header.or(asked.filter(|seconds| *seconds > 0));
         RequestError::Refused(Box::new(Self {
-            code: code.or(parsed.code).unwrap_or(500),
+            code: code.or(parsed.code.filter(|code| *code > 0)).unwrap_or(500),
             is_cache_initializing: text.contains("initializing"),
             message: printable(&text.trim().chars().take(MAX_MESSAGE_CHARS).collect::<String>()),
             subject: parsed

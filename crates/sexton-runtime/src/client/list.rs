@@ -3,12 +3,15 @@
 use std::fmt::Write;
 
 use serde::Deserialize;
-use sexton_core::internal::{ACCEPT_METADATA_LIST, PAGE_SIZE, PageMeta, PageReader, escape, smaller_page};
+use sexton_core::internal::protobuf::{ListReader, Schema};
+use sexton_core::internal::{
+    ACCEPT_METADATA_LIST, Encoded, PAGE_SIZE, PageError, PageMeta, PageReader, escape, smaller_page,
+};
 
 use super::Client;
 use super::call::Call;
 use super::error::RequestError;
-use super::response::MAX_RESPONSE_BYTES;
+use super::response::Response;
 use super::timeout::{REQUEST_TIMEOUT, with_timeout};
 use crate::collection::Collection;
 
@@ -42,21 +45,29 @@ impl Client {
         call: Call,
         decode: impl Fn(&str) -> serde_json::Result<T> + Sync,
     ) -> Result<(Vec<T>, ListMeta), RequestError> {
-        let mut items = Vec::new();
-        let on_item = &mut |json: &str| decode(json).map(|item| items.push(item));
-        let metadata = with_timeout(REQUEST_TIMEOUT, async {
-            let (mut response, mut reader, mut size) = (self.request(call).await?, PageReader::default(), 0);
-            while let Some(chunk) = response.chunk().await? {
-                size += chunk.len();
-                if size > MAX_RESPONSE_BYTES {
-                    return Err(RequestError::TooLarge(MAX_RESPONSE_BYTES));
-                }
-                reader.feed(&chunk, on_item)?;
+        with_timeout(REQUEST_TIMEOUT, async { read_json_page(self.request(call).await?, &decode).await }).await
+    }
+
+    /// The same, in protobuf if there is a schema and the server has it. `call` asks for JSON, which is the fallback.
+    #[doc(hidden)]
+    pub async fn page_with<T: Send>(
+        &self,
+        call: Call,
+        schema: Option<Schema>,
+        decode: impl Fn(Encoded) -> serde_json::Result<T> + Sync,
+    ) -> Result<(Vec<T>, ListMeta), RequestError> {
+        let decode_json = |json: &str| decode(Encoded::Json(json));
+        let Some(schema) = schema else { return self.page(call, decode_json).await };
+        let read = with_timeout(REQUEST_TIMEOUT, async {
+            match self.request(call.clone().preferring_protobuf()).await? {
+                response if response.is_protobuf() => read_protobuf_page(response, schema, &decode).await,
+                response => read_json_page(response, &decode_json).await,
             }
-            Ok(reader.finish(on_item)?)
-        })
-        .await?;
-        Ok((items, metadata.into()))
+        });
+        match read.await {
+            Err(error) if error.may_be_due_to_protobuf() => self.page(call, decode_json).await,
+            outcome => outcome,
+        }
     }
 
     /// Gives `each` every object that exists now, read in pages and not from a cache. If it fails, the list is
@@ -68,6 +79,29 @@ impl Client {
     ) -> Result<(), RequestError> {
         list_pages(collection, false, |call| self.page(call, |json| serde_json::from_str(json)), each).await.map(drop)
     }
+}
+
+async fn read_json_page<T: Send>(
+    response: Response,
+    decode: &(impl Fn(&str) -> serde_json::Result<T> + Sync),
+) -> Result<(Vec<T>, ListMeta), RequestError> {
+    let (mut items, mut reader) = (Vec::new(), PageReader::default());
+    let on_item = &mut |json: &str| decode(json).map(|item| items.push(item));
+    response.for_each_chunk(|chunk| Ok(reader.feed(chunk, on_item)?)).await?;
+    let metadata = reader.finish(on_item)?;
+    Ok((items, metadata.into()))
+}
+
+async fn read_protobuf_page<T>(
+    response: Response,
+    schema: Schema,
+    decode: &impl Fn(Encoded) -> serde_json::Result<T>,
+) -> Result<(Vec<T>, ListMeta), RequestError> {
+    let (mut items, mut reader) = (Vec::new(), ListReader::default());
+    let on_item = &mut |message: &[u8]| decode(Encoded::Protobuf(schema, message)).map(|item| items.push(item));
+    response.for_each_chunk(|chunk| reader.feed(chunk, on_item).map_err(RequestError::malformed)).await?;
+    let metadata = reader.finish().ok_or(PageError::NotAList)?;
+    Ok((items, Schema::LIST_META.deserialize(&metadata).map_err(RequestError::malformed)?))
 }
 
 /// Gives each object that exists now to `on_item`, and returns the list's resourceVersion. `get_page` is

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use sexton_core::internal::protobuf;
 
 use super::error::RequestError;
 use super::pool::PooledConnection;
@@ -28,6 +29,11 @@ impl Response {
         Self { head, body, _connection: connection, timer: None }
     }
 
+    pub(crate) fn is_protobuf(&self) -> bool {
+        let content_type = self.head.headers.get(http::header::CONTENT_TYPE);
+        content_type.is_some_and(|value| value.as_bytes().starts_with(protobuf::CONTENT_TYPE.as_bytes()))
+    }
+
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, RequestError> {
         while let Some(frame) = self.body.frame().await {
             if let Ok(data) = frame.map_err(|error| RequestError::of_transport(&error))?.into_data() {
@@ -37,14 +43,29 @@ impl Response {
         Ok(None)
     }
 
-    pub(crate) async fn bytes(mut self) -> Result<Vec<u8>, RequestError> {
-        let mut all = Vec::new();
+    /// Gives the body to `each` as it arrives.
+    pub(crate) async fn for_each_chunk(
+        mut self,
+        mut each: impl FnMut(&[u8]) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
+        let mut size = 0;
         while let Some(chunk) = self.chunk().await? {
-            if all.len() + chunk.len() > MAX_RESPONSE_BYTES {
+            size += chunk.len();
+            if size > MAX_RESPONSE_BYTES {
                 return Err(RequestError::TooLarge(MAX_RESPONSE_BYTES));
             }
-            all.extend_from_slice(&chunk);
+            each(&chunk)?;
         }
+        Ok(())
+    }
+
+    pub(crate) async fn bytes(self) -> Result<Vec<u8>, RequestError> {
+        let mut all = Vec::new();
+        let append = |chunk: &[u8]| {
+            all.extend_from_slice(chunk);
+            Ok(())
+        };
+        self.for_each_chunk(append).await?;
         Ok(all)
     }
 }

@@ -8,5 +8,6 @@ pub(crate) mod caches;
 mod event;
 mod reflector;
 pub(crate) mod shared;
+mod splitter;
 pub(crate) mod store;
 pub(crate) mod view;

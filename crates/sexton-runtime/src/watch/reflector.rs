@@ -12,11 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use sexton_core::internal::{ACCEPT_METADATA, escape};
+use sexton_core::internal::escape;
+use sexton_core::internal::protobuf::Schema;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::event::{self, LineSplitter, WatchEvent};
+use super::event::{EventReader, WatchEvent};
 use super::shared::{SharedWatch, SyncState};
 use super::store::Command;
 use super::view::Decoder;
@@ -52,6 +53,9 @@ const MAX_REFUSED_RESUMES: u32 = 4;
 /// Paged lists under way at once. More would only queue at the server.
 const MAX_CONCURRENT_LISTS: usize = 8;
 
+const ENDED_WITHIN_EVENT: &str = "the watch ended within an event";
+const LIST_ENDED_EARLY: &str = "the streamed list ended early";
+
 /// What the reflectors of one cluster share.
 pub(super) struct ReflectorContext {
     pub(super) client: Client,
@@ -69,7 +73,7 @@ impl ReflectorContext {
 
 struct OpenWatch {
     response: Response,
-    lines: LineSplitter,
+    events: EventReader,
     deadline: Instant,
 }
 
@@ -84,7 +88,9 @@ enum Step {
 pub(super) struct Reflector<T> {
     context: Arc<ReflectorContext>,
     shared: Arc<SharedWatch<T>>,
-    decoder: Decoder<T>,
+    decoder: Arc<Decoder<T>>,
+    /// `None` too once a watch in protobuf could not be read.
+    protobuf: Option<Schema>,
     /// Where to resume.
     resource_version: String,
     may_stream: bool,
@@ -102,7 +108,8 @@ impl<T: Send + Sync> Reflector<T> {
         Self {
             context,
             shared,
-            decoder,
+            protobuf: decoder.protobuf,
+            decoder: Arc::new(decoder),
             resource_version: String::new(),
             may_stream: true,
             step: Step::List,
@@ -146,6 +153,7 @@ impl<T: Send + Sync> Reflector<T> {
             let began = Instant::now();
             let error = self.list_and_watch().await;
             let is_outage = matches!(error, RequestError::Unreachable(_));
+            self.protobuf.take_if(|_| blames_protobuf(&error));
             if began.elapsed() >= HEALTHY_AFTER && self.step == Step::Watch {
                 self.refused_resumes = 0;
             }
@@ -254,6 +262,7 @@ impl<T: Send + Sync> Reflector<T> {
                 {
                     return Err(error);
                 }
+                Err(error) if self.protobuf.is_some() && blames_protobuf(&error) => self.protobuf = None,
                 Err(_) => {
                     self.may_stream = false;
                     // What holds for the core group holds for the server, which spares the other kinds their attempt.
@@ -266,20 +275,20 @@ impl<T: Send + Sync> Reflector<T> {
         let mut records = Vec::new();
         let (client, collection) = (&self.context.client, &self.shared.collection);
         let on_item = |record| records.push(Arc::new(record));
-        let get_page = |call| client.page(call, &self.decoder.object);
+        let get_page = |call| client.page_with(call, self.protobuf, &self.decoder.decode);
         self.resource_version = list_pages(collection, self.decoder.metadata_only, get_page, on_item).await?;
         self.replace(records);
         Ok(None)
     }
 
     async fn stream_list(&mut self) -> Result<OpenWatch, RequestError> {
-        let mut events = self.open("sendInitialEvents=true&resourceVersionMatch=NotOlderThan").await?;
-        let mut initial = Some(Vec::new());
+        let mut open = self.open("sendInitialEvents=true&resourceVersionMatch=NotOlderThan").await?;
+        let (mut initial, decoder) = (Some(Vec::new()), self.decoder.clone());
         while initial.is_some() {
-            let chunk = with_timeout(STREAMING_LIST_TIMEOUT, events.response.chunk()).await?;
-            let chunk = chunk.ok_or_else(|| RequestError::Malformed("the streamed list ended early".into()))?;
-            events.lines.feed(&chunk, |line| {
-                match (event::parse(line, &self.decoder.event)?, &mut initial) {
+            let chunk = with_timeout(STREAMING_LIST_TIMEOUT, open.response.chunk()).await?;
+            let chunk = chunk.ok_or_else(|| RequestError::Malformed(LIST_ENDED_EARLY.into()))?;
+            open.events.feed(&chunk, &decoder.decode, |event| {
+                match (event, &mut initial) {
                     (event, None) => self.apply(event),
                     (WatchEvent::Applied(record), Some(records)) => records.push(Arc::new(record)),
                     (WatchEvent::Bookmark { resource_version, ends_initial_events: true }, Some(_)) => {
@@ -294,7 +303,7 @@ impl<T: Send + Sync> Reflector<T> {
                 Ok(())
             })?;
         }
-        Ok(events)
+        Ok(open)
     }
 
     async fn open_at_resource_version(&self) -> Result<OpenWatch, RequestError> {
@@ -307,34 +316,30 @@ impl<T: Send + Sync> Reflector<T> {
             .shared
             .collection
             .query(format_args!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&{from}"));
-        let call = Call::new("GET", path);
-        let response = self
-            .context
-            .client
-            .watch(if self.decoder.metadata_only { call.accept(ACCEPT_METADATA) } else { call })
-            .await?;
+        let response =
+            self.context.client.watch(Call::new("GET", path).accept(self.decoder.accept(self.protobuf))).await?;
         Ok(OpenWatch {
+            events: EventReader::new(self.protobuf.filter(|_| response.is_protobuf())),
             response,
-            lines: LineSplitter::default(),
             deadline: Instant::now() + Duration::from_secs(seconds) + WATCH_MARGIN,
         })
     }
 
     /// Applies the events of one watch until it ends.
     async fn watch(&mut self, open: Option<OpenWatch>) -> Result<(), RequestError> {
-        let OpenWatch { mut response, mut lines, deadline } = match open {
+        let OpenWatch { mut response, mut events, deadline } = match open {
             Some(events) => events,
             None => self.open_at_resource_version().await?,
         };
+        let decoder = self.decoder.clone();
         let apply_events = async {
             while let Some(chunk) = response.chunk().await? {
-                lines.feed(&chunk, |line| event::parse(line, &self.decoder.event).map(|event| self.apply(event)))?;
+                events.feed(&chunk, &decoder.decode, |event| {
+                    self.apply(event);
+                    Ok(())
+                })?;
             }
-            if lines.is_between_lines() {
-                Ok(())
-            } else {
-                Err(RequestError::Malformed("the watch ended within an event".into()))
-            }
+            if events.is_between_events() { Ok(()) } else { Err(RequestError::Malformed(ENDED_WITHIN_EVENT.into())) }
         };
         timeout_at(deadline, apply_events).await.unwrap_or(Err(RequestError::TimedOut(WATCH_MARGIN)))
     }
@@ -354,5 +359,16 @@ impl<T: Send + Sync> Reflector<T> {
         (self.decoder.identity)(&record).resource_version.clone_into(&mut self.resource_version);
         store.set_resource_version(&self.resource_version);
         if deleted { store.delete(Arc::new(record)) } else { store.apply(Arc::new(record)) }
+    }
+}
+
+/// Whether a watch that failed so should go on in JSON.
+fn blames_protobuf(error: &RequestError) -> bool {
+    match error {
+        // A proxy can cut any stream short.
+        RequestError::Malformed(why) => why != ENDED_WITHIN_EVENT && why != LIST_ENDED_EARLY,
+        // Anything but a frame is taken for the length of a huge one.
+        RequestError::TooLarge(_) => true,
+        other => other.may_be_due_to_protobuf(),
     }
 }

@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use sexton_core::internal::protobuf::Schema;
+use sexton_core::internal::{ACCEPT_METADATA, ACCEPT_PROTOBUF, ACCEPT_PROTOBUF_METADATA, Encoded};
 
 /// The key and the version of a record in a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,28 +62,29 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static, const METADAT
 pub struct Decoder<T> {
     /// Whether the server need only send metadata.
     pub metadata_only: bool,
-    /// Reads an item of a list.
-    pub object: Box<Decode<str, T>>,
-    /// Reads the object of a watch event in the same pass as the event.
-    pub event: Box<Decode<[u8], T>>,
+    /// `None` if only JSON can be read.
+    pub protobuf: Option<Schema>,
+    /// Reads one object.
+    pub decode: Box<Decode<T>>,
     /// As [`View::identity`].
     pub identity: for<'a> fn(&'a T) -> Identity<'a>,
 }
 
-type Decode<Input, T> = dyn Fn(&Input) -> serde_json::Result<T> + Send + Sync;
+type Decode<T> = dyn Fn(Encoded) -> serde_json::Result<T> + Send + Sync;
 
 impl<T> Decoder<T> {
     pub(super) fn of<V: View<Record = T>>() -> Self {
-        #[derive(Deserialize)]
-        struct Event<W> {
-            object: W,
-        }
+        let decode = Box::new(|encoded: Encoded| encoded.deserialize().map(V::reduce));
+        Self { metadata_only: V::METADATA_ONLY, protobuf: None, decode, identity: V::identity }
+    }
 
-        Self {
-            metadata_only: V::METADATA_ONLY,
-            object: Box::new(|json| serde_json::from_str(json).map(V::reduce)),
-            event: Box::new(|json| serde_json::from_slice(json).map(|event: Event<V::Wire>| V::reduce(event.object))),
-            identity: V::identity,
+    /// The `Accept` header of a watch.
+    pub(super) fn accept(&self, protobuf: Option<Schema>) -> &'static str {
+        match (protobuf, self.metadata_only) {
+            (Some(_), true) => ACCEPT_PROTOBUF_METADATA,
+            (Some(_), false) => ACCEPT_PROTOBUF,
+            (None, true) => ACCEPT_METADATA,
+            (None, false) => "application/json",
         }
     }
 }

@@ -43,6 +43,22 @@ async fn damaged_discovery_is_not_a_server_without_kinds() {
 }
 
 #[tokio::test]
+async fn a_kind_whose_protobuf_is_refused_or_unreadable_is_read_as_json() {
+    let mut fixture = Fixture::shared().await;
+    for fault in [Fault::Refuse(406), Fault::Damage(Damage::Replaced("{\"kind\":\"List\"}\n"))] {
+        fixture.kill();
+        let is_read = |seen: &Recorded| seen.path.ends_with("/configmaps") && !seen.is_write();
+        fixture.injector.inject(move |seen, _| (is_read(seen) && seen.prefers_protobuf).then_some(fault));
+        fixture.start().await;
+        let workload = Workload::cascade(&fixture.api).await;
+        workload.act().await;
+        fixture.converge(&[&workload], 2 * START + 8 * ROUND).await;
+        assert!(fixture.injector.count(|seen| seen.fault.is_some()) > 0, "{fault:?}");
+        assert_eq!(fixture.injector.count(|seen| seen.is("WATCH", "/secrets") && !seen.prefers_protobuf), 0);
+    }
+}
+
+#[tokio::test]
 async fn an_event_that_was_damaged_is_made_up_for() {
     let mut fixture = Fixture::shared().await;
     for damage in Damage::UNREADABLE {

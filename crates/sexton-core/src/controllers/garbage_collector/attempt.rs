@@ -1,8 +1,9 @@
 //! One attempt on one object: judge it, send at most one request, and take the reply.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::owner_cache::{LookupTarget, Sequence};
+use super::owner_cache::{FEW_OWNERS, LookupTarget, Sequence};
 use super::owner_id::OwnerId;
 use super::owner_state::OwnerStates;
 use super::verdict::{self, OwnerState, Verdict};
@@ -34,7 +35,7 @@ enum Purpose {
     Write {
         key: ObjectKey,
         object: Arc<Object>,
-        remaining_owners: Vec<Uid>,
+        remaining_owners: BTreeSet<Uid>,
     },
     CreateRecord {
         key: ObjectKey,
@@ -113,12 +114,17 @@ impl GarbageCollector {
 
     fn judge(&mut self, cx: &mut Context, key: ObjectKey) -> Option<(Purpose, Request)> {
         let work = self.queue.get_mut(&key).filter(|work| work.stage == Stage::Queued)?;
-        let object = work.live_read.as_ref().or(cx.index.get(&key)).cloned();
+        let object = work.live_read.clone().or_else(|| cx.index.get(&key));
         let resource = cx.kinds.resource(key.kind).filter(|resource| resource.is_collectable()).cloned();
         let (Some(object), Some(resource)) = (object, resource) else {
             self.drop_work(cx, &key);
             return None;
         };
+        if !object.is_deleting() && object.owners.len() > FEW_OWNERS && self.owner_cache.has_many_lookups_for(&key) {
+            work.live_read_is_fresh = false;
+            self.queue.set_stage(cx.now, &key, Stage::Waiting);
+            return None;
+        }
         let (must_read, known_since) = (work.must_read && resource.verbs.get, work.known_since);
         let is_busy = work.live_read_is_fresh && work.conflicts >= BUSY_AFTER_CONFLICTS;
         let fresh = std::mem::take(&mut work.live_read_is_fresh) || !resource.verbs.get;
@@ -177,7 +183,7 @@ impl GarbageCollector {
         } else {
             let OwnerStates { states, names_unserved_kind } =
                 owner_state::of_owners(cx, &mut self.owner_cache, &self.deleting_owners, key, object, known_since);
-            if names_unserved_kind && cx.index.get(key).is_some() {
+            if names_unserved_kind && cx.index.contains(key) {
                 self.with_unserved_owner.insert(key.clone());
             }
             states
@@ -212,10 +218,10 @@ impl GarbageCollector {
 
     /// Ends an attempt that needs no retry. If the watch has a change still to bring, `remaining_owners` are those
     /// that the object may name after it.
-    fn finish_attempt(&mut self, cx: &mut Context, key: &ObjectKey, remaining_owners: Option<Vec<Uid>>) {
+    fn finish_attempt(&mut self, cx: &mut Context, key: &ObjectKey, remaining_owners: Option<BTreeSet<Uid>>) {
         let Some(work) = self.queue.get_mut(key) else { return };
         let again = std::mem::take(&mut work.judge_again);
-        if cx.index.get(key).is_none() || !(again || remaining_owners.is_some()) {
+        if !cx.index.contains(key) || !(again || remaining_owners.is_some()) {
             return self.drop_work(cx, key);
         }
         let stage = match again {
@@ -258,12 +264,12 @@ impl GarbageCollector {
                 if self.queue.stage(&key) != Some(Stage::InFlight) => {}
             Purpose::Read { key, before } => match reply.into_presence(&resource, &before.name, &key.uid) {
                 Presence::Present(object) => self.handle_read(cx, &key, &before, object),
-                Presence::Absent | Presence::Replaced => self.finish_attempt(cx, &key, Some(Vec::new())),
+                Presence::Absent | Presence::Replaced => self.finish_attempt(cx, &key, Some(BTreeSet::new())),
                 Presence::Unknown(failure) => self.handle_failure(cx, &key, &failure),
             },
             Purpose::Write { key, object, remaining_owners } => match reply.failure() {
                 Some(failure) if failure.proves_absent(&resource, &object.name) => {
-                    self.finish_attempt(cx, &key, Some(Vec::new()))
+                    self.finish_attempt(cx, &key, Some(BTreeSet::new()))
                 }
                 Some(failure) => {
                     if let Some(work) = self.queue.get_mut(&key) {
@@ -320,6 +326,6 @@ impl GarbageCollector {
     }
 }
 
-fn owner_uids(owners: &[OwnerRef]) -> Vec<Uid> {
+fn owner_uids(owners: &[OwnerRef]) -> BTreeSet<Uid> {
     owners.iter().map(|owner| owner.uid.clone()).collect()
 }

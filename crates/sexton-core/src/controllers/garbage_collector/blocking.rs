@@ -19,11 +19,12 @@ impl<'a> Owner<'a> {
         dependent: &ObjectKey,
     ) -> impl Iterator<Item = &'a OwnerRef> + use<'a> {
         let Self { key, object: owner } = self;
-        let in_reach =
-            cx.index.get(dependent).filter(|object| owner.namespace.is_empty() || owner.namespace == object.namespace);
-        in_reach.into_iter().flat_map(|object| object.owners.iter()).filter(move |reference| {
-            let same_kind = || cx.kinds.of_owner(reference).is_some_and(|(kind, _)| kind == key.kind);
-            reference.uid == key.uid && reference.name == owner.name && same_kind()
+        let in_reach = cx
+            .index
+            .record(dependent)
+            .filter(|each| owner.namespace.is_empty() || owner.namespace == *each.namespace());
+        in_reach.into_iter().flat_map(|dependent| dependent.references_to(&key.uid)).filter(move |reference| {
+            reference.name == owner.name && cx.kinds.of_owner(reference).is_some_and(|(kind, _)| kind == key.kind)
         })
     }
 

@@ -313,8 +313,9 @@ impl DeletingOwners {
         roots.sort_by_cached_key(|key| self.owners.get(key).map(|deleting| deleting.began));
         cycles::cuts(&roots, |key| {
             let Some(object) = cx.index.get(key) else { return Vec::new() };
-            let blocks =
-                |dependent: &ObjectKey| Owner { key, object }.references_in(cx, dependent).any(OwnerRef::blocks);
+            let blocks = |dependent: &ObjectKey| {
+                Owner { key, object: &object }.references_in(cx, dependent).any(OwnerRef::blocks)
+            };
             cx.index.dependents(&key.uid).filter(|each| in_foreground(each) && blocks(each)).cloned().collect()
         })
     }

@@ -24,7 +24,7 @@ use crate::model::{
     CLAIMS, CONFIRM_ANNOTATION, Edit, NAMESPACES, Object, OwnerRef, Policy, RESCUE_ANNOTATION, Reason, Resource, Time,
     Uid, VOLUMES,
 };
-use crate::store::{Delta, ObjectKey};
+use crate::store::{self, Delta, ObjectKey};
 
 const HELD: WaitType = WaitType::new(NAME, CASCADE_HELD).after(Duration::ZERO);
 const PROTECTED: WaitType = WaitType::new(NAME, brake::DELETION_PROTECTED).after(Duration::from_secs(1));
@@ -187,7 +187,7 @@ impl Holds {
         let dependents = || cx.index.dependents(owner).filter_map(|key| cx.index.get(key));
         let prediction = if cascade.size == 0 {
             let is_confirmed = cx.index.with_uid(owner).any(|owner| owner.marks.is_confirmed);
-            let wishes = dependents().map(|each| wish(each, owner)).chain(is_confirmed.then_some(State::Released));
+            let wishes = dependents().map(|each| wish(&each, owner)).chain(is_confirmed.then_some(State::Released));
             (cascade.state, cascade.size) = (wishes.fold(cascade.state, State::max), 1);
             brake::predict(cx, |walk| walk.collect_dependents_of(owner))
         } else if cascade.state == State::Allowed && !cascade.counted.contains(&object.uid) {
@@ -359,25 +359,24 @@ fn sees_all(cx: &Context) -> bool {
 
 /// A reference with a wrong name or namespace makes a cascade of an owner that is alive, and that one ends too.
 fn has_ended(cx: &Context, owner: &Uid) -> bool {
-    let names_live_owner = |dependent: &Object, reference: &OwnerRef| {
-        let found =
-            cx.kinds.of_owner(reference).and_then(|(kind, _)| cx.index.get(&ObjectKey { uid: owner.clone(), kind }));
-        found.is_some_and(|found| {
-            found.name == reference.name && (found.namespace.is_empty() || found.namespace == dependent.namespace)
+    let names_live_owner = |dependent: &store::Record, reference: &OwnerRef| {
+        let key = cx.kinds.of_owner(reference).map(|(kind, _)| ObjectKey { uid: owner.clone(), kind });
+        key.and_then(|key| cx.index.record(&key)).is_some_and(|found| {
+            *found.name() == reference.name
+                && (found.namespace().is_empty() || found.namespace() == dependent.namespace())
         })
     };
-    let is_sound = |dependent: &Arc<Object>| {
-        dependent.owners.iter().all(|each| each.uid != *owner || names_live_owner(dependent, each))
-    };
+    let is_sound =
+        |dependent: &store::Record| dependent.references_to(owner).all(|each| names_live_owner(dependent, each));
     !cx.index.with_uid(owner).any(|each| each.is_deleting())
-        && cx.index.dependents(owner).filter_map(|key| cx.index.get(key)).all(is_sound)
+        && cx.index.dependents(owner).filter_map(|key| cx.index.record(key)).all(is_sound)
 }
 
 /// Whether its namespace's deletion was released, which takes it anyway.
 fn goes_with_its_namespace(cx: &Context, object: &Object) -> bool {
-    let mut namespaces = cx.kinds.find_resource(NAMESPACES).into_iter().flat_map(|(kind, _)| cx.index.of_kind(kind));
-    let namespace = namespaces.find(|each| each.name == object.namespace && each.is_deleting());
-    namespace.is_some_and(|each| each.marks.is_confirmed || brake::has_release_record(cx, &each.uid))
+    let namespace = cx.kinds.find_resource(NAMESPACES).and_then(|(kind, _)| cx.index.find(kind, &object.namespace));
+    namespace
+        .is_some_and(|each| each.is_deleting() && (each.marks.is_confirmed || brake::has_release_record(cx, &each.uid)))
 }
 
 fn record(cx: &Context, state: State, owner: &Uid) -> Option<Verdict> {

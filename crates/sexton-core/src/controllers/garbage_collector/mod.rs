@@ -23,7 +23,7 @@ use self::deleting_owners::DeletingOwners;
 pub(super) use self::descriptor::DESCRIPTOR;
 use self::holds::Holds;
 use self::orphan_records::OrphanRecords;
-use self::owner_cache::{Absence, OwnerCache, Requeue};
+use self::owner_cache::{Absence, FEW_OWNERS, OwnerCache, Requeue};
 use self::owner_id::OwnerId;
 use self::owner_state::CachedState;
 use self::verdict::OwnerState;
@@ -116,7 +116,9 @@ impl GarbageCollector {
             )
         };
         let is_due = object.cascade().is_some() || self.records.is_obsolete(cx, key) || self.holds.is_obsolete(cx, key);
-        if is_due || self.queue.stage(key).is_some() || !object.owners.iter().all(alive) {
+        // Each of its owners can bring it here, and the queue has it judged once for them all.
+        let has_many_owners = object.owners.len() > FEW_OWNERS;
+        if is_due || has_many_owners || self.queue.stage(key).is_some() || !object.owners.iter().all(alive) {
             self.queue.add(cx.now, key, &object.namespace);
         } else {
             cx.set_wait(key, attempt::OWNER_UNKNOWN, None);
@@ -127,7 +129,7 @@ impl GarbageCollector {
     fn enqueue_all_if_needed<'a>(&mut self, cx: &mut Context, keys: impl IntoIterator<Item = &'a ObjectKey>) {
         for key in keys {
             if let Some(object) = cx.index.get(key) {
-                self.enqueue_if_needed(cx, key, object);
+                self.enqueue_if_needed(cx, key, &object);
             }
         }
     }
@@ -150,7 +152,7 @@ impl GarbageCollector {
 
     fn prune(&mut self, cx: &Context, dependent: &Object) {
         for reference in &dependent.owners {
-            self.owner_cache.prune(cx.index, &reference.uid, |id| id.is_named_by(dependent));
+            self.owner_cache.prune(cx.index, &reference.uid, |id| id.is_described_by(reference, &dependent.namespace));
         }
     }
 

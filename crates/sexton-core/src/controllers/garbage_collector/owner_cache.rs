@@ -18,7 +18,7 @@ const CONFIRMATION_RENEWAL: Duration = Duration::from_millis(250);
 
 /// A dependent needs the confirmations of all its owners at once. With many, the first would always expire before
 /// the last came, so each owner beyond these few adds some time.
-const FEW_OWNERS: usize = 10;
+pub(super) const FEW_OWNERS: usize = 10;
 const TIME_PER_FURTHER_OWNER: Duration = Duration::from_millis(100);
 
 /// An owner that no watch shows can go unnoticed, so it is polled.
@@ -123,6 +123,22 @@ pub(crate) struct OwnerCache {
     timers: Timers<OwnerId>,
     /// The GETs that are to be scheduled.
     ready: Vec<(KindId, OwnerId)>,
+    awaited: AwaitedCounts,
+}
+
+/// In how many entries each dependent is a waiter.
+#[derive(Default)]
+struct AwaitedCounts(BTreeMap<ObjectKey, usize>);
+
+impl AwaitedCounts {
+    fn release(&mut self, waiters: &BTreeSet<ObjectKey>) {
+        for waiter in waiters {
+            match self.0.get_mut(waiter) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => _ = self.0.remove(waiter),
+            }
+        }
+    }
 }
 
 impl OwnerCache {
@@ -162,8 +178,8 @@ impl OwnerCache {
             }
             LookupResult::Foreground { .. } | LookupResult::Nothing => (OwnerState::Pending, true),
         };
-        if state == OwnerState::Pending {
-            cached.waiters.insert(waiter.key.clone());
+        if state == OwnerState::Pending && cached.waiters.insert(waiter.key.clone()) {
+            *self.awaited.0.entry(waiter.key.clone()).or_default() += 1;
         }
         if ask && cached.stage == LookupStage::Idle {
             if now < not_before {
@@ -175,6 +191,11 @@ impl OwnerCache {
             }
         }
         state
+    }
+
+    /// Whether it is still to be requeued by many lookups, so that judging it after each would take quadratic time.
+    pub(crate) fn has_many_lookups_for(&self, dependent: &ObjectKey) -> bool {
+        self.awaited.0.get(dependent).is_some_and(|count| *count > FEW_OWNERS)
     }
 
     pub(crate) fn take_ready(&mut self, now: Time) -> Vec<(KindId, OwnerId)> {
@@ -236,6 +257,7 @@ impl OwnerCache {
         let by_event = cached.absence.is_some() && cached.waiters.is_empty();
         let changed = std::mem::discriminant(&result) != std::mem::discriminant(&cached.result);
         let dependents_of = (changed && (cached.result != LookupResult::Nothing || by_event)).then(|| id.uid.clone());
+        self.awaited.release(&cached.waiters);
         let requeue = Requeue { dependents_of, waiters: std::mem::take(&mut cached.waiters) };
         (cached.result, cached.stage) = (result, LookupStage::Idle);
         if let Some(delay) = again {
@@ -285,6 +307,7 @@ impl OwnerCache {
     ) -> Vec<Requeue> {
         let mut requeues = Vec::new();
         for (id, cached) in self.table.extract_if(range, |id, cached| chosen(id, cached)) {
+            self.awaited.release(&cached.waiters);
             requeues.push(Requeue { dependents_of: Some(id.uid.clone()), waiters: cached.waiters });
             if let LookupStage::Due(at) = cached.stage {
                 self.timers.cancel(at, id);
@@ -298,6 +321,6 @@ impl OwnerCache {
     }
 
     pub(crate) fn entries(&self) -> usize {
-        self.table.len() + self.timers.len()
+        self.table.len() + self.timers.len() + self.awaited.0.len()
     }
 }

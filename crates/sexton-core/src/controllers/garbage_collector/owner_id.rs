@@ -1,5 +1,7 @@
 //! The key under which an owner is looked up.
 
+use std::ops::RangeBounds;
+
 use crate::model::{Name, Object, OwnerRef, Resource, Uid};
 use crate::store::Index;
 
@@ -16,19 +18,25 @@ pub(crate) struct OwnerId {
 }
 
 impl OwnerId {
-    pub(super) fn all_with(uid: &Uid) -> std::ops::Range<Self> {
-        Self { uid: uid.clone(), ..Self::default() }..Self { uid: uid.successor(), ..Self::default() }
+    pub(super) fn all_with(uid: &Uid) -> impl RangeBounds<Self> + use<> {
+        uid.range(|uid| Self { uid, ..Self::default() })
+    }
+
+    /// Whether this reference, of an object in `namespace`, describes it.
+    pub(super) fn is_described_by(&self, reference: &OwnerRef, namespace: &str) -> bool {
+        reference.uid == self.uid
+            && (reference.group(), &reference.kind, &reference.name) == (&self.group, &self.kind, &self.name)
+            && (self.namespace.is_empty() || self.namespace == namespace)
     }
 
     pub(crate) fn is_named_by(&self, dependent: &Object) -> bool {
-        let names = |each: &OwnerRef| {
-            (&each.uid, each.group(), &each.kind, &each.name) == (&self.uid, &self.group, &self.kind, &self.name)
-        };
-        (self.namespace.is_empty() || self.namespace == dependent.namespace) && dependent.owners.iter().any(names)
+        dependent.owners.iter().any(|reference| self.is_described_by(reference, &dependent.namespace))
     }
 
     pub(crate) fn has_dependents(&self, index: &Index) -> bool {
-        index.dependents(&self.uid).filter_map(|key| index.get(key)).any(|dependent| self.is_named_by(dependent))
+        index.dependents(&self.uid).filter_map(|key| index.record(key)).any(|dependent| {
+            dependent.references_to(&self.uid).any(|reference| self.is_described_by(reference, dependent.namespace()))
+        })
     }
 
     pub(crate) fn named_by(reference: &OwnerRef, namespace: Name) -> Self {

@@ -50,8 +50,8 @@ pub(super) fn cached(
         return CachedState::OutOfScope;
     }
     let namespace = if served.resource.namespaced { object.namespace.clone() } else { Name::default() };
-    let indexed = cx.index.get(&ObjectKey { uid: reference.uid.clone(), kind });
-    let owner = indexed.filter(|owner| owner.name == reference.name && owner.namespace == namespace);
+    let indexed = cx.index.record(&ObjectKey { uid: reference.uid.clone(), kind });
+    let owner = indexed.filter(|owner| *owner.name() == reference.name && *owner.namespace() == namespace);
     if owner.is_some_and(|owner| owner.cascade() != Some(Cascade::Foreground)) {
         return CachedState::Is(OwnerState::Alive);
     }

@@ -1,6 +1,6 @@
 //! The objects that need attention, each with at most one request in flight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::owner_cache::Sequence;
@@ -45,7 +45,7 @@ pub(super) struct WorkItem {
     /// Whether it was read a second time for its next write, because a look-up of an owner came between.
     pub(super) was_read_again: bool,
     /// In [`Stage::AwaitingWatch`]: the owners that it may still name, by our last write or read.
-    pub(super) remaining_owners: Option<Vec<Uid>>,
+    pub(super) remaining_owners: Option<BTreeSet<Uid>>,
 }
 
 pub(super) struct WorkQueue {

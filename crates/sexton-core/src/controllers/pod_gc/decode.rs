@@ -35,7 +35,7 @@ impl From<Pod> for Object {
             node: spec.node_name,
             has_finished: matches!(&*status.phase, "Succeeded" | "Failed"),
             is_evicted: status.phase == "Failed" && status.reason == "Evicted",
-            created_at: metadata.creation_timestamp.map_or(0, |time| time.0),
+            created_at: metadata.creation_timestamp.map_or(0, |time| time.seconds()),
             generation: metadata.generation.unwrap_or_default(),
         };
         metadata.with(Some(Detail::PodLife(life)))

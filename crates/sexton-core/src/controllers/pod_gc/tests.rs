@@ -44,7 +44,8 @@ fn cluster(threshold: usize, pods: &[Arc<Object>]) -> (PodGc, SharedState) {
     for (kind, objects) in [(NODES, vec![node("up", "1"), node("out", "1")]), (PODS, pods.to_vec())] {
         let kind = shared.kinds.find_resource(kind).unwrap().0;
         shared.kinds.watch_mut(kind).unwrap().state = SyncState::Synced;
-        for delta in shared.index.replace(kind, objects) {
+        let records = objects.into_iter().map(|object| shared.index.packer.pack_shared(object)).collect();
+        for delta in shared.index.replace(kind, records).into_iter().map(Delta::unpack) {
             collector.track(&shared.at(now), &delta);
         }
     }
@@ -131,10 +132,14 @@ fn a_pod_that_is_forced_out_pushes_no_other_over_the_threshold() {
     let (kept, now) = (pod("a", "up", "finished"), Time::from_seconds(50));
     let (mut collector, mut shared) = cluster(1, &[kept.clone(), pod("b", "gone", "young")]);
     let kind = shared.kinds.find_resource(PODS).unwrap().0;
-    let failed = shared.index.insert(kind, pod("b", "gone", "young finished")).unwrap();
+    let failed = shared
+        .index
+        .insert(kind, shared.index.packer.pack_shared(pod("b", "gone", "young finished")))
+        .unwrap()
+        .unpack();
     collector.track(&shared.at(now), &failed);
     assert_eq!(collector.reconcile(&shared.at(now), &kept), Action::RequeueAfter(PAUSE_AFTER_FORCING));
-    let deleted = shared.index.remove(failed.key).unwrap();
+    let deleted = shared.index.remove(failed.key).unwrap().unpack();
     collector.track(&shared.at(now), &deleted);
     assert_eq!(collector.reconcile(&shared.at(now + PAUSE_AFTER_FORCING), &kept), Action::None);
 }

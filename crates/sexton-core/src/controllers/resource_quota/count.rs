@@ -1,5 +1,7 @@
 //! Counts one entry of a quota in the index.
 
+use std::sync::Arc;
+
 use smol_str::format_smolstr;
 
 use super::evaluator::{DEVICE_CLASS_SUFFIX, DEVICE_GROUP, Evaluator};
@@ -47,9 +49,9 @@ pub(super) fn count(
     synced(kind, evaluator.shape)?;
     let mut count = Count { total: Quantity::default(), kinds: vec![id], objects: 0, expires_at: None };
     for object in cx.index.of_kind_in(namespace, id) {
-        count.total += quota.charge(cx.now, evaluator, object);
+        count.total += quota.charge(cx.now, evaluator, &object);
         count.objects += 1;
-        let expires_at = Usage::of(object).and_then(|usage| usage.expires_at).filter(|at| *at > cx.now);
+        let expires_at = Usage::of(&object).and_then(|usage| usage.expires_at).filter(|at| *at > cx.now);
         count.expires_at = earliest([count.expires_at, expires_at]);
     }
     let find = |plural: &str| cx.kinds.find(&DEVICE_GROUP.into(), &plural.into());
@@ -63,8 +65,9 @@ pub(super) fn count(
         let stands_for = |class: &Object| {
             class.details().any(|detail| matches!(detail, Detail::DeviceClass(Some(name)) if name == resource))
         };
-        let mapped = cx.index.of_kind(classes).filter(|class| stands_for(class)).map(|class| class.name.as_str());
+        let mapped = cx.index.of_kind(classes).filter(|class| stands_for(class)).map(|class| class.name.clone());
         let amounts: Vec<Name> = named_class
+            .map(Name::from)
             .into_iter()
             .chain(mapped)
             .map(|class| format_smolstr!("{class}{DEVICE_CLASS_SUFFIX}"))
@@ -74,9 +77,9 @@ pub(super) fn count(
             count.kinds.push(claims);
         }
         for claim in cx.index.of_kind_in(namespace, claims) {
-            let Some(usage) = Usage::of(claim) else { continue };
+            let Some(usage) = Usage::of(&claim) else { continue };
             let devices = amounts.iter().fold(Quantity::default(), |total, name| total + usage.amount(name));
-            let paid = backed_pod(cx, id, claims, claim).map(|pod| quota.charge(cx.now, evaluator, pod));
+            let paid = backed_pod(cx, id, claims, &claim).map(|pod| quota.charge(cx.now, evaluator, &pod));
             count.total += devices.less(paid.unwrap_or_default());
         }
     }
@@ -85,7 +88,7 @@ pub(super) fn count(
 
 /// The pod whose extended resources a claim stands for, and which is charged for them already. Until the pod names
 /// its claim, only the first that it controls counts as that.
-fn backed_pod<'a>(cx: &Context<'a>, pods: KindId, claims: KindId, claim: &Object) -> Option<&'a Object> {
+fn backed_pod(cx: &Context, pods: KindId, claims: KindId, claim: &Object) -> Option<Arc<Object>> {
     let backs_pod = |claim: &Object| {
         Usage::of(claim).is_some_and(|usage| usage.scope_facts == ScopeFacts::DeviceClaim { backs_pod: true })
     };
@@ -94,13 +97,13 @@ fn backed_pod<'a>(cx: &Context<'a>, pods: KindId, claims: KindId, claim: &Object
         .index
         .get(&ObjectKey { uid: owner.uid.clone(), kind: pods })
         .filter(|pod| pod.namespace == claim.namespace)?;
-    let chosen = match &Usage::of(pod)?.scope_facts {
-        ScopeFacts::Pod { device_claim: Some(name), .. } => &**name,
+    let chosen = match &Usage::of(&pod)?.scope_facts {
+        ScopeFacts::Pod { device_claim: Some(name), .. } => Name::clone(name),
         _ => {
             let siblings =
                 cx.index.dependents(&pod.uid).filter(|key| key.kind == claims).filter_map(|key| cx.index.get(key));
-            &siblings.filter(|each| backs_pod(each)).min_by_key(|each| (each.written_at, &each.name))?.name
+            siblings.filter(|each| backs_pod(each)).map(|each| (each.written_at, each.name.clone())).min()?.1
         }
     };
-    (*chosen == claim.name).then_some(pod)
+    (chosen == claim.name).then_some(pod)
 }

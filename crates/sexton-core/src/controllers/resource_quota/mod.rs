@@ -83,7 +83,7 @@ impl ResourceQuotaController {
             from.take_while(|id| namespace.is_none_or(|wanted| id.namespace == *wanted)).cloned().collect();
         for id in ids {
             if let (Some(tracker), Some(quota)) =
-                (self.trackers.get_mut(&id), cx.index.get(&id.object).and_then(|each| Quota::of(each)))
+                (self.trackers.get_mut(&id), cx.index.get(&id.object).as_deref().and_then(Quota::of))
             {
                 change(tracker, quota);
             }
@@ -143,7 +143,7 @@ impl ResourceQuotaController {
 
     fn start_step(&mut self, cx: &mut Context, id: &QuotaKey) -> Option<(Name, Request)> {
         let tracker = self.trackers.get_mut(id).filter(|tracker| tracker.stage == Stage::Queued)?;
-        let (object, resource) = (cx.index.get(&id.object)?.clone(), cx.kinds.resource(id.object.kind)?.clone());
+        let (object, resource) = (cx.index.get(&id.object)?, cx.kinds.resource(id.object.kind)?.clone());
         let submit = |cx: &mut Context, scope| {
             let barrier_id = cx.barrier.submit(cx.now, scope, id.object.clone(), id.namespace.clone());
             self.queries.insert(barrier_id, scope);

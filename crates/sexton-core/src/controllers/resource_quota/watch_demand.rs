@@ -28,22 +28,25 @@ pub(super) struct WatchDemand {
 }
 
 impl WatchSelector for WatchDemand {
-    fn update(&mut self, now: Time, deltas: &[Delta]) -> bool {
-        let mut changed = false;
-        for delta in deltas {
-            let [old, new] = [&delta.old, &delta.new].map(|object| object.as_deref().and_then(Quota::of));
-            if old.map(|quota| (&quota.hard, &quota.scopes)) == new.map(|quota| (&quota.hard, &quota.scopes)) {
-                continue;
-            }
-            for need in needs(new) {
-                changed |= !self.counts.contains_key(&need);
-                *self.counts.entry(need).or_default() += 1;
-            }
-            for need in needs(old) {
-                self.issued += 1;
-                self.expiries.set(now + WATCH_LINGER, (need, self.issued));
-            }
+    fn handle_delta(&mut self, now: Time, delta: &Delta) -> bool {
+        let [old, new] = [&delta.old, &delta.new].map(|object| object.as_deref().and_then(Quota::of));
+        if old.map(|quota| (&quota.hard, &quota.scopes)) == new.map(|quota| (&quota.hard, &quota.scopes)) {
+            return false;
         }
+        let mut changed = false;
+        for need in needs(new) {
+            changed |= !self.counts.contains_key(&need);
+            *self.counts.entry(need).or_default() += 1;
+        }
+        for need in needs(old) {
+            self.issued += 1;
+            self.expiries.set(now + WATCH_LINGER, (need, self.issued));
+        }
+        changed
+    }
+
+    fn handle_time(&mut self, now: Time) -> bool {
+        let mut changed = false;
         while let Some((need, _)) = self.expiries.pop_due(now) {
             match self.counts.get_mut(&need) {
                 Some(count) if *count > 1 => *count -= 1,

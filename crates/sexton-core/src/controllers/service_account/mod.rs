@@ -48,8 +48,7 @@ impl Reconciler for DefaultAccounts {
             return Vec::new();
         };
         let Some((kind, _)) = cx.kinds.find_resource(NAMESPACES) else { return Vec::new() };
-        let its_namespace = cx.index.of_kind(kind).filter(|namespace| namespace.name == account.namespace);
-        its_namespace.map(|namespace| ObjectKey::of(kind, namespace)).collect()
+        Vec::from_iter(cx.index.find(kind, &account.namespace).map(|namespace| ObjectKey::of(kind, &namespace)))
     }
 }
 
@@ -70,7 +69,7 @@ mod tests {
         for (namespace, name) in [("ready", "default"), ("new", "builder")] {
             let account =
                 Object { uid: name.into(), namespace: namespace.into(), name: name.into(), ..Object::default() };
-            shared.index.insert(KindId::FIRST, Arc::new(account));
+            shared.index.insert(KindId::FIRST, Arc::new(shared.index.packer.pack(account)));
         }
         for (name, deleting, creates) in [("ready", false, false), ("new", false, true), ("new", true, false)] {
             let namespace = Object { name: name.into(), deleted_at: deleting.then_some(now), ..Object::default() };

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::model::{Detail, Name, Object, ObjectMeta, Seconds, Time};
+use crate::model::{Detail, Name, Object, ObjectMeta, Time, Timestamp};
 
 /// A Job, for [`Shape::Expiry`](crate::Shape::Expiry).
 #[derive(Deserialize)]
@@ -31,7 +31,7 @@ struct JobStatus {
 struct JobCondition {
     r#type: Name,
     status: Name,
-    last_transition_time: Option<Seconds>,
+    last_transition_time: Option<Timestamp>,
 }
 
 impl From<Job> for Object {
@@ -39,9 +39,9 @@ impl From<Job> for Object {
         let is_end = |each: &JobCondition| matches!(&*each.r#type, "Complete" | "Failed") && each.status == "True";
         let end = status.conditions.into_iter().find(is_end);
         // An end that has no readable time never expires.
-        let finished_at = end.and_then(|end| end.last_transition_time).filter(|at| at.0 > 0);
+        let finished_at = end.and_then(|end| end.last_transition_time).map(Timestamp::seconds).filter(|at| *at > 0);
         let ttl = spec.ttl_seconds_after_finished.filter(|ttl| *ttl >= 0);
-        let expiry = finished_at.zip(ttl).map(|(at, ttl)| Time::from_seconds(i64::from(at.0) + i64::from(ttl)));
+        let expiry = finished_at.zip(ttl).map(|(at, ttl)| Time::from_seconds(i64::from(at) + i64::from(ttl)));
         metadata.with(Some(Detail::Expiry(expiry)))
     }
 }

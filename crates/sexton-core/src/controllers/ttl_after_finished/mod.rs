@@ -77,7 +77,7 @@ impl Reconciler for TtlAfterFinished {
 fn protection(cx: &Context, job: &Object) -> Option<String> {
     let of_dependent = |key: &ObjectKey| {
         let dependent = cx.index.get(key).filter(|each| !each.is_deleting() && each.namespace == job.namespace)?;
-        let why = brake::protection(cx, key.kind, dependent)?;
+        let why = brake::protection(cx, key.kind, &dependent)?;
         Some(format!("{} {} would go with it, and {why}", cx.kinds.resource(key.kind)?, dependent.name))
     };
     brake::label(job).or_else(|| cx.index.dependents(&job.uid).find_map(of_dependent))
@@ -91,7 +91,7 @@ mod tests {
 
     use super::*;
     use crate::engine::SharedState;
-    use crate::model::{Json, Settings, Time};
+    use crate::model::{Encoded, Settings, Time};
 
     #[test]
     fn a_job_expires_by_the_wall_clock_once_it_has_ended() {
@@ -114,7 +114,7 @@ mod tests {
             let status = json!({ "conditions": [{ "type": kind, "status": status, "lastTransitionTime": at }] });
             let json =
                 json!({ "metadata": { "name": "a" }, "spec": { "ttlSecondsAfterFinished": ttl }, "status": status });
-            let job = decode::<decode::Job>(Json::Object(&json.to_string())).unwrap();
+            let job = decode::<decode::Job>(Encoded::Json(&json.to_string())).unwrap();
             shared.wall_clock = (now, Time::from_seconds(wall_clock));
             assert_eq!(TtlAfterFinished { concurrency: 1 }.reconcile(&shared.at(now), &job), expected, "{json}");
         }

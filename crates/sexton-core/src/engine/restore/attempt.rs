@@ -95,7 +95,7 @@ impl Attempt {
             return None;
         }
         let later = history.after(listed_at).map(|(_, events)| events).unwrap_or_default();
-        let listed = index.of_kind(kind).chain(later.iter().filter_map(WatchEvent::deleted));
+        let listed = index.of_kind(kind).chain(later.iter().filter_map(WatchEvent::deleted).cloned());
         let listed = Arc::new(listed.map(|object| object.uid.clone()).collect());
         Some(Read::BeforeList { kind, revisions: revision + 1..=listed_at, listed })
     }

@@ -212,7 +212,10 @@ impl NamespaceDeleter {
     }
 
     pub(super) fn end_batch(&mut self, cx: &mut Context) {
-        if !self.errors.is_empty() {
+        if self.errors.is_empty() {
+            // Until the watches have shown the deletions, conditions would only name what has gone.
+            self.report_at = cx.now + REPORT_INTERVAL;
+        } else {
             self.retry_at = self.back_off(cx);
         }
         self.stage = Stage::Idle;
@@ -270,8 +273,8 @@ impl NamespaceDeleter {
             |kind: KindId| cx.kinds.get(kind).is_some_and(|kind| kind.is_synced() && kind.resource.is_collectable());
         let indexed = cx.index.all_in(&self.namespace.name).filter(|(kind, _)| trusted(*kind));
         let indexed = indexed.filter(|(kind, object)| !self.found.contains_key(&(*kind, object.name.clone())));
-        let found = self.found.iter().map(|((kind, _), object)| (*kind, object));
-        indexed.chain(found).map(|(kind, object)| KindObject { kind, object: object.clone() }).collect()
+        let found = self.found.iter().map(|((kind, _), object)| (*kind, object.clone()));
+        indexed.chain(found).map(|(kind, object)| KindObject { kind, object }).collect()
     }
 
     pub(super) fn step(&mut self, cx: &mut Context, policy: &Policy) -> Step {

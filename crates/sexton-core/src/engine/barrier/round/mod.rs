@@ -115,7 +115,7 @@ impl Round {
         let is_watched = kind.is_synced() && kind.position().is_some() && self.scope.builds_on_index();
         let size = |namespace: &Name| match namespace.is_empty() {
             true => cx.index.count(id),
-            false => cx.index.of_kind_in(namespace, id).take(OBJECTS_PER_REQUEST + 1).count(),
+            false => cx.index.count_in(namespace, id),
         };
         // The watch that showed the owner's deletion has also shown every earlier object of the owner's kind.
         if is_watched && self.scope.is_about_owners() && self.results.iter().all(|result| result.about.kind == id) {
