@@ -99,6 +99,9 @@ impl DeletingOwners {
         self.owners.insert(key.clone(), deleting);
         // At once, so that the barrier runs while the known dependents are dealt with.
         self.submit_barrier(cx, key);
+        if cascade == Cascade::Orphan && cx.index.dependents(&key.uid).nth(cx.kinds.served().count()).is_some() {
+            cx.barrier.skip_spacing(cx.now);
+        }
     }
 
     fn remove(&mut self, cx: &mut Context, key: &ObjectKey) {

@@ -79,12 +79,20 @@ impl Barrier {
         barrier_id
     }
 
+    /// Starts the next round for orphaning owners at once, for an owner whose own work costs more than a round.
+    pub(crate) fn skip_spacing(&mut self, now: Time) {
+        self.spacing.iter_mut().for_each(|spacing| spacing.next_round_at = now);
+    }
+
     /// Each scope that has queries and no round, with when its next round may start.
     fn idle_scopes(&self, kinds: &Kinds) -> Vec<(BarrierScope, Time)> {
         let starts_at = |scope: BarrierScope| {
             let is_resuming =
                 kinds.watches().any(|(_, watch)| matches!(watch.interruption, Some(Interruption::Resuming(_))));
-            let spaced = self.spacing.as_ref().filter(|_| scope == SPACED_SCOPE).map(|each| each.next_round_at);
+            let spaced = self.spacing.as_ref().and_then(|spacing| match scope {
+                SPACED_SCOPE => Some(spacing.next_round_at),
+                _ => spacing::gathers_until(scope, &self.waiting[&scope]),
+            });
             is_resuming.then(|| self.restore_checked_at + RESUME_TIMEOUT).max(spaced).unwrap_or_default()
         };
         let idle = self.waiting.keys().filter(|scope| !self.rounds.contains_key(scope));

@@ -1,11 +1,32 @@
-//! Spacing the rounds for orphaning owners, so that a stream of them shares rounds.
+//! When a round starts, so that a stream of queries shares rounds.
 //!
-//! A round costs a request for each kind, however little has changed. With many CRDs, a round for each owner would be
-//! most of the API server's load.
+//! A round costs a refresh of discovery, and most rounds a request for each kind, however little has changed. With many
+//! CRDs, a round for each query would be most of the API server's load.
 
 use std::time::Duration;
 
+use super::query::{BarrierResult, BarrierScope};
 use crate::model::Time;
+
+/// Once several queries wait, their round starts when no other has come for `quiet`, or the first has waited `longest`.
+struct Gathering {
+    quiet: Duration,
+    longest: Duration,
+}
+
+const LARGE_ROUNDS: Gathering = Gathering { quiet: Duration::from_millis(100), longest: Duration::from_secs(1) };
+const SMALL_ROUNDS: Gathering = Gathering { quiet: Duration::from_millis(20), longest: Duration::from_millis(200) };
+
+/// Until when a round waits for more queries than these, which are in the order of their arrival.
+pub(super) fn gathers_until(scope: BarrierScope, queries: &[BarrierResult]) -> Option<Time> {
+    let Gathering { quiet, longest } = match scope {
+        BarrierScope::Content(_) => LARGE_ROUNDS,
+        BarrierScope::UnsyncedDependents | BarrierScope::Pods => SMALL_ROUNDS,
+        _ => return None,
+    };
+    let [first, .., last] = queries else { return None };
+    Some((last.asked_at + quiet).min(first.asked_at + longest))
+}
 
 /// A cluster without CRDs has about this many namespaced kinds. Its rounds are never spaced.
 const FREE_KINDS: usize = 40;
@@ -15,6 +36,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(5);
 /// This many rounds start at once after a quiet time.
 const BURST: u32 = 2;
 
+/// Spaces the rounds for orphaning owners.
 #[derive(Default)]
 pub(super) struct Spacing {
     /// When the rounds so far would have ended, had each taken its whole interval.
@@ -34,6 +56,28 @@ impl Spacing {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::barrier::{BarrierId, OnGap};
+    use crate::store::ObjectKey;
+
+    #[test]
+    fn only_a_stream_of_queries_is_gathered_and_not_for_long() {
+        let at = |milliseconds| Time::from_epoch(Duration::from_millis(milliseconds));
+        let query = |asked_at: &u64| {
+            let (barrier_id, about, (namespace, found, gaps)) = (BarrierId(0), ObjectKey::FIRST, Default::default());
+            BarrierResult { barrier_id, asked_at: at(*asked_at), about, namespace, found, gaps, revision: None }
+        };
+        let table: [(_, &[u64], _); 5] = [
+            (BarrierScope::Content(OnGap::Continue), &[10], None),
+            (BarrierScope::Content(OnGap::Continue), &[10, 50], Some(150)),
+            (BarrierScope::Content(OnGap::Continue), &[10, 500, 990], Some(1010)),
+            (BarrierScope::UnsyncedDependents, &[10, 15], Some(35)),
+            (BarrierScope::Dependents(OnGap::Continue), &[10, 15], None),
+        ];
+        for (scope, arrivals, expected) in table {
+            let queries = Vec::from_iter(arrivals.iter().map(query));
+            assert_eq!(gathers_until(scope, &queries), expected.map(at), "{scope:?} {arrivals:?}");
+        }
+    }
 
     #[test]
     fn only_a_stream_of_large_rounds_is_spaced() {
