@@ -4,9 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use tokio::sync::Notify;
+
 #[derive(Default)]
 pub(super) struct Activity {
     requests: AtomicU64,
+    requested: Notify,
     batching_enabled: AtomicBool,
     /// Connections that ended although the client did not close them.
     lost_connections: AtomicU64,
@@ -15,6 +18,15 @@ pub(super) struct Activity {
 impl Activity {
     pub(super) fn note_request(&self) {
         self.requests.fetch_add(1, Ordering::Relaxed);
+        self.requested.notify_waiters();
+    }
+
+    /// Resolves once there have been more requests than `count`.
+    pub(super) async fn request_after(&self, count: u64) {
+        let requested = self.requested.notified();
+        if self.requests() == count {
+            requested.await;
+        }
     }
 
     pub(super) fn requests(&self) -> u64 {

@@ -4,15 +4,20 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Instant, Sleep};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
+use super::socket::Socket;
 
 /// The most that an event is delayed.
 const PAUSE: Duration = Duration::from_millis(40);
@@ -39,54 +44,82 @@ impl BurstHistory {
     }
 }
 
-pub(super) struct BatchedStream<S> {
-    stream: S,
-    activity: Arc<Activity>,
+/// What a socket needs of the pool that uses it.
+pub(super) struct PoolLink {
+    pub(super) activity: Arc<Activity>,
+    pub(super) closing: CancellationToken,
+}
+
+/// The pool finds this among a connection's extras, beneath TLS and any proxy, and fills it in.
+pub(super) type PoolSlot = Arc<OnceLock<PoolLink>>;
+
+pub(super) struct BatchedStream {
+    socket: Socket,
+    pool: PoolSlot,
     history: BurstHistory,
     burst: usize,
-    pause: Option<Pin<Box<Sleep>>>,
-    closing: CancellationToken,
+    pause: Option<BoxFuture<'static, ()>>,
+    /// Parking would lose the waker of a write that waits for room.
+    is_write_blocked: bool,
 }
 
-impl<S> Drop for BatchedStream<S> {
+impl Drop for BatchedStream {
     fn drop(&mut self) {
-        if !self.closing.is_cancelled() {
-            self.activity.note_lost_connection();
+        if let Some(pool) = self.pool.get().filter(|pool| !pool.closing.is_cancelled()) {
+            pool.activity.note_lost_connection();
         }
     }
 }
 
-impl<S> BatchedStream<S> {
-    pub(super) fn new(stream: S, activity: Arc<Activity>, closing: CancellationToken) -> Self {
+impl BatchedStream {
+    pub(super) fn new(stream: TcpStream) -> Self {
         let history = BurstHistory { last: Instant::now(), requests: 0, streak: 0 };
-        Self { stream, activity, history, burst: 0, pause: None, closing }
+        let (socket, pool) = (Socket::Registered(stream), PoolSlot::default());
+        Self { socket, pool, history, burst: 0, pause: None, is_write_blocked: false }
+    }
+
+    /// The pause that is due after the burst that has just ended. A request ends it, since its event is awaited.
+    fn pause_after_burst(&mut self) -> Option<BoxFuture<'static, ()>> {
+        let size = Some(std::mem::take(&mut self.burst)).filter(|size| *size > 0 && !self.is_write_blocked)?;
+        let activity = self.pool.get().map(|pool| &pool.activity).filter(|each| each.is_batching_enabled())?.clone();
+        let (now, requests) = (Instant::now(), activity.requests());
+        let pause = async move { _ = timeout_at(now + PAUSE, activity.request_after(requests)).await };
+        self.history.pauses_after(now, size, requests).then(|| pause.boxed())
+    }
+
+    fn stream(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        self.socket.stream().map(Pin::new)
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for BatchedStream<S> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        let requests = this.activity.requests();
-        if let Some(pause) = this.pause.as_mut().filter(|_| requests == this.history.requests) {
-            ready!(pause.as_mut().poll(cx));
-        }
-        this.pause = None;
-        let before = buffer.filled().len();
-        let outcome = Pin::new(&mut this.stream).poll_read(cx, buffer);
-        this.burst += buffer.filled().len() - before;
-        let size = if outcome.is_pending() { std::mem::take(&mut this.burst) } else { 0 };
-        if size > 0 && this.activity.is_batching_enabled() {
-            // The stream wakes this task when there is more, and only then is the pause waited for.
-            this.pause =
-                this.history.pauses_after(Instant::now(), size, requests).then(|| Box::pin(tokio::time::sleep(PAUSE)));
-        }
-        outcome
+impl Connection for BatchedStream {
+    fn connected(&self) -> Connected {
+        Connected::new().extra(self.pool.clone())
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedStream<S> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+impl AsyncRead for BatchedStream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        loop {
+            if let Some(pause) = &mut self.pause {
+                ready!(pause.poll_unpin(cx));
+                self.pause = None;
+            }
+            let before = buffer.filled().len();
+            let outcome = self.stream()?.poll_read(cx, buffer);
+            self.burst += buffer.filled().len() - before;
+            self.pause = if outcome.is_pending() { self.pause_after_burst() } else { None };
+            if self.pause.is_none() {
+                return outcome;
+            }
+            self.socket.park()?;
+        }
+    }
+}
+
+impl AsyncWrite for BatchedStream {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -94,26 +127,29 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedStream<S> {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        let outcome = self.stream()?.poll_write_vectored(cx, slices);
+        self.is_write_blocked = outcome.is_pending();
+        outcome
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
+        true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    /// TCP has nothing to flush, and the socket can stay parked.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        self.stream()?.poll_shutdown(cx)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
 
     use super::*;
 
@@ -138,25 +174,27 @@ mod tests {
 
     #[tokio::test]
     async fn a_pause_loses_nothing_and_ends_by_itself_or_with_a_request() {
-        let ((mut server, client), activity) = (tokio::io::duplex(64), Arc::<Activity>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut reader = BatchedStream::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap());
+        let (mut server, activity) = (listener.accept().await.unwrap().0, Arc::<Activity>::default());
+        server.set_nodelay(true).unwrap();
         activity.enable_batching();
-        let mut reader = BatchedStream::new(client, activity.clone(), CancellationToken::new());
+        reader.pool.get_or_init(|| PoolLink { activity: activity.clone(), closing: CancellationToken::new() });
         for has_request in [false, true] {
             while reader.pause.is_none() {
-                tokio::task::yield_now().await;
                 server.write_u8(1).await.unwrap();
                 assert_eq!(reader.read_u8().await.unwrap(), 1);
                 assert!(reader.read_u8().now_or_never().is_none());
             }
             server.write_u8(2).await.unwrap();
-            assert!(reader.read_u8().now_or_never().is_none());
-            let byte = if has_request {
+            assert!(reader.read_u8().now_or_never().is_none() && matches!(reader.socket, Socket::Parked(_)));
+            if has_request {
+                reader.write_u8(3).await.unwrap();
+                assert_eq!(server.read_u8().await.unwrap(), 3);
                 activity.note_request();
-                reader.read_u8().now_or_never().unwrap()
-            } else {
-                reader.read_u8().await
-            };
-            assert_eq!(byte.unwrap(), 2);
+                assert!(reader.pause.take().unwrap().now_or_never().is_some());
+            }
+            assert_eq!(reader.read_u8().await.unwrap(), 2);
         }
     }
 }

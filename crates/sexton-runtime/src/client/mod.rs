@@ -10,6 +10,7 @@ pub(crate) mod list;
 mod pool;
 pub(crate) mod response;
 pub(crate) mod service_account;
+mod socket;
 mod stats;
 pub(crate) mod timeout;
 mod transport;

@@ -9,12 +9,12 @@ use std::time::Duration;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioTimer;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::activity::Activity;
-use super::batching::BatchedStream;
+use super::batching::{PoolLink, PoolSlot};
 use super::call::Body;
 use super::error::{AttemptError, RequestError, h2_cause};
 use super::transport::Transport;
@@ -181,9 +181,10 @@ impl Pool {
         let executor = Executor { spawner: self.spawner.clone(), closing: CancellationToken::new() };
         let close = executor.closing.clone().drop_guard();
         let failed = |error: hyper::Error| AttemptError::caused_by(&error, RequestError::unreachable(&error));
-        let is_http2 = stream.connected().is_negotiated_h2();
-        let stream =
-            TokioIo::new(BatchedStream::new(TokioIo::new(stream), self.activity.clone(), executor.closing.clone()));
+        let (is_http2, mut extras) = (stream.connected().is_negotiated_h2(), http::Extensions::new());
+        stream.connected().get_extras(&mut extras);
+        let slot = extras.get::<PoolSlot>().expect("the dialer makes every socket a BatchedStream");
+        slot.get_or_init(|| PoolLink { activity: self.activity.clone(), closing: executor.closing.clone() });
         let sender = if is_http2 {
             let mut builder = http2::Builder::new(executor.clone());
             builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);

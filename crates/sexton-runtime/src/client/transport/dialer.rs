@@ -7,10 +7,13 @@ use http::{HeaderValue, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::tls;
+use crate::client::batching::BatchedStream;
 use crate::connection::error::ConnectError;
 use crate::connection::url;
 
@@ -29,6 +32,7 @@ pub(super) fn build(config: &kube::Config) -> Result<Dialer, ConnectError> {
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(TCP_KEEP_ALIVE));
     tcp.set_keepalive_interval(Some(TCP_KEEP_ALIVE / 3));
+    let tcp = tcp.map_response(|stream: TokioIo<TcpStream>| TokioIo::new(BatchedStream::new(stream.into_inner())));
     let Some(proxy) = config.proxy_url.clone() else { return with_tls(config, tcp) };
 
     let login = url::user_info(&proxy);
