@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::core::{DynamicObject, PartialObjectMeta};
 use serde_json::Value;
@@ -106,6 +106,13 @@ impl Api {
         let dependent =
             self.create(Object::new("ConfigMap", "default", &format!("{name}-dependent")).owned_by(&[&owner])).await?;
         Ok([owner, dependent])
+    }
+
+    /// The API server's CPU time since its start, in seconds.
+    pub(crate) async fn server_cpu(&self) -> Result<f64> {
+        let cpu = self.metrics().await?.sum("process_cpu_seconds_total ", |_| true);
+        ensure!(cpu > 0.0, "the API server does not report its CPU time");
+        Ok(cpu)
     }
 
     pub(crate) async fn metrics(&self) -> Result<Metrics> {

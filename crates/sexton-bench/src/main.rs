@@ -49,6 +49,14 @@ struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "2000,20000")]
     busy_objects: Vec<usize>,
 
+    /// How many objects the cluster holds in the workload `memory-large`
+    #[arg(long, value_name = "COUNT", default_value_t = 50_000)]
+    large_objects: usize,
+
+    /// One round of the workload `core`, which needs a process of its own
+    #[arg(long, hide = true)]
+    core_round: Option<usize>,
+
     /// Draw the ratios to the unthrottled kube-controller-manager in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -63,6 +71,7 @@ struct Settings {
     rounds: u32,
     subjects: Vec<Subject>,
     busy_objects: Vec<usize>,
+    large_objects: usize,
     sexton: PathBuf,
 }
 
@@ -73,6 +82,9 @@ fn or_all<T: ValueEnum>(chosen: Vec<T>) -> Vec<T> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse();
+    if let Some(size) = args.core_round {
+        return workloads::print_core_round(size);
+    }
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build; take figures with --release");
     }
@@ -80,6 +92,7 @@ async fn main() -> Result<()> {
         rounds: args.rounds,
         subjects: or_all(args.subjects),
         busy_objects: args.busy_objects,
+        large_objects: args.large_objects,
         sexton: process::sexton()?,
     };
     let (compared, alone): (Vec<_>, Vec<_>) = or_all(args.workloads).into_iter().partition(|each| each.is_compared());

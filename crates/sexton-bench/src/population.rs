@@ -10,8 +10,8 @@ use crate::api::{Api, Propagation, wait_until};
 use crate::objects::{Object, merge_patch};
 
 pub(crate) const APP_SIZE: usize = 20;
-const PODS_PER_APP: usize = 8;
-const APPS_PER_NAMESPACE: usize = 25;
+pub(crate) const PODS_PER_APP: usize = 8;
+pub(crate) const APPS_PER_NAMESPACE: usize = 25;
 
 /// Each app owns a Deployment, whose ReplicaSet owns eight pods, and three each of Secrets, ConfigMaps and Parts.
 pub(crate) struct Population {

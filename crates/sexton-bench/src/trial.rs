@@ -50,6 +50,8 @@ pub(crate) struct Trial<'a> {
     pub(crate) subject: Subject,
     pub(crate) api: Api,
     pub(crate) cluster: Cluster,
+    /// False under a steady load, when the server is never idle.
+    pub(crate) counts_requests: Cell<bool>,
     names: Cell<u32>,
 }
 
@@ -66,7 +68,14 @@ pub(crate) fn milliseconds(since: Instant) -> f64 {
 impl<'a> Trial<'a> {
     pub(crate) async fn new(settings: &'a Settings, subject: Subject) -> Result<Self> {
         let cluster = Cluster::builder().without_controllers().start().await?;
-        Ok(Self { settings, subject, api: Api::new(&cluster).await?, cluster, names: Cell::new(0) })
+        Ok(Self {
+            settings,
+            subject,
+            api: Api::new(&cluster).await?,
+            cluster,
+            counts_requests: true.into(),
+            names: Cell::new(0),
+        })
     }
 
     pub(crate) fn is_bare(&self) -> bool {
@@ -110,10 +119,11 @@ impl<'a> Trial<'a> {
 
     /// Requests are counted until the server is idle again, so that those sent after the outcome count too.
     pub(crate) async fn cost(&self, work: impl Future<Output = Result<()>>) -> Result<Cost> {
-        let (before, started) = (self.api.requests_when_idle().await?, Instant::now());
+        let requests = async || if self.counts_requests.get() { self.api.requests_when_idle().await } else { Ok(0) };
+        let (before, started) = (requests().await?, Instant::now());
         work.await?;
         let milliseconds = milliseconds(started);
-        let requests = self.api.requests_when_idle().await?.checked_sub(before).context("the server has restarted")?;
+        let requests = requests().await?.checked_sub(before).context("the server has restarted")?;
         Ok(Cost { milliseconds, requests: requests as f64 })
     }
 

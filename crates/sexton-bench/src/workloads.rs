@@ -3,6 +3,7 @@
 mod busy;
 mod cascade;
 mod clusters;
+mod core_alone;
 mod envtest;
 mod explain;
 mod footprint;
@@ -17,6 +18,7 @@ mod test_set_up;
 
 use anyhow::{Context, Result};
 
+pub(crate) use self::core_alone::print_one_round as print_core_round;
 use crate::Settings;
 use crate::api::Propagation;
 use crate::comparison::Comparison;
@@ -48,16 +50,22 @@ pub(crate) enum Workload {
     Pods,
     /// Memory and start-up time on 5,000 objects, and on none
     Memory,
-    /// The same on 50,000
+    /// The same on 50,000, or on --large-objects
     MemoryLarge,
     /// CPU for updates that change no ownership or usage
     Churn,
     /// The API server's CPU and replies under 25 s of pods, deletions and namespaces
     Busy,
+    /// `orphan` under that load
+    OrphanBusy,
+    /// `quota` under that load
+    QuotaBusy,
     /// From the leader's SIGTERM to the standby's first collection
     Takeover,
     /// Ten clusters in one process, beside ten kube-controller-managers
     Clusters,
+    /// Memory and time of the engine without a server, at a million objects and at 10,000 owners of one
+    Core,
     /// Time until a test cluster is ready, beside a plain start of the same binaries
     Start,
     /// Time to stop a test cluster with watches open
@@ -104,9 +112,11 @@ impl Workload {
                 Self::Jobs => reaping::jobs(trial).await,
                 Self::Pods => reaping::pods(trial).await,
                 Self::Memory => footprint::memory(trial, 5_000).await,
-                Self::MemoryLarge => footprint::memory(trial, 50_000).await,
+                Self::MemoryLarge => footprint::memory(trial, settings.large_objects).await,
                 Self::Churn => footprint::churn(trial).await,
                 Self::Busy => busy::run(trial, size).await,
+                Self::OrphanBusy => busy::beside(trial, cascade::run(trial, Propagation::Orphan, 600)).await,
+                Self::QuotaBusy => busy::beside(trial, latency::quota(trial)).await,
                 Self::Takeover => latency::takeover(trial).await,
                 _ => unreachable!("{self:?} is not compared"),
             };
@@ -129,6 +139,7 @@ impl Workload {
             Self::Dump => explain::dump(*rounds, sexton).await,
             Self::Monitor => monitor::run(*rounds, sexton).await,
             Self::Guard => guard::run(*rounds, sexton).await,
+            Self::Core => core_alone::run(*rounds),
             Self::Clusters => clusters::run(settings).await,
             _ => unreachable!("{self:?} is compared"),
         }

@@ -16,6 +16,9 @@ const TEAMS: usize = 10;
 const CUSTOM_KINDS: usize = 50;
 const STATIC_KINDS: [&str; 4] = ["Pod", "Pod", "ConfigMap", "Secret"];
 
+/// The objects that stay, when the load is only the background of another workload.
+const STANDING_BESIDE: usize = 5_000;
+
 const LOAD_TIME: Duration = Duration::from_secs(25);
 const POD_INTERVAL: Duration = Duration::from_millis(200);
 /// For each of the two policies.
@@ -32,8 +35,8 @@ fn team(number: usize) -> String {
     format!("team-{}", number % TEAMS)
 }
 
-pub(super) async fn run(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
-    let api = &trial.api;
+/// Creates the objects that stay, and returns the quotas.
+async fn populate(api: &Api, size: usize) -> Result<Vec<Object>> {
     api.create_all((0..TEAMS).map(|number| Object::new("Namespace", "", &team(number)))).await?;
     api.install_crds(&Vec::from_iter((0..CUSTOM_KINDS).map(|number| format!("Custom{number}")))).await?;
     let standing = (0..size).map(|number| {
@@ -41,26 +44,49 @@ pub(super) async fn run(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
         Object::new(kind, &team(turn), &format!("standing-{number}")).with_payload().post()
     });
     api.send_all(standing).await?;
-    let quotas = api.create_all((0..TEAMS).map(|number| Object::quota(&team(number)))).await?;
+    api.create_all((0..TEAMS).map(|number| Object::quota(&team(number)))).await
+}
 
+/// Runs another workload under the same load. Only its times are kept, since the load's requests would count too.
+pub(super) async fn beside(trial: &Trial<'_>, work: impl Future<Output = Result<Vec<Sample>>>) -> Result<Vec<Sample>> {
+    populate(&trial.api, STANDING_BESIDE).await?;
+    trial.counts_requests.set(false);
+    let load = Load { trial, pending: RefCell::default(), orphans: RefCell::default() };
+    let steady_load = async {
+        // Admission refuses pods until the subject has counted their quota.
+        for quota in (0..TEAMS).map(|number| Object::quota(&team(number))) {
+            wait_until_counted(&trial.api, &quota).await?;
+        }
+        load.apply(Duration::MAX).await
+    };
+    let samples = tokio::select! {
+        samples = work => samples?,
+        outcome = steady_load => return outcome.map(|()| Vec::new()),
+    };
+    let times = samples.into_iter().filter(|sample| sample.is_headline);
+    Ok(times
+        .map(|Sample { metric, value, .. }| Sample::new(metric.replace(", ms", " under load, ms"), value))
+        .collect())
+}
+
+async fn wait_until_counted(api: &Api, quota: &Object) -> Result<()> {
+    wait_until("a quota is counted", async || Ok(api.get(&quota.path()).await?["status"]["used"].is_object())).await
+}
+
+pub(super) async fn run(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
+    let (api, quotas) = (&trial.api, populate(&trial.api, size).await?);
     let proxy = CountingProxy::start(&trial.cluster).await?;
     let _process = trial.launch(&[&proxy.flag()])?;
     let load = Load { trial, pending: RefCell::default(), orphans: RefCell::default() };
     for quota in &quotas {
-        wait_until("a quota is counted", async || Ok(api.get(&quota.path()).await?["status"]["used"].is_object()))
-            .await?;
+        wait_until_counted(api, quota).await?;
     }
     load.owner(0, Propagation::Foreground).await?;
     load.wait_for_deletions().await?;
     tokio::time::sleep(WARM_UP).await;
 
     let (before, bytes_before) = (Counters::read(api).await?, proxy.bytes_returned());
-    tokio::try_join!(
-        repeat_every(POD_INTERVAL, async |turn| load.pod(turn).await),
-        repeat_every(OWNER_INTERVAL, async |turn| load.owner(turn, Propagation::Orphan).await),
-        repeat_every(OWNER_INTERVAL, async |turn| load.owner(turn + TEAMS / 2, Propagation::Foreground).await),
-        repeat_every(NAMESPACE_INTERVAL, async |_| load.namespace().await),
-    )?;
+    load.apply(LOAD_TIME).await?;
     load.wait_for_deletions().await?;
     let (after, bytes) = (Counters::read(api).await?, proxy.bytes_returned() - bytes_before);
 
@@ -74,9 +100,9 @@ pub(super) async fn run(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
 }
 
 /// Calls `act` a fixed number of times however slow the server is, so that each subject gets the same load.
-async fn repeat_every(interval: Duration, act: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
+async fn repeat_every(interval: Duration, time: Duration, act: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
     let mut ticks = tokio::time::interval(interval);
-    for turn in 0..LOAD_TIME.div_duration_f64(interval).ceil() as usize {
+    for turn in 0..time.div_duration_f64(interval).ceil() as usize {
         ticks.tick().await;
         act(turn).await?;
     }
@@ -91,6 +117,18 @@ struct Load<'a> {
 }
 
 impl Load<'_> {
+    async fn apply(&self, time: Duration) -> Result<()> {
+        tokio::try_join!(
+            repeat_every(POD_INTERVAL, time, async |turn| self.pod(turn).await),
+            repeat_every(OWNER_INTERVAL, time, async |turn| self.owner(turn, Propagation::Orphan).await),
+            repeat_every(OWNER_INTERVAL, time, async |turn| self
+                .owner(turn + TEAMS / 2, Propagation::Foreground)
+                .await),
+            repeat_every(NAMESPACE_INTERVAL, time, async |_| self.namespace().await),
+        )
+        .map(drop)
+    }
+
     async fn create(&self, object: Object) -> Result<Object> {
         Ok(Object::reference_to(&self.trial.api.json(object.post()).await?))
     }
@@ -157,10 +195,7 @@ struct Counters {
 
 impl Counters {
     async fn read(api: &Api) -> Result<Self> {
-        let metrics = api.metrics().await?;
-        let cpu = metrics.sum("process_cpu_seconds_total ", |_| true);
-        let lists = metrics.sum("apiserver_request_total{", |line| line.contains("\"LIST\""));
-        ensure!(cpu > 0.0, "the API server does not report its CPU time");
-        Ok(Self { cpu, lists })
+        let lists = api.metrics().await?.sum("apiserver_request_total{", |line| line.contains("\"LIST\""));
+        Ok(Self { cpu: api.server_cpu().await?, lists })
     }
 }

@@ -33,7 +33,10 @@ pub(super) async fn memory(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>
     population.add_quotas(&trial.api).await?;
     let mut samples = trial
         .rounds(async || {
+            let server_before = trial.api.server_cpu().await?;
             let (process, time) = timed_start(trial).await?;
+            process.wait_until_idle().await?;
+            let server_cpu = trial.api.server_cpu().await? - server_before;
             population.check_by_removing_one(&trial.api).await?;
             process.wait_until_idle().await?;
             let (resident, each) = (process.memory("VmRSS")?, 1.0 / size as f64);
@@ -43,6 +46,10 @@ pub(super) async fn memory(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>
                 Sample::new(format!("Memory for each of {size}, KiB"), (resident - empty) * 1024.0 * each),
                 Sample::new(format!("First collection with {size}, ms"), time),
                 Sample::new(format!("CPU to start, for each of {size}, µs"), process.cpu()? * 1000.0 * each),
+                Sample::new(
+                    format!("API server's CPU for that start, for each of {size}, µs"),
+                    server_cpu * 1e6 * each,
+                ),
             ])
         })
         .await?;
@@ -71,13 +78,15 @@ pub(super) async fn churn(trial: &Trial<'_>) -> Result<Vec<Sample>> {
             }
         });
         process.wait_until_idle().await?;
-        let before = process.cpu()?;
+        let (before, server_before) = (process.cpu()?, api.server_cpu().await?);
         api.send_all(updates).await?;
         api.requests_when_idle().await?;
-        Ok(vec![Sample::headline(
-            "CPU for 1000 irrelevant updates, ms",
-            (process.cpu()? - before) * 1000.0 / UPDATES as f64,
-        )])
+        let (cpu, server_cpu) = (process.cpu()? - before, (api.server_cpu().await? - server_before) * 1000.0);
+        let thousands = UPDATES as f64 / 1000.0;
+        Ok(vec![
+            Sample::headline("CPU for 1000 irrelevant updates, ms", cpu / thousands),
+            Sample::new("API server's CPU for those updates and their events, ms", server_cpu / thousands),
+        ])
     });
     let samples = samples.await?;
     population.check_by_removing_one(api).await?;
