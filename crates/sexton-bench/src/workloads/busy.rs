@@ -70,7 +70,8 @@ pub(super) async fn beside(trial: &Trial<'_>, work: impl Future<Output = Result<
 }
 
 async fn wait_until_counted(api: &Api, quota: &Object) -> Result<()> {
-    wait_until("a quota is counted", async || Ok(api.get(&quota.path()).await?["status"]["used"].is_object())).await
+    wait_until("a quota is counted", async || Ok(api.get(&quota.path()).await?["status"]["used"]["pods"].is_string()))
+        .await
 }
 
 pub(super) async fn run(trial: &Trial<'_>, size: usize) -> Result<Vec<Sample>> {
