@@ -16,6 +16,8 @@ pub(crate) struct Driver {
     pub(crate) latency: Duration,
     /// The reason of each Event, and its object's name.
     pub(crate) warnings: Vec<(&'static str, Name)>,
+    /// The plural of a kind whose list comes only with [`list`](Self::list).
+    pub(crate) slow_kind: &'static str,
     dry_run: bool,
     engine: Engine,
     now: Time,
@@ -41,6 +43,7 @@ impl Driver {
             server,
             latency,
             warnings: Vec::new(),
+            slow_kind: "",
             dry_run,
             engine,
             now,
@@ -63,6 +66,15 @@ impl Driver {
         self.server.delete(self.now, &path(plural, name), propagation);
     }
 
+    pub(crate) fn list(&mut self, plural: &str) {
+        self.engine.handle_listed(self.now, self.watches[plural], self.server.list(plural, "").cloned().collect());
+    }
+
+    /// How many entries the engine's tables hold.
+    pub(crate) fn entries(&self) -> usize {
+        self.engine.report(self.now).entries
+    }
+
     fn poll(&mut self) {
         loop {
             while let Some(request) = self.engine.poll_request(self.now) {
@@ -74,11 +86,9 @@ impl Driver {
             match self.engine.poll_watch() {
                 Some(WatchCommand::Start(kind, resource, _)) => {
                     self.watches.insert(resource.plural.clone(), kind);
-                    self.engine.handle_listed(
-                        self.now,
-                        kind,
-                        self.server.list(&resource.plural, "").cloned().collect(),
-                    );
+                    if resource.plural != self.slow_kind {
+                        self.list(&resource.plural);
+                    }
                 }
                 Some(_) => {}
                 None => return,
@@ -136,10 +146,10 @@ impl Driver {
     /// Checks that the engine comes to hold no more than a new one does, and returns the number of requests.
     pub(crate) fn finish(mut self) -> usize {
         self.run_for(QUIET);
-        let (entries, requests) = (self.engine.report(self.now).entries, self.requests);
+        let (entries, requests) = (self.entries(), self.requests);
         drop(self.engine);
         let fresh = Self::started(self.server, self.budget);
-        assert_eq!(entries, fresh.engine.report(fresh.now).entries);
+        assert_eq!(entries, fresh.entries());
         requests
     }
 }

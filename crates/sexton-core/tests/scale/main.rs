@@ -4,6 +4,7 @@ mod chains;
 mod cost;
 mod dependents;
 mod driver;
+mod first_lists;
 mod kinds;
 mod owners;
 mod plans;

@@ -8,6 +8,7 @@ mod blocking;
 mod cycles;
 mod deleting_owners;
 mod descriptor;
+mod first_lists;
 mod holds;
 pub(crate) mod orphan_records;
 mod owner_cache;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 use self::deleting_owners::DeletingOwners;
 pub(super) use self::descriptor::DESCRIPTOR;
+use self::first_lists::AwaitedOwners;
 use self::holds::Holds;
 use self::orphan_records::OrphanRecords;
 use self::owner_cache::{Absence, FEW_OWNERS, OwnerCache, Requeue};
@@ -40,6 +42,7 @@ const NAME: &str = "garbage-collector-controller";
 struct GarbageCollector {
     queue: WorkQueue,
     owner_cache: OwnerCache,
+    awaited_owners: AwaitedOwners,
     deleting_owners: DeletingOwners,
     records: OrphanRecords,
     holds: Holds,
@@ -54,6 +57,7 @@ impl GarbageCollector {
         Self {
             queue,
             owner_cache: OwnerCache::default(),
+            awaited_owners: AwaitedOwners::default(),
             deleting_owners,
             records: OrphanRecords::default(),
             holds: Holds::new(settings.brake.clone()),
@@ -107,23 +111,37 @@ impl GarbageCollector {
         }
     }
 
-    /// Queues an object, unless the index shows that it needs nothing.
+    /// Queues an object, unless the index shows that it needs nothing, or a first list is about to show that.
     fn enqueue_if_needed(&mut self, cx: &mut Context, key: &ObjectKey, object: &Object) {
-        let alive = |reference| {
-            matches!(
-                owner_state::cached(cx, &self.owner_cache, &self.deleting_owners, object, reference),
-                CachedState::Is(OwnerState::Alive)
-            )
-        };
         let is_due = object.cascade().is_some() || self.records.is_obsolete(cx, key) || self.holds.is_obsolete(cx, key);
         // Each of its owners can bring it here, and the queue has it judged once for them all.
         let has_many_owners = object.owners.len() > FEW_OWNERS;
-        if is_due || has_many_owners || self.queue.stage(key).is_some() || !object.owners.iter().all(alive) {
+        if is_due || has_many_owners || self.queue.stage(key).is_some() {
             self.queue.add(cx.now, key, &object.namespace);
-        } else {
+            return;
+        }
+        let mut are_all_alive = true;
+        for reference in &object.owners {
+            match owner_state::cached(cx, &self.owner_cache, &self.deleting_owners, object, reference) {
+                CachedState::Is(OwnerState::Alive) => {}
+                CachedState::Unconfirmed { kind, id, .. } if let Some(until) = first_lists::awaited_until(cx, kind) => {
+                    self.awaited_owners.insert(kind, until, id.uid);
+                    are_all_alive = false;
+                }
+                _ => {
+                    self.queue.add(cx.now, key, &object.namespace);
+                    return;
+                }
+            }
+        }
+        if are_all_alive {
             cx.set_wait(key, attempt::OWNER_UNKNOWN, None);
             self.holds.forget(cx, key);
         }
+    }
+
+    fn end_waits_for_first_lists(&mut self, cx: &mut Context) {
+        self.awaited_owners.take_due(cx).iter().for_each(|owner| self.enqueue_dependents(cx, owner));
     }
 
     fn enqueue_all_if_needed<'a>(&mut self, cx: &mut Context, keys: impl IntoIterator<Item = &'a ObjectKey>) {
@@ -187,6 +205,7 @@ impl GarbageCollector {
     fn handle_discovery_change(&mut self, cx: &mut Context) {
         let requeues = self.owner_cache.forget_where(|_, absent| !absent);
         self.requeue(cx, requeues);
+        self.end_waits_for_first_lists(cx);
         self.deleting_owners.retry_now(cx);
         self.deleting_owners.invalidate_orphan_proofs(cx);
         self.records.reopen(cx);
@@ -206,6 +225,7 @@ impl GarbageCollector {
         let keeps_absences = is_local || change != SyncChange::Listed;
         let requeues = self.owner_cache.forget_where(|each, absent| each == kind && !(absent && keeps_absences));
         self.requeue(cx, requeues);
+        self.end_waits_for_first_lists(cx);
         if change != SyncChange::Failed {
             self.queue.retry_kind(cx.now, kind);
             self.deleting_owners.retry_now(cx);
@@ -249,6 +269,7 @@ impl GarbageCollector {
     fn handle_time(&mut self, cx: &mut Context) {
         self.queue.handle_time(cx.now);
         self.records.handle_time(cx);
+        self.end_waits_for_first_lists(cx);
         let owners = self.deleting_owners.handle_time(cx);
         let due = self.holds.handle_time(cx, &self.queue);
         self.enqueue_all_if_needed(cx, owners.iter().chain(&due));
@@ -282,6 +303,7 @@ impl Controller for GarbageCollector {
         earliest([
             self.queue.next_deadline(now),
             self.owner_cache.next_deadline(),
+            self.awaited_owners.next_deadline(),
             self.deleting_owners.next_deadline(),
             self.records.next_deadline(),
             self.holds.next_deadline(),
@@ -290,8 +312,7 @@ impl Controller for GarbageCollector {
 
     fn backlog(&self) -> Backlog {
         let owners = self.owner_cache.entries() + self.deleting_owners.entries() + self.records.entries();
-        self.queue
-            .fair_queue
-            .backlog(self.queue.entries() + owners + self.with_unserved_owner.len() + self.holds.entries())
+        let waiting = self.awaited_owners.entries() + self.with_unserved_owner.len() + self.holds.entries();
+        self.queue.fair_queue.backlog(self.queue.entries() + owners + waiting)
     }
 }

@@ -1,18 +1,15 @@
 //! Works out the [`OwnerState`] of each owner reference, from the index and the owner cache.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::deleting_owners::DeletingOwners;
+use super::first_lists;
 use super::owner_cache::{Lookup, OwnerCache, Sequence, Waiter};
 use super::owner_id::OwnerId;
 use super::verdict::OwnerState;
 use crate::engine::Context;
 use crate::model::{Cascade, Name, Object, OwnerRef};
-use crate::store::{KindId, ObjectKey, SyncState};
-
-/// An owner is not looked up while the first list of its kind may still bring it, for at most this long.
-const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::store::{KindId, ObjectKey};
 
 /// What the collector knows without asking the server.
 pub(super) enum CachedState {
@@ -99,9 +96,7 @@ pub(super) fn of_owners(
             {
                 report_scope(cx, key, object, reference);
             }
-            let watch = cx.kinds.get(kind).and_then(|kind| kind.watch.as_ref());
-            let first_list = watch.filter(|watch| watch.state == SyncState::Listing && !watch.ever_listed);
-            let not_before = first_list.map_or(cx.now, |watch| watch.started + FIRST_LIST_TIMEOUT);
+            let not_before = first_lists::awaited_until(cx, kind).unwrap_or(cx.now);
             owner_cache.state_or_request(cx.now, Lookup { kind, id, not_before }, waiter)
         }
     };
