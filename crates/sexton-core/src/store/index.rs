@@ -31,12 +31,6 @@ pub(crate) struct KindObject {
     pub(crate) object: Arc<Object>,
 }
 
-impl KindObject {
-    pub(crate) fn key(&self) -> ObjectKey {
-        ObjectKey::of(self.kind, &self.object)
-    }
-}
-
 /// The entries of `map` that have this uid, under any kind.
 pub(crate) fn with_uid<'a, V>(
     map: &'a BTreeMap<ObjectKey, V>,

@@ -3,22 +3,20 @@
 //! A small kind is listed. For a large one the round asks only for the current revision, and waits until the kind's
 //! watch has passed it, which makes the index as good as a list. If the watch does not get there, the round lists.
 
+mod list_plan;
 mod replies;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use self::list_plan::{ListPlan, OBJECTS_PER_REQUEST};
 use super::gap::{self, ReadGap};
 use super::query::{BarrierId, BarrierResult, BarrierScope, OnGap};
 use super::read::{KindRead, ListPage, Read, ReadQueue, RoundContext};
 use crate::engine::discovery::RefreshId;
 use crate::engine::restore::RestoreOutcome;
-use crate::model::{Failure, Name, Time, earliest};
-use crate::store::{Index, Kind, KindId, KindObject, Kinds, Storage, SyncState};
-
-/// A request costs the server about as much as this many objects in a list. So a kind with fewer is listed outright,
-/// and one with fewer for each namespace asked about is listed once for the whole cluster.
-const OBJECTS_PER_REQUEST: usize = 25;
+use crate::model::{Failure, Name, Object, Time, earliest};
+use crate::store::{Index, Kind, KindId, KindObject, Kinds, ObjectKey, Storage, SyncState};
 
 /// A kind becomes a gap when it, or the whole round, has had no reply for this long. The timeout doubles each time
 /// that a kind runs into it.
@@ -80,6 +78,15 @@ impl Round {
         if all.contains("") { [Name::default()].into() } else { all }
     }
 
+    /// How many objects of a kind the index has in the namespaces that the queries are about.
+    fn count_inside(&self, index: &Index, kind: KindId) -> usize {
+        let count = |namespace: &Name| match namespace.is_empty() {
+            true => index.count(kind),
+            false => index.count_in(namespace, kind),
+        };
+        self.namespaces().iter().map(count).sum()
+    }
+
     /// Whether the namespaces that the queries are about can hold objects of this kind.
     pub(super) fn reaches(&self, kind: &Kind) -> bool {
         kind.resource.namespaced || self.results.iter().any(|result| result.namespace.is_empty())
@@ -113,15 +120,11 @@ impl Round {
 
     fn read_kind(&mut self, cx: &mut RoundContext, id: KindId, kind: &Kind) {
         let is_watched = kind.is_synced() && kind.position().is_some() && self.scope.builds_on_index();
-        let size = |namespace: &Name| match namespace.is_empty() {
-            true => cx.index.count(id),
-            false => cx.index.count_in(namespace, id),
-        };
         // The watch that showed the owner's deletion has also shown every earlier object of the owner's kind.
         if is_watched && self.scope.is_about_owners() && self.results.iter().all(|result| result.about.kind == id) {
             self.read_at.entry(id).or_default();
         } else if self.scope == BarrierScope::Revision(id)
-            || (is_watched && self.namespaces().iter().map(size).sum::<usize>() > OBJECTS_PER_REQUEST)
+            || (is_watched && self.count_inside(cx.index, id) > OBJECTS_PER_REQUEST)
         {
             self.enqueue(cx, id, Read::Revision, 0);
         } else {
@@ -130,13 +133,13 @@ impl Round {
     }
 
     fn list_kind(&mut self, cx: &mut RoundContext, kind: KindId) {
-        let limit = self.namespaces().len().saturating_sub(1) * OBJECTS_PER_REQUEST;
-        if cx.index.count(kind) < limit {
-            let page = ListPage { limit, is_cluster_wide: true, ..ListPage::first(Name::default()) };
-            self.enqueue(cx, kind, Read::List(page), 0);
-        } else {
-            self.list_namespaces(cx, kind);
-        }
+        let (inside, first) = (self.count_inside(cx.index, kind), ListPage::first(Name::default()));
+        let page = match ListPlan::choose(self.scope, self.namespaces().len(), inside, cx.index.count(kind)) {
+            ListPlan::OnePage(limit) => ListPage { limit, is_cluster_wide: true, ..first },
+            ListPlan::AllPages => first,
+            ListPlan::EachNamespace => return self.list_namespaces(cx, kind),
+        };
+        self.enqueue(cx, kind, Read::List(page), 0);
     }
 
     fn list_namespaces(&mut self, cx: &mut RoundContext, kind: KindId) {
@@ -250,15 +253,17 @@ impl Round {
     }
 
     pub(super) fn into_results(mut self, kinds: &Kinds, index: &Index) -> Vec<BarrierResult> {
-        let is_indexed = |found @ KindObject { kind, object }: &KindObject| {
-            let indexed = index.get(&found.key());
-            let position = kinds.get(*kind).and_then(Kind::position);
-            indexed.is_some_and(|indexed| indexed.resource_version == object.resource_version)
-                || position.zip(object.revision()).is_some_and(|(position, revision)| revision <= position)
-        };
         if self.scope.builds_on_index() {
-            self.results.iter_mut().for_each(|result| result.found.retain(|each| !is_indexed(each)));
+            let is_new = |KindObject { kind, object }: &KindObject| !is_indexed(kinds, index, *kind, object);
+            self.results.iter_mut().for_each(|result| result.found.retain(is_new));
         }
         self.results
     }
+}
+
+/// Whether the kind's watch has shown this version of an object.
+fn is_indexed(kinds: &Kinds, index: &Index, kind: KindId, object: &Object) -> bool {
+    let (indexed, position) = (index.record(&ObjectKey::of(kind, object)), kinds.get(kind).and_then(Kind::position));
+    indexed.is_some_and(|indexed| *indexed.resource_version() == object.resource_version)
+        || position.zip(object.revision()).is_some_and(|(position, revision)| revision <= position)
 }

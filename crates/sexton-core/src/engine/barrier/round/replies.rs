@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CatchUp, Outstanding, REPLY_TIMEOUT, Round};
+use super::{CatchUp, Outstanding, REPLY_TIMEOUT, Round, is_indexed};
 use crate::engine::barrier::gap::ReadGap;
 use crate::engine::barrier::query::{BarrierScope, OnWatchLag};
 use crate::engine::barrier::read::{KindRead, ListPage, Read, RoundContext};
@@ -80,9 +80,14 @@ impl Round {
     fn handle_page(&mut self, cx: &mut RoundContext, kind: KindId, page: ListPage, reply: Reply) {
         let revision = reply.revision();
         match reply {
-            Reply::Page { objects, resume: continue_token, .. }
+            Reply::Page { mut objects, resume: continue_token, .. }
                 if continue_token.is_none() || !page.is_cluster_wide =>
             {
+                let seen = page.seen + objects.len();
+                // Every object answers such a query, so the round would otherwise hold a second copy of the kind.
+                if matches!(self.scope, BarrierScope::Unindexed(..)) {
+                    objects.retain(|object| !is_indexed(cx.kinds, cx.index, kind, object));
+                }
                 self.record_found(kind, &objects);
                 revision.into_iter().for_each(|revision| self.record_revision(revision));
                 let read_at = self.read_at.entry(kind).or_default();
@@ -90,7 +95,6 @@ impl Round {
                 if cx.now < self.began + REPLY_TIMEOUT {
                     cx.reads.timeouts.remove(&kind);
                 }
-                let seen = page.seen + objects.len();
                 if continue_token.is_some() && (self.scope.builds_on_index() || seen < MAX_CONTENT) {
                     self.enqueue(cx, kind, Read::List(ListPage { continue_token, seen, ..page }), 0);
                 }
