@@ -14,6 +14,7 @@ mod watch;
 mod workloads;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -40,6 +41,10 @@ struct Args {
     /// How often to take each measurement. A subject that is slow at one gets fewer rounds
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+
+    /// The time after which a compared measurement gets no further round
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    budget: u64,
 
     /// What to compare [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -69,6 +74,7 @@ struct Args {
 /// The settings that every workload gets.
 struct Settings {
     rounds: u32,
+    budget: Duration,
     subjects: Vec<Subject>,
     busy_objects: Vec<usize>,
     large_objects: usize,
@@ -90,6 +96,7 @@ async fn main() -> Result<()> {
     }
     let settings = Settings {
         rounds: args.rounds,
+        budget: Duration::from_secs(args.budget),
         subjects: or_all(args.subjects),
         busy_objects: args.busy_objects,
         large_objects: args.large_objects,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use sexton_testenv::Cluster;
@@ -13,9 +13,6 @@ use crate::api::{Api, Propagation};
 use crate::comparison::Sample;
 use crate::objects::Object;
 use crate::process::Process;
-
-/// A measurement is repeated until it has taken this long in all.
-const ROUNDS_BUDGET: Duration = Duration::from_secs(10);
 
 /// What does the work that is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -131,7 +128,7 @@ impl<'a> Trial<'a> {
         let (started, mut samples) = (Instant::now(), Vec::new());
         for _ in 0..self.settings.rounds {
             samples.extend(measure().await?);
-            if started.elapsed() > ROUNDS_BUDGET {
+            if started.elapsed() > self.settings.budget {
                 break;
             }
         }
