@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::controllers::garbage_collector::verdict::OwnerState;
 use crate::model::{Cascade, Catalog, Failure, Name, Object, OwnerRef, Presence, Reply, Resource, Time, Uid};
-use crate::store::{Index, KindId, Kinds, ObjectKey};
+use crate::store::{Index, KindId, Kinds, ObjectKey, Record};
 
 /// An object with its kind.
 #[derive(Clone, Debug, PartialEq)]
@@ -136,7 +136,8 @@ impl Graph {
 
     /// Adds an object, or replaces an earlier reading of it.
     pub fn insert(&mut self, resource: &Resource, object: Arc<Object>) {
-        self.insert_record(resource, self.index.packer.pack_shared(object));
+        // The caller's lists and answers hold the object too, so packing it would only add copies.
+        self.insert_record(resource, Arc::new(Record::whole(object)));
     }
 
     /// Takes the reply to the GET that an [`Owner::Unknown`] called for. Fails if the reply proves nothing.
@@ -215,5 +216,19 @@ impl Graph {
         };
         contents.sort_by_cached_key(Item::order);
         contents
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_is_shared_and_not_copied() {
+        let resource = Resource { version: "v1".into(), plural: "pods".into(), ..Resource::default() };
+        let mut graph = Graph::new(Catalog { resources: vec![resource.clone()], ..Catalog::default() });
+        let object = Arc::new(Object { uid: "1".into(), ..Object::default() });
+        graph.insert(&resource, object.clone());
+        assert!(Arc::ptr_eq(&graph.items().next().unwrap().object, &object));
     }
 }

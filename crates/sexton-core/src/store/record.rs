@@ -92,7 +92,7 @@ fn stays_whole(object: &Object) -> bool {
 }
 
 impl Record {
-    fn whole(object: Arc<Object>) -> Self {
+    pub(crate) fn whole(object: Arc<Object>) -> Self {
         let mut positions = Box::from_iter(0..object.owners.len());
         positions.sort_by_key(|position| &object.owners[*position].uid);
         Self(Form::Whole(object, positions))
